@@ -1,0 +1,1 @@
+//! The command line of clipo, the whole-program middle-end for Cranelift.

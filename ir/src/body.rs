@@ -1,0 +1,175 @@
+//! A function's code, with the names that it uses resolved to symbols.
+
+use std::fmt;
+use std::sync::Arc;
+
+use cranelift_codegen::entity::packed_option::PackedOption;
+use cranelift_codegen::entity::{PrimaryMap, SecondaryMap};
+use cranelift_codegen::ir::{
+    FuncRef, Function, GlobalValue, GlobalValueData, Inst, InstructionData, Signature, Value,
+};
+
+use crate::{Edit, Name, Symbol};
+
+/// A line of an input file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Place {
+    /// The file's name.
+    pub file: Arc<str>,
+    /// The line, counted from 1.
+    pub line: u32,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+/// What a call instruction calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Callee {
+    /// A function that the instruction names.
+    Direct(Symbol),
+    /// The function at an address.
+    Indirect(Value),
+}
+
+/// A plain, tail or `try_call` call, direct or not.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Call<'a> {
+    /// What it calls.
+    pub callee: Callee,
+    /// The arguments, without an indirect call's address.
+    pub args: &'a [Value],
+    /// The signature of the call, which may differ from the callee's.
+    pub signature: &'a Signature,
+    /// The host may turn the call on or off at run time, so it must stay, and proves nothing.
+    pub is_patchable: bool,
+}
+
+/// The code of a defined function.
+#[derive(Clone, Debug)]
+pub struct Body {
+    pub(crate) func: Function,
+    pub(crate) callees: PrimaryMap<FuncRef, Symbol>,
+    pub(crate) globals: PrimaryMap<GlobalValue, PackedOption<Symbol>>,
+    pub(crate) place: Option<Place>,
+    /// The input line of each instruction, or 0.
+    pub(crate) lines: SecondaryMap<Inst, u32>,
+    /// Edits that the module's log has yet to collect. Each body has its own, for parallel passes.
+    pub(crate) log: Vec<Edit>,
+    pub(crate) is_rewritten: bool,
+}
+
+impl Body {
+    /// Wraps `func`. `resolve` gets `None` for a numbered name that is missing from its table.
+    pub(crate) fn new(func: Function, mut resolve: impl FnMut(Option<Name>) -> Symbol) -> Self {
+        let mut symbol_of = |name| resolve(Name::of_external(&func, name));
+        let callees = func.dfg.ext_funcs.values().map(|callee| symbol_of(&callee.name)).collect();
+        let globals = (func.global_values.values())
+            .map(|global| match global {
+                GlobalValueData::Symbol { name, .. } => symbol_of(name).into(),
+                _ => None.into(),
+            })
+            .collect();
+        Self {
+            func,
+            callees,
+            globals,
+            place: None,
+            lines: SecondaryMap::new(),
+            log: Vec::new(),
+            is_rewritten: false,
+        }
+    }
+
+    /// The Cranelift function.
+    pub fn func(&self) -> &Function {
+        &self.func
+    }
+
+    /// The instructions, in layout order.
+    pub fn insts(&self) -> impl Iterator<Item = Inst> {
+        let layout = &self.func.layout;
+        layout.blocks().flat_map(|block| layout.block_insts(block))
+    }
+
+    /// The function's parameters.
+    pub fn params(&self) -> &[Value] {
+        self.func.layout.entry_block().map_or(&[], |entry| self.func.dfg.block_params(entry))
+    }
+
+    /// The symbol that `callee` names.
+    pub fn callee_symbol(&self, callee: FuncRef) -> Symbol {
+        self.callees[callee]
+    }
+
+    /// The symbol that `global` names, if it is a `symbol` global value.
+    pub fn global_symbol(&self, global: GlobalValue) -> Option<Symbol> {
+        self.globals[global].expand()
+    }
+
+    /// The symbol and offset whose address `inst` produces: `func_addr`, `symbol_value` or `tls_value`.
+    pub fn address_taken(&self, inst: Inst) -> Option<(Symbol, i64)> {
+        match self.func.dfg.insts[inst] {
+            InstructionData::FuncAddr { func_ref, .. } => Some((self.callees[func_ref], 0)),
+            InstructionData::UnaryGlobalValue { global_value, .. } => {
+                match self.func.global_values[global_value] {
+                    GlobalValueData::Symbol { offset, .. } => {
+                        Some((self.global_symbol(global_value)?, offset.bits()))
+                    }
+                    _ => None,
+                }
+            }
+            _ => None,
+        }
+    }
+
+    /// The symbol that the prologue's stack check starts from. No instruction shows this use.
+    pub fn stack_limit_symbol(&self) -> Option<Symbol> {
+        let mut global = self.func.stack_limit?;
+        while let GlobalValueData::Load { base, .. } | GlobalValueData::IAddImm { base, .. } =
+            self.func.global_values[global]
+        {
+            global = base;
+        }
+        self.global_symbol(global)
+    }
+
+    /// `inst` as a call of any form. `stack_switch` is not one.
+    pub fn call(&self, inst: Inst) -> Option<Call<'_>> {
+        let dfg = &self.func.dfg;
+        let (func_ref, signature) = match dfg.insts[inst] {
+            InstructionData::Call { func_ref, .. } => {
+                (Some(func_ref), dfg.ext_funcs[func_ref].signature)
+            }
+            InstructionData::TryCall { func_ref, exception, .. } => {
+                (Some(func_ref), dfg.exception_tables[exception].signature())
+            }
+            InstructionData::CallIndirect { sig_ref, .. } => (None, sig_ref),
+            InstructionData::TryCallIndirect { exception, .. } => {
+                (None, dfg.exception_tables[exception].signature())
+            }
+            _ => return None,
+        };
+        let operands = dfg.inst_args(inst);
+        let (callee, args) = match func_ref {
+            Some(func_ref) => (Callee::Direct(self.callees[func_ref]), operands),
+            None => (Callee::Indirect(dfg.resolve_aliases(operands[0])), &operands[1..]),
+        };
+        let is_patchable = func_ref.is_some_and(|func_ref| dfg.ext_funcs[func_ref].patchable);
+        Some(Call { callee, args, signature: &dfg.signatures[signature], is_patchable })
+    }
+
+    /// Where `inst` was in the input. For `None` or a new instruction, where the function was.
+    pub fn place(&self, inst: Option<Inst>) -> Option<Place> {
+        let mut place = self.place.clone()?;
+        if let Some(line) = inst.map(|inst| self.lines[inst]).filter(|&line| line != 0) {
+            place.line = line;
+        }
+        Some(place)
+    }
+}

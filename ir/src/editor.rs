@@ -1,0 +1,205 @@
+//! Changes to a module as a whole.
+
+use std::sync::Arc;
+
+use cranelift_codegen::ir::{Function, Signature};
+
+use crate::{
+    Body, DataObject, Declaration, Definition, Edit, FunctionEditor, Item, Linkage, Model, Module,
+    Name, Symbol,
+};
+
+/// The namespace of numbered names that clipo makes up, far from those that front ends use.
+const FRESH_NAMESPACE: u32 = 0xc11f;
+
+/// Changes a module, and logs each change.
+#[derive(Debug)]
+pub struct Editor<'m> {
+    module: &'m mut Module,
+}
+
+/// Building a module. These may change what the program does, so no analysis survives them.
+impl<'m> Editor<'m> {
+    pub(crate) fn new(module: &'m mut Module) -> Self {
+        Self { module }
+    }
+
+    /// The module as it stands.
+    pub fn module(&self) -> &Module {
+        self.module
+    }
+
+    /// The symbol called `name`, which is a new import if there was none.
+    pub fn declare(&mut self, name: Name) -> Symbol {
+        if let Some(symbol) = self.module.symbols.find(&name) {
+            return symbol;
+        }
+        let symbol = self.add_symbol(name);
+        self.log(Edit::Declare(symbol));
+        symbol
+    }
+
+    /// Makes `func` the definition of `symbol`, in place of any other. Its name becomes the symbol's.
+    pub fn define_function(&mut self, symbol: Symbol, mut func: Function) {
+        let keeps_signature = self.module.symbols.signature(symbol) == Some(&func.signature);
+        self.log(if keeps_signature { Edit::Replace(symbol) } else { Edit::Redefine });
+        func.name = self.module.symbols.name(symbol).to_function_name();
+        self.declaration(symbol).definition = Definition::Function(func.signature.clone());
+        let body = Body::new(func, |name| {
+            let name = name.unwrap_or_else(|| self.fresh_name(&Name::text("lost")));
+            self.declare(name)
+        });
+        self.module.bodies[symbol] = Some(Box::new(body));
+    }
+
+    /// Makes `data` the definition of `symbol`, in place of any other.
+    pub fn define_data(&mut self, symbol: Symbol, data: DataObject) {
+        self.log(Edit::Redefine);
+        self.declaration(symbol).definition = Definition::Data(data);
+        self.module.bodies[symbol] = None;
+    }
+
+    /// Says who may use `symbol`.
+    pub fn set_linkage(&mut self, symbol: Symbol, linkage: Linkage) {
+        self.log(Edit::Redefine);
+        self.declaration(symbol).linkage = linkage;
+    }
+
+    /// Says that the host uses `symbol`, whatever its linkage.
+    pub fn set_root(&mut self, symbol: Symbol) {
+        self.log(Edit::Redefine);
+        self.declaration(symbol).is_root = true;
+    }
+
+    /// Gives `symbol` its name for the linker.
+    pub fn set_link_name(&mut self, symbol: Symbol, link_name: &str) {
+        self.log(Edit::Redefine);
+        self.declaration(symbol).link_name = Some(link_name.into());
+    }
+
+    /// Declares what a call of `symbol` does.
+    pub fn set_model(&mut self, symbol: Symbol, model: Model) {
+        self.log(Edit::Redefine);
+        self.declaration(symbol).model = Some(Arc::new(model));
+    }
+
+    /// Turns the built-in models of library functions on or off. Declared models stay.
+    pub fn use_library_models(&mut self, enabled: bool) {
+        self.log(Edit::Redefine);
+        self.module.symbols.ignores_library_models = !enabled;
+    }
+}
+
+/// Rewrites, which must keep what the program does.
+impl Editor<'_> {
+    /// An editor for the body of `symbol`, if it is a defined function.
+    pub fn function(&mut self, symbol: Symbol) -> Option<FunctionEditor<'_>> {
+        let Module { symbols, bodies, lent, .. } = &mut *self.module;
+        let body = bodies[symbol].as_deref_mut()?;
+        lent.push(symbol);
+        Some(FunctionEditor::new(symbol, body, symbols))
+    }
+
+    /// An editor for each defined function, in order. They may go to different threads.
+    pub fn functions(&mut self) -> Vec<FunctionEditor<'_>> {
+        let Module { symbols, bodies, lent, .. } = &mut *self.module;
+        let symbols = &*symbols;
+        lent.extend(symbols.functions());
+        (bodies.iter_mut())
+            .filter_map(|(symbol, body)| {
+                Some(FunctionEditor::new(symbol, body.as_deref_mut()?, symbols))
+            })
+            .collect()
+    }
+
+    /// Adds a `local` copy of a function or data object, under a fresh name.
+    pub fn copy(&mut self, original: Symbol) -> Symbol {
+        self.module.collect_body_logs();
+        let name = self.fresh_name(self.module.symbols.name(original));
+        let copy = self.add_symbol(name.clone());
+        let Declaration { definition, model, .. } = self.module.symbols[original].clone();
+        let declaration = self.declaration(copy);
+        (declaration.definition, declaration.model) = (definition, model);
+        declaration.linkage = Linkage::Local;
+        let mut body = self.module.bodies[original].clone();
+        if let Some(body) = &mut body {
+            body.func.name = name.to_function_name();
+        }
+        self.module.bodies[copy] = body;
+        self.log(Edit::CopyValue { from: self.item(original), to: self.item(copy) });
+        copy
+    }
+
+    /// Deletes a definition that nothing will use once the pass is done.
+    pub fn delete(&mut self, symbol: Symbol) {
+        self.log(Edit::DeleteValue(self.item(symbol)));
+        self.declaration(symbol).definition = Definition::Deleted;
+        self.module.bodies[symbol] = None;
+    }
+
+    /// Changes a function's signature. The pass must bring its body and its callers into line.
+    pub fn set_signature(&mut self, function: Symbol, signature: Signature) {
+        if let Some(mut editor) = self.function(function) {
+            editor.func_mut().signature = signature.clone();
+            self.declaration(function).definition = Definition::Function(signature);
+            self.log(Edit::Refine(function));
+        }
+    }
+
+    /// Marks a data object that nothing writes as `readonly`.
+    pub fn make_readonly(&mut self, symbol: Symbol) {
+        if let Definition::Data(data) = &mut self.declaration(symbol).definition {
+            data.readonly = true;
+            self.log(Edit::Refine(symbol));
+        }
+    }
+
+    fn log(&mut self, edit: Edit) {
+        self.module.collect_body_logs();
+        if edit != Edit::Redefine || self.module.log.last() != Some(&edit) {
+            self.module.log.push(edit);
+        }
+    }
+
+    fn item(&self, symbol: Symbol) -> Item {
+        match self.module.body(symbol) {
+            Some(_) => Item::Function(symbol),
+            None => Item::Data(symbol),
+        }
+    }
+
+    fn declaration(&mut self, symbol: Symbol) -> &mut Declaration {
+        &mut self.module.symbols.declarations[symbol]
+    }
+
+    fn add_symbol(&mut self, name: Name) -> Symbol {
+        let symbols = &mut self.module.symbols;
+        let symbol = symbols.declarations.push(Declaration {
+            name: name.clone(),
+            link_name: None,
+            linkage: Linkage::Export,
+            is_root: false,
+            model: None,
+            definition: Definition::Import,
+        });
+        symbols.by_name.insert(name, symbol);
+        self.module.bodies.push(None);
+        symbol
+    }
+
+    /// A name of the same form as `like` that no symbol has had.
+    fn fresh_name(&self, like: &Name) -> Name {
+        let symbols = &self.module.symbols;
+        let mut number = symbols.capacity() as u32;
+        loop {
+            let name = match like {
+                Name::Text(stem) => Name::text(&format!("{stem}__{number}")),
+                _ => Name::user(FRESH_NAMESPACE, number),
+            };
+            if !symbols.by_name.contains_key(&name) {
+                return name;
+            }
+            number += 1;
+        }
+    }
+}

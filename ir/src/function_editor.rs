@@ -1,0 +1,196 @@
+//! Changes to one function.
+
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::ir::{
+    Block, ExtFuncData, FuncRef, Function, GlobalValue, GlobalValueData, Inst, SigRef, Signature,
+    Value,
+};
+use smallvec::SmallVec;
+
+use crate::{Body, Edit, Item, Name, Symbol, Symbols};
+
+/// Rewrites one function, and logs what it does.
+///
+/// A rewrite keeps what the function does, and a value that remains keeps its meaning: analyses
+/// that are kept across the pass go on trusting what they knew of it.
+#[derive(Debug)]
+pub struct FunctionEditor<'m> {
+    symbol: Symbol,
+    body: &'m mut Body,
+    symbols: &'m Symbols,
+}
+
+impl<'m> FunctionEditor<'m> {
+    pub(crate) fn new(symbol: Symbol, body: &'m mut Body, symbols: &'m Symbols) -> Self {
+        Self { symbol, body, symbols }
+    }
+
+    /// The function's symbol.
+    pub fn symbol(&self) -> Symbol {
+        self.symbol
+    }
+
+    /// The module's symbols.
+    pub fn symbols(&self) -> &'m Symbols {
+        self.symbols
+    }
+
+    /// The body as it stands.
+    pub fn body(&self) -> &Body {
+        self.body
+    }
+
+    /// The function as it stands.
+    pub fn func(&self) -> &Function {
+        &self.body.func
+    }
+
+    /// Ends the editing, so that other threads may read the body.
+    pub fn finish(self) -> &'m Body {
+        self.body
+    }
+
+    /// The function, for adding and moving code and for changing operands. It is logged as rewritten.
+    ///
+    /// Deleting values and declaring callees or global values need the other methods.
+    pub fn func_mut(&mut self) -> &mut Function {
+        self.body.is_rewritten = true;
+        &mut self.body.func
+    }
+
+    /// A cursor that inserts before `inst`, with its source location.
+    pub fn before(&mut self, inst: Inst) -> FuncCursor<'_> {
+        let srcloc = self.func().srcloc(inst);
+        FuncCursor::new(self.func_mut()).with_srcloc(srcloc).at_inst(inst)
+    }
+
+    /// Logs that the new value `to` only ever holds what `from` could hold.
+    pub fn copy_value(&mut self, from: Value, to: Value) {
+        let [from, to] = [from, to].map(|value| Item::Value(self.symbol, value));
+        self.log(Edit::CopyValue { from, to });
+    }
+
+    /// Deletes `inst`, whose results have no uses that will remain.
+    pub fn remove_inst(&mut self, inst: Inst) {
+        for index in 0..self.func().dfg.inst_results(inst).len() {
+            self.delete_value(self.func().dfg.inst_results(inst)[index]);
+        }
+        self.func_mut().layout.remove_inst(inst);
+    }
+
+    /// Deletes `inst`, and makes its results aliases of `values`.
+    pub fn replace_inst_with(&mut self, inst: Inst, values: &[Value]) {
+        self.remove_inst(inst);
+        let dfg = &mut self.func_mut().dfg;
+        let results = SmallVec::<[Value; 4]>::from_slice(dfg.inst_results(inst));
+        dfg.detach_inst_results(inst);
+        for (result, &value) in results.into_iter().zip(values) {
+            dfg.change_to_alias(result, value);
+        }
+    }
+
+    /// Deletes a block that nothing reaches, with its parameters and instructions.
+    pub fn remove_block(&mut self, block: Block) {
+        for index in 0..self.func().dfg.num_block_params(block) {
+            self.delete_value(self.func().dfg.block_params(block)[index]);
+        }
+        while let Some(inst) = self.func().layout.first_inst(block) {
+            self.remove_inst(inst);
+        }
+        self.func_mut().layout.remove_block(block);
+    }
+
+    /// Deletes a block parameter, whose uses go to `replacement`. The pass must mend the branches.
+    pub fn remove_block_param(&mut self, param: Value, replacement: Option<Value>) {
+        self.delete_value(param);
+        let dfg = &mut self.func_mut().dfg;
+        dfg.remove_block_param(param);
+        if let Some(value) = replacement {
+            dfg.change_to_alias(param, value);
+        }
+    }
+
+    /// Logs that `value` is gone, where the pass detached it by other means.
+    pub fn delete_value(&mut self, value: Value) {
+        self.log(Edit::DeleteValue(Item::Value(self.symbol, value)));
+    }
+
+    /// A reference to `signature`, which is declared if need be.
+    pub fn import_signature(&mut self, signature: &Signature) -> SigRef {
+        let known = self.func().dfg.signatures.iter().find(|(_, known)| *known == signature);
+        match known {
+            Some((sig_ref, _)) => sig_ref,
+            None => self.func_mut().import_signature(signature.clone()),
+        }
+    }
+
+    /// A plain reference to `callee` with `signature`, which is declared if need be.
+    pub fn import_function(&mut self, callee: Symbol, signature: &Signature) -> FuncRef {
+        let signature = self.import_signature(signature);
+        self.import_function_as(callee, signature, self.symbols.is_exact(callee), false)
+    }
+
+    /// A reference to `callee` with these attributes, which is declared if need be.
+    pub fn import_function_as(
+        &mut self,
+        callee: Symbol,
+        signature: SigRef,
+        colocated: bool,
+        patchable: bool,
+    ) -> FuncRef {
+        let fits = |data: &ExtFuncData| {
+            (data.signature, data.colocated, data.patchable) == (signature, colocated, patchable)
+        };
+        let known = (self.body.callees.iter()).find(|&(func_ref, &known)| {
+            known == callee && fits(&self.func().dfg.ext_funcs[func_ref])
+        });
+        if let Some((func_ref, _)) = known {
+            return func_ref;
+        }
+        let name = self.name(callee).to_external(self.func_mut());
+        self.body.callees.push(callee);
+        self.func_mut().import_function(ExtFuncData { name, signature, colocated, patchable })
+    }
+
+    /// A global value for the address of `symbol`, which is declared if need be.
+    pub fn import_symbol(&mut self, symbol: Symbol) -> GlobalValue {
+        let tls = self.symbols.data(symbol).is_some_and(|data| data.tls);
+        self.import_symbol_as(symbol, 0, self.symbols.is_exact(symbol), tls)
+    }
+
+    /// A global value for `symbol + offset` with these attributes, which is declared if need be.
+    pub fn import_symbol_as(
+        &mut self,
+        symbol: Symbol,
+        offset: i64,
+        colocated: bool,
+        tls: bool,
+    ) -> GlobalValue {
+        let name = self.name(symbol).to_external(self.func_mut());
+        let data = GlobalValueData::Symbol { name, offset: offset.into(), colocated, tls };
+        let known = (self.body.globals.iter()).find(|&(global, known)| {
+            known.expand() == Some(symbol) && self.func().global_values[global] == data
+        });
+        if let Some((global, _)) = known {
+            return global;
+        }
+        self.body.globals.push(symbol.into());
+        self.func_mut().create_global_value(data)
+    }
+
+    /// Declares a global value that names no symbol.
+    pub fn create_global_value(&mut self, data: GlobalValueData) -> GlobalValue {
+        debug_assert!(!matches!(data, GlobalValueData::Symbol { .. }), "use import_symbol");
+        self.body.globals.push(None.into());
+        self.func_mut().create_global_value(data)
+    }
+
+    fn name(&self, symbol: Symbol) -> &'m Name {
+        self.symbols.name(symbol)
+    }
+
+    fn log(&mut self, edit: Edit) {
+        self.body.is_rewritten = true;
+        self.body.log.push(edit);
+    }
+}

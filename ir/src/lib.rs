@@ -1,0 +1,33 @@
+//! Whole programs of Cranelift functions.
+//!
+//! A [`Module`] is a table of [`Symbols`] (names, linkage, data objects and signatures) and a
+//! [`Body`] for each function that it defines. Bodies are Cranelift's own `ir::Function`s.
+//!
+//! Invariants:
+//! - Every name that a body or a relocation uses has a [`Symbol`]. One with no definition is an import.
+//! - A symbol's number is never reused, and neither is a value's.
+//! - A module changes only through an [`Editor`], which logs each [`Edit`].
+
+mod body;
+mod data;
+mod edit;
+mod editor;
+mod function_editor;
+mod model;
+mod module;
+mod name;
+mod symbols;
+mod target;
+mod verify;
+
+pub use body::{Body, Call, Callee, Place};
+pub use data::{DataObject, Reloc};
+pub use edit::{Edit, Item};
+pub use editor::Editor;
+pub use function_editor::FunctionEditor;
+pub use model::{Contents, Effect, Model, ModelError, Operand, Root};
+pub use module::Module;
+pub use name::Name;
+pub use symbols::{Declaration, Definition, Linkage, Symbol, Symbols};
+pub use target::Target;
+pub use verify::VerifyError;

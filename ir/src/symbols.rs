@@ -1,0 +1,166 @@
+//! The symbol table: all of a module but its function bodies.
+
+use std::ops::Index;
+use std::sync::Arc;
+
+use cranelift_codegen::entity::{PrimaryMap, entity_impl};
+use cranelift_codegen::ir::Signature;
+use rustc_hash::FxHashMap;
+
+use crate::{DataObject, Model, Name, Target};
+
+/// A function, a data object or an import of one module.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Symbol(u32);
+entity_impl!(Symbol, "symbol");
+
+/// Who may use a definition.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Linkage {
+    /// Every use is inside the module.
+    Local,
+    /// Other objects of the same link may use it.
+    Hidden,
+    /// Anything may use it.
+    #[default]
+    Export,
+    /// Anything may use it, and the linker may replace it.
+    Preemptible,
+}
+
+/// What a symbol stands for.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Definition {
+    /// Unknown code or unknown data.
+    Import,
+    /// A function with this signature.
+    Function(Signature),
+    /// A data object.
+    Data(DataObject),
+    /// A definition that was deleted. No instruction or relocation uses it.
+    Deleted,
+}
+
+/// All that is known of a symbol, short of a function's body.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Declaration {
+    /// The name in CLIF.
+    pub name: Name,
+    /// The linker's name, where it differs.
+    pub link_name: Option<Arc<str>>,
+    /// Who may use the definition. It means nothing for an import.
+    pub linkage: Linkage,
+    /// The host uses it whatever its linkage, as a `; run:` line or a JIT does.
+    pub is_root: bool,
+    /// What the user declares that a call of it does.
+    pub model: Option<Arc<Model>>,
+    /// What it stands for.
+    pub definition: Definition,
+}
+
+/// The symbols of a module, and its target.
+#[derive(Clone, Debug, Default)]
+pub struct Symbols {
+    pub(crate) target: Target,
+    pub(crate) ignores_library_models: bool,
+    pub(crate) declarations: PrimaryMap<Symbol, Declaration>,
+    pub(crate) by_name: FxHashMap<Name, Symbol>,
+}
+
+impl Symbols {
+    /// The machine that the module is for.
+    pub fn target(&self) -> &Target {
+        &self.target
+    }
+
+    /// Whether an import named like a function of the C library is taken to be that function.
+    pub fn uses_library_models(&self) -> bool {
+        !self.ignores_library_models
+    }
+
+    /// One more than the highest symbol number, for sizing tables.
+    pub fn capacity(&self) -> usize {
+        self.declarations.len()
+    }
+
+    /// The symbol called `name`.
+    pub fn find(&self, name: &Name) -> Option<Symbol> {
+        self.by_name.get(name).copied().filter(|&symbol| !self.is_deleted(symbol))
+    }
+
+    /// Every symbol that is not deleted, in order.
+    pub fn iter(&self) -> impl Iterator<Item = Symbol> {
+        self.declarations.keys().filter(|&symbol| !self.is_deleted(symbol))
+    }
+
+    /// The defined functions, in order.
+    pub fn functions(&self) -> impl Iterator<Item = Symbol> {
+        self.iter().filter(|&symbol| self.signature(symbol).is_some())
+    }
+
+    /// The defined data objects, in order.
+    pub fn data_objects(&self) -> impl Iterator<Item = (Symbol, &DataObject)> {
+        self.iter().filter_map(|symbol| Some((symbol, self.data(symbol)?)))
+    }
+
+    /// The name of `symbol` in CLIF.
+    pub fn name(&self, symbol: Symbol) -> &Name {
+        &self[symbol].name
+    }
+
+    /// The linker's name for `symbol`, unless it has only a number or is a libcall.
+    pub fn link_name(&self, symbol: Symbol) -> Option<&str> {
+        match (&self[symbol].link_name, &self[symbol].name) {
+            (Some(text), _) | (None, Name::Text(text)) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// The signature of `symbol`, if it is a defined function.
+    pub fn signature(&self, symbol: Symbol) -> Option<&Signature> {
+        match &self[symbol].definition {
+            Definition::Function(signature) => Some(signature),
+            _ => None,
+        }
+    }
+
+    /// The contents of `symbol`, if it is a defined data object.
+    pub fn data(&self, symbol: Symbol) -> Option<&DataObject> {
+        match &self[symbol].definition {
+            Definition::Data(data) => Some(data),
+            _ => None,
+        }
+    }
+
+    /// Whether the module uses `symbol` without defining it.
+    pub fn is_import(&self, symbol: Symbol) -> bool {
+        matches!(self[symbol].definition, Definition::Import)
+    }
+
+    /// Whether the definition of `symbol` was deleted.
+    pub fn is_deleted(&self, symbol: Symbol) -> bool {
+        matches!(self[symbol].definition, Definition::Deleted)
+    }
+
+    /// Whether the module's definition is the one that the program will use.
+    pub fn is_exact(&self, symbol: Symbol) -> bool {
+        matches!(self[symbol].definition, Definition::Function(_) | Definition::Data(_))
+            && self[symbol].linkage != Linkage::Preemptible
+    }
+
+    /// Whether code outside the module can name `symbol`.
+    pub fn is_visible_outside(&self, symbol: Symbol) -> bool {
+        self.is_import(symbol) || self[symbol].is_root || self[symbol].linkage != Linkage::Local
+    }
+}
+
+impl Index<Symbol> for Symbols {
+    type Output = Declaration;
+
+    fn index(&self, symbol: Symbol) -> &Declaration {
+        &self.declarations[symbol]
+    }
+}

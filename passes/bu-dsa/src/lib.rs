@@ -1,0 +1,1 @@
+//! The bottom-up phase of Data Structure Analysis, and the resolved call graph.

@@ -1,0 +1,1 @@
+//! The graph of Data Structure Analysis: nodes, cells, unification and cloning.

@@ -1,0 +1,1 @@
+//! Interprocedural sparse conditional constant propagation for Cranelift.

@@ -1,0 +1,1 @@
+//! The local phase of Data Structure Analysis: one graph for each function.

@@ -1,0 +1,1 @@
+//! A parallel, dependency-tracking pass manager for Cranelift modules.

@@ -1,0 +1,1 @@
+//! Address arithmetic and models of library functions, shared by clipo's passes.

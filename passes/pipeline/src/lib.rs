@@ -1,0 +1,1 @@
+//! The whole-program middle-end for Cranelift.

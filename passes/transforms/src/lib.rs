@@ -1,0 +1,1 @@
+//! Inlining, scalar replacement, memory optimization and clipo's other rewrites.

@@ -1,0 +1,1 @@
+//! Reverse edges from entities and types to their users.

@@ -1,0 +1,1 @@
+//! Program generator, execution checker and end-to-end tests.
