@@ -67,6 +67,8 @@ pub enum Effect {
     Fills([u8; 3]),
     /// `returns(A)`: the result is this argument.
     Returns(u8),
+    /// `returns(number)`: the result is a count or a verdict, from which no address can be rebuilt.
+    ReturnsNumber,
     /// `derives(X,Y,...)`: `X` may be computed from the others, as an address into their objects.
     Derives(Vec<Operand>),
     /// `calls(F,A,...)`: argument `F` is called with addresses into the objects of the others.
@@ -81,7 +83,9 @@ pub enum Effect {
     Unwinds,
 }
 
-/// All that a call of a function does. With no clauses (`pure`) it returns a plain number.
+/// All that a call of a function does. With no clauses (`pure`) it touches no memory and returns.
+///
+/// Unless a clause says what the result is, it may be computed from any argument and all that is read.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Model {
     effects: Vec<Effect>,
@@ -149,6 +153,7 @@ impl Effect {
             Self::Copies(indices) => ("copies", args(indices)),
             Self::Fills(indices) => ("fills", args(indices)),
             Self::Returns(arg) => ("returns", args(&[*arg])),
+            Self::ReturnsNumber => ("returns(number)", vec![]),
             Self::Derives(operands) => ("derives", operands.clone()),
             Self::Calls(indices) => ("calls", args(indices)),
             Self::Formats(format, values) => {
@@ -165,6 +170,7 @@ impl Effect {
             return Ok(Self::Allocates(contents));
         }
         let (word, operands) = match clause.split_once('(') {
+            Some(("returns", "number)")) => return Ok(Self::ReturnsNumber),
             Some(("allocates", _)) => return Err("expected uninitialized, zeroed or unknown"),
             Some((word, rest)) => {
                 let list =

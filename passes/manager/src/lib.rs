@@ -1,1 +1,42 @@
-//! A parallel, dependency-tracking pass manager for Cranelift modules.
+//! A parallel, dependency-tracking pass manager. It names no pass.
+//!
+//! An *analysis* is a pure function of what it asks its [`Context`] for. The manager records each
+//! request, and after a change recomputes only the results whose inputs differ. A *transform* changes
+//! the module through its [`PassContext`]. Its log is then replayed to the results that have
+//! [`Hooks`]; the others are dropped.
+//!
+//! Invariants:
+//! - A result is consistent, stale or absent, and a stale one is never handed out.
+//! - Analyses see only exact results. Transforms also see those that hooks kept, until the pipeline
+//!   names the analysis again, so the output depends on the pipeline alone.
+//! - Nothing depends on the number of threads.
+
+mod analysis;
+mod cache;
+mod callgraph;
+mod condensation;
+mod context;
+mod error;
+mod held;
+mod manager;
+mod notes;
+mod pipeline;
+mod registry;
+mod report;
+mod schedule;
+mod stats;
+mod transform;
+
+pub use analysis::{FunctionAnalysis, Hooks, ModuleAnalysis, SccAnalysis};
+pub use callgraph::CallGraph;
+pub use condensation::{Condensation, Scc};
+pub use context::{Context, FunctionResults, SccContext, SccResults};
+pub use error::{PipelineError, RunError};
+pub use held::Upkeep;
+pub use manager::{Observer, PassManager, Settings};
+pub use notes::{Notes, Remark, RemarkKind};
+pub use pipeline::{Options, Pipeline};
+pub use registry::{PassInfo, PassKind, Registry};
+pub use report::{Format, ReportRequest, dot_escape};
+pub use stats::{AnalysisStats, PassStats, ScheduleStats, Stats};
+pub use transform::{Finished, PassContext, Transform};

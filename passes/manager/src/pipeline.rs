@@ -1,0 +1,157 @@
+//! Pipelines, and their text: `local-dsa<no-fields>,repeat<max=3>(ipsccp,inline)`.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::registry::{Action, ErasedAnalysis};
+use crate::{PipelineError, Registry, Transform};
+
+/// How often `repeat` goes round, unless it is told.
+const DEFAULT_ROUNDS: u64 = 8;
+/// How deep `repeat` and named pipelines may nest.
+const MAX_DEPTH: usize = 16;
+
+/// The options that a pipeline gives one pass.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Options(Vec<(String, Option<u64>)>);
+
+impl Options {
+    /// Whether the option `name` was given.
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|(given, _)| given == name)
+    }
+
+    /// The number of the option `name=N`.
+    pub fn number(&self, name: &str) -> Option<u64> {
+        self.0.iter().rfind(|(given, _)| given == name)?.1
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Step {
+    Analyse { name: &'static str, options: Options, analysis: ErasedAnalysis },
+    Transform { name: &'static str, transform: Arc<dyn Transform> },
+    Repeat { max_rounds: u64, steps: Vec<Step> },
+}
+
+impl Step {
+    /// Whether this step may need the result of `analysis`.
+    pub(crate) fn may_use(&self, analysis: &str) -> bool {
+        match self {
+            // What an analysis will ask for is known only once it has.
+            Self::Analyse { .. } => true,
+            Self::Transform { transform, .. } => transform.may_use(analysis),
+            Self::Repeat { steps, .. } => steps.iter().any(|step| step.may_use(analysis)),
+        }
+    }
+}
+
+/// A list of passes, ready to run on any module.
+#[derive(Clone, Default)]
+pub struct Pipeline {
+    pub(crate) steps: Vec<Step>,
+    text: String,
+}
+
+impl Pipeline {
+    /// Reads a comma-separated list of the passes of `registry`. An empty one runs nothing.
+    pub fn parse(text: &str, registry: &Registry) -> Result<Self, PipelineError> {
+        Ok(Self { steps: Parser::parse(text, registry, 0)?, text: text.to_owned() })
+    }
+}
+
+impl fmt::Debug for Pipeline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Pipeline").field(&self.text).finish()
+    }
+}
+
+struct Parser<'a> {
+    text: &'a str,
+    rest: &'a str,
+    registry: &'a Registry,
+}
+
+impl<'a> Parser<'a> {
+    fn parse(text: &'a str, registry: &'a Registry, depth: usize) -> Result<Vec<Step>, PipelineError> {
+        let mut parser = Self { text, rest: text.trim_start(), registry };
+        if parser.rest.is_empty() {
+            return Ok(Vec::new());
+        }
+        let steps = parser.list(depth)?;
+        if parser.rest.is_empty() { Ok(steps) } else { Err(parser.expected("`,`")) }
+    }
+
+    fn list(&mut self, depth: usize) -> Result<Vec<Step>, PipelineError> {
+        if depth > MAX_DEPTH {
+            return Err(self.expected("less nesting"));
+        }
+        let mut steps = Vec::new();
+        loop {
+            match self.word() {
+                "" => return Err(self.expected("the name of a pass")),
+                "repeat" => steps.push(self.repeat(depth)?),
+                name => {
+                    let (info, action) = self.registry.find(name)?;
+                    let (name, options) = (info.name, self.options(info.name, info.options)?);
+                    match action {
+                        &Action::Analyse(analysis) => steps.push(Step::Analyse { name, options, analysis }),
+                        Action::Transform(make) => steps.push(Step::Transform { name, transform: make(&options) }),
+                        Action::Expand(text) => steps.extend(Parser::parse(text, self.registry, depth + 1)?),
+                    }
+                }
+            }
+            if !self.eat(',') {
+                return Ok(steps);
+            }
+        }
+    }
+
+    fn repeat(&mut self, depth: usize) -> Result<Step, PipelineError> {
+        let max_rounds = self.options("repeat", &["max=N"])?.number("max").unwrap_or(DEFAULT_ROUNDS);
+        if !self.eat('(') {
+            return Err(self.expected("`(`"));
+        }
+        let steps = self.list(depth + 1)?;
+        if self.eat(')') { Ok(Step::Repeat { max_rounds, steps }) } else { Err(self.expected("`)`")) }
+    }
+
+    fn options(&mut self, pass: &'static str, known: &[&str]) -> Result<Options, PipelineError> {
+        let mut options = Options::default();
+        if !self.eat('<') {
+            return Ok(options);
+        }
+        while !self.eat('>') {
+            let name = self.word();
+            if name.is_empty() {
+                return Err(self.expected("an option or `>`"));
+            }
+            let value = self.eat('=').then(|| self.word());
+            let number = value.and_then(|value| value.parse().ok());
+            let spelled = |value: Option<&str>| value.map_or(name.to_owned(), |v| format!("{name}={v}"));
+            if !known.contains(&&*spelled(value.map(|_| "N"))) || value.is_some() != number.is_some() {
+                let accepted = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+                return Err(PipelineError::BadOption { pass, option: spelled(value), accepted });
+            }
+            options.0.push((name.to_owned(), number));
+            let _separated = self.eat(';') || self.eat(',');
+        }
+        Ok(options)
+    }
+
+    fn word(&mut self) -> &'a str {
+        let is_end = |c: char| c.is_whitespace() || ",;<>()=".contains(c);
+        let (word, rest) = self.rest.split_at(self.rest.find(is_end).unwrap_or(self.rest.len()));
+        self.rest = rest.trim_start();
+        word
+    }
+
+    fn eat(&mut self, mark: char) -> bool {
+        self.rest.strip_prefix(mark).inspect(|rest| self.rest = rest.trim_start()).is_some()
+    }
+
+    fn expected(&self, expected: &'static str) -> PipelineError {
+        let column = self.text[..self.text.len() - self.rest.len()].chars().count() + 1;
+        PipelineError::Syntax { expected, column }
+    }
+}

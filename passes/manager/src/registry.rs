@@ -1,0 +1,141 @@
+//! The table of passes that pipelines can name.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::transform::State;
+use crate::{Context, ModuleAnalysis, Options, PipelineError, ReportRequest, Transform};
+
+/// What a name in a pipeline stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PassKind {
+    /// Naming it computes it, and turns it on for later passes.
+    Analysis,
+    /// It rewrites the module.
+    Transform,
+    /// It stands for a list of other passes.
+    Pipeline,
+}
+
+/// A pass, as a listing shows it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct PassInfo {
+    /// Its name.
+    pub name: &'static str,
+    /// What it is.
+    pub kind: PassKind,
+    /// What it does, in a line.
+    pub summary: &'static str,
+    /// Its options. One that takes a number is written `name=N`.
+    pub options: &'static [&'static str],
+}
+
+/// A module analysis, with its type erased.
+#[derive(Clone, Copy)]
+pub(crate) struct ErasedAnalysis {
+    /// Computes and holds the result, and gives its counters.
+    pub(crate) hold: fn(&mut State) -> Vec<(&'static str, u64)>,
+    pub(crate) report: fn(&State, &ReportRequest) -> Option<String>,
+}
+
+type Factory = dyn Fn(&Options) -> Arc<dyn Transform> + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) enum Action {
+    Analyse(ErasedAnalysis),
+    Transform(Arc<Factory>),
+    Expand(&'static str),
+}
+
+/// Passes by name. A later pass of the same name replaces an earlier one.
+#[derive(Clone, Default)]
+pub struct Registry {
+    passes: Vec<(PassInfo, Action)>,
+}
+
+impl Registry {
+    /// A registry with no passes.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an analysis under its own name.
+    pub fn add_analysis<A: ModuleAnalysis>(
+        &mut self,
+        summary: &'static str,
+        options: &'static [&'static str],
+    ) -> &mut Self {
+        let analysis = ErasedAnalysis {
+            hold: |state| state.hold::<A>().counters(),
+            report: |state, request| {
+                Context::new(state.session()).analysis::<A>().report(&state.module, request)
+            },
+        };
+        let info = PassInfo { name: A::NAME, kind: PassKind::Analysis, summary, options };
+        self.add(info, Action::Analyse(analysis))
+    }
+
+    /// Adds a transform, which `make` builds from the options that a pipeline gives it.
+    pub fn add_transform<T: Transform + 'static>(
+        &mut self,
+        name: &'static str,
+        summary: &'static str,
+        options: &'static [&'static str],
+        make: impl Fn(&Options) -> T + Send + Sync + 'static,
+    ) -> &mut Self {
+        let info = PassInfo { name, kind: PassKind::Transform, summary, options };
+        self.add(info, Action::Transform(Arc::new(move |options| Arc::new(make(options)))))
+    }
+
+    /// Adds a name for the pipeline `text`.
+    pub fn add_pipeline(
+        &mut self,
+        name: &'static str,
+        summary: &'static str,
+        text: &'static str,
+    ) -> &mut Self {
+        self.add(PassInfo { name, kind: PassKind::Pipeline, summary, options: &[] }, Action::Expand(text))
+    }
+
+    /// The passes, in the order added.
+    pub fn passes(&self) -> impl Iterator<Item = &PassInfo> {
+        self.passes.iter().map(|(info, _)| info)
+    }
+
+    fn add(&mut self, info: PassInfo, action: Action) -> &mut Self {
+        // An analysis and a transform may share a name: the one reports what the other acts on.
+        let is_analysis = |info: &PassInfo| info.kind == PassKind::Analysis;
+        self.passes.retain(|(old, _)| old.name != info.name || is_analysis(old) != is_analysis(&info));
+        self.passes.push((info, action));
+        self
+    }
+
+    /// What a pipeline means by `name`.
+    pub(crate) fn find(&self, name: &str) -> Result<&(PassInfo, Action), PipelineError> {
+        let named = self.passes.iter().filter(|(info, _)| info.name == name);
+        named.min_by_key(|(info, _)| info.kind == PassKind::Analysis).ok_or_else(|| self.unknown(name))
+    }
+
+    pub(crate) fn find_analysis(&self, name: &str) -> Option<ErasedAnalysis> {
+        self.passes.iter().find_map(|(info, action)| match action {
+            Action::Analyse(analysis) if info.name == name => Some(*analysis),
+            _ => None,
+        })
+    }
+
+    fn unknown(&self, name: &str) -> PipelineError {
+        let distances =
+            self.passes().map(|info| (strsim::damerau_levenshtein(name, info.name), info.name));
+        let nearest = distances.min_by_key(|&(distance, _)| distance);
+        let suggestion = nearest.filter(|&(distance, known)| distance <= known.len().div_ceil(2));
+        PipelineError::UnknownPass { name: name.to_owned(), suggestion: suggestion.map(|(_, n)| n) }
+    }
+}
+
+impl fmt::Debug for Registry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.passes().map(|info| info.name)).finish()
+    }
+}

@@ -1,0 +1,165 @@
+//! The trait that rewrites implement, and what they are given.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use clipo_ir::{Body, Editor, FunctionEditor, Module, Symbol};
+use cranelift_codegen::entity::EntityRef;
+use rayon::prelude::*;
+
+use crate::cache::{Cache, Session, lock};
+use crate::held::{Held, changed_symbols};
+use crate::schedule::run_in_order;
+use crate::{Condensation, ModuleAnalysis, Notes, Scc};
+
+/// A rewrite of the module that keeps what the program does.
+pub trait Transform: Send + Sync {
+    /// Rewrites the module.
+    fn run(&self, cx: &mut PassContext<'_>);
+
+    /// Whether [`run`](Self::run) may ask for this analysis. A result that no later pass may ask
+    /// for is freed. A wrong `false` costs only time.
+    fn may_use(&self, _analysis: &str) -> bool {
+        true
+    }
+}
+
+/// The module with all that is known of it.
+#[derive(Default)]
+pub(crate) struct State {
+    pub(crate) module: Module,
+    pub(crate) cache: Cache,
+    pub(crate) held: Held,
+    /// The analyses that the pipeline has named so far.
+    pub(crate) named: Vec<&'static str>,
+    /// The symbols that the current pass has changed.
+    pub(crate) changed: Vec<Symbol>,
+    /// The first function in which the current pass panicked.
+    pub(crate) panicked_in: Mutex<Option<Symbol>>,
+}
+
+impl State {
+    pub(crate) fn session(&self) -> Session<'_> {
+        Session { module: &self.module, cache: &self.cache }
+    }
+
+    /// Brings the results into line with the module's log.
+    pub(crate) fn synchronize(&mut self) {
+        let edits = self.module.take_log();
+        if !edits.is_empty() {
+            let changed = changed_symbols(&edits);
+            self.cache.invalidate(&edits);
+            self.held.replay(&self.cache, &self.module, &edits, &changed);
+            self.changed.extend(changed);
+        }
+    }
+
+    pub(crate) fn hold<A: ModuleAnalysis>(&mut self) -> Arc<A> {
+        self.synchronize();
+        self.held.get(Session { module: &self.module, cache: &self.cache })
+    }
+}
+
+/// A transform's access to the module and its analyses.
+pub struct PassContext<'a> {
+    pub(crate) state: &'a mut State,
+    pub(crate) notes: Notes,
+    pub(crate) name: &'static str,
+}
+
+/// The bodies that a bottom-up transform is done with.
+#[derive(Debug)]
+pub struct Finished<'m>(Vec<OnceLock<&'m Body>>);
+
+impl<'m> Finished<'m> {
+    /// The body of a function in an SCC below the one being edited, and `None` for its own members.
+    /// For any other function the answer depends on timing, so do not ask.
+    pub fn body(&self, function: Symbol) -> Option<&'m Body> {
+        self.0.get(function.index())?.get().copied()
+    }
+}
+
+impl PassContext<'_> {
+    /// The module as it stands.
+    pub fn module(&self) -> &Module {
+        &self.state.module
+    }
+
+    /// A result that is true of the module as it stands. After editing, ask again.
+    pub fn analysis<A: ModuleAnalysis>(&mut self) -> Arc<A> {
+        self.state.hold()
+    }
+
+    /// Whether the pipeline named `analysis` before this pass, which is how a user turns it on.
+    pub fn is_on(&self, analysis: &str) -> bool {
+        self.state.named.contains(&analysis)
+    }
+
+    /// The pass's counters and remarks.
+    pub fn notes(&mut self) -> &mut Notes {
+        &mut self.notes
+    }
+
+    /// An editor for the whole module, with the notes.
+    pub fn edit(&mut self) -> (Editor<'_>, &mut Notes) {
+        (self.state.module.edit(), &mut self.notes)
+    }
+
+    /// Runs `rewrite` on every function, in parallel.
+    pub fn edit_functions(&mut self, rewrite: impl Fn(&mut FunctionEditor<'_>, &mut Notes) + Sync) {
+        let State { module, panicked_in, .. } = &mut *self.state;
+        let run = |mut editor: FunctionEditor<'_>| {
+            let mut notes = self.notes.fork();
+            blame(editor.symbol(), panicked_in, || rewrite(&mut editor, &mut notes));
+            notes
+        };
+        let mut editor = module.edit();
+        let all_notes: Vec<_> = match self.notes.is_bisecting() {
+            true => editor.functions().into_iter().map(run).collect(),
+            false => editor.functions().into_par_iter().map(run).collect(),
+        };
+        all_notes.into_iter().for_each(|notes| self.notes.absorb(notes));
+    }
+
+    /// Runs `rewrite` on the members of each SCC, in parallel, as soon as those below it are finished.
+    pub fn edit_bottom_up(
+        &mut self,
+        sccs: &Condensation,
+        rewrite: impl for<'m> Fn(Scc, &mut [FunctionEditor<'m>], &Finished<'m>, &mut Notes) + Sync,
+    ) {
+        let State { module, cache, panicked_in, .. } = &mut *self.state;
+        let finished = Finished((0..module.symbols().capacity()).map(|_| OnceLock::new()).collect());
+        let tasks: Vec<_> = sccs.iter().map(|_| Mutex::new((Vec::new(), self.notes.fork()))).collect();
+        let mut editor = module.edit();
+        for function in editor.functions() {
+            if let Some(scc) = sccs.scc_of(function.symbol()) {
+                lock(&tasks[scc.index()]).0.push(function);
+            }
+        }
+        let run = |index: usize| {
+            let scc = Scc::new(index);
+            let (editors, notes) = &mut *lock(&tasks[index]);
+            blame(sccs.members(scc)[0], panicked_in, || rewrite(scc, editors, &finished, notes));
+            for editor in editors.drain(..) {
+                finished.0[editor.symbol().index()].get_or_init(|| editor.finish());
+            }
+        };
+        if self.notes.is_bisecting() {
+            (0..sccs.len()).for_each(run);
+        } else {
+            let trace = run_in_order(self.name, sccs.len(), |scc| sccs.below_indices(scc), run);
+            lock(&cache.schedules).push(trace);
+        }
+        for (_, notes) in tasks.into_iter().filter_map(|task| task.into_inner().ok()) {
+            self.notes.absorb(notes);
+        }
+    }
+}
+
+/// Runs `work`, and notes `function` as the place if it panics.
+fn blame(function: Symbol, panicked_in: &Mutex<Option<Symbol>>, work: impl FnOnce()) {
+    if let Err(panic) = catch_unwind(AssertUnwindSafe(work)) {
+        lock(panicked_in).get_or_insert(function);
+        resume_unwind(panic);
+    }
+}
