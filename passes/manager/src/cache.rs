@@ -29,8 +29,13 @@ pub(crate) enum Input {
     Symbols,
     Body(Symbol),
     /// One entry of a table. A module analysis has only slot 0; the others go by symbol number.
-    Entry { table: usize, slot: usize },
-    AllFunctions { table: usize },
+    Entry {
+        table: usize,
+        slot: usize,
+    },
+    AllFunctions {
+        table: usize,
+    },
 }
 
 struct Entry {
@@ -158,7 +163,8 @@ impl Cache {
                 Edit::Rewrite(function) | Edit::Replace(function) => {
                     self.body_changed_at[function] = self.now;
                 }
-                Edit::DeleteValue(Item::Value(..)) | Edit::CopyValue { to: Item::Value(..), .. } => {}
+                Edit::DeleteValue(Item::Value(..))
+                | Edit::CopyValue { to: Item::Value(..), .. } => {}
                 _ => self.symbols_changed_at = self.now,
             }
         }
@@ -174,7 +180,8 @@ impl Cache {
     /// Frees the results that no `wanted` analysis was computed from.
     pub(crate) fn retain_for(&self, wanted: impl Fn(&'static str) -> bool) {
         let tables = self.tables();
-        let mut pending: Vec<_> = tables.iter().filter(|t| wanted(t.name)).map(|t| t.index).collect();
+        let mut pending: Vec<_> =
+            tables.iter().filter(|t| wanted(t.name)).map(|t| t.index).collect();
         let mut needed: FxHashSet<_> = pending.iter().copied().collect();
         while needed.len() < tables.len()
             && let Some(index) = pending.pop()

@@ -7,8 +7,8 @@ use clipo_ir::{Callee, Module, Symbol};
 use serde_json::json;
 
 use crate::{
-    Condensation, Context, Format, FunctionAnalysis, FunctionResults, ModuleAnalysis, ReportRequest,
-    dot_escape,
+    Condensation, Context, Format, FunctionAnalysis, FunctionResults, ModuleAnalysis,
+    ReportRequest, dot_escape,
 };
 
 /// The symbols that one function's instructions name, sorted.
@@ -80,7 +80,8 @@ impl CallGraph {
     /// The SCCs of direct calls and taken addresses together. An address that a function can get
     /// without reading data belongs to a function of its own SCC or of one below, or to a caller.
     pub fn reference_sccs(&self) -> &Condensation {
-        let named = |function| self.callees(function).iter().chain(self.references(function)).copied();
+        let named =
+            |function| self.callees(function).iter().chain(self.references(function)).copied();
         self.reference_sccs.get_or_init(|| Condensation::new(self.functions(), named))
     }
 
@@ -110,9 +111,12 @@ impl ModuleAnalysis for CallGraph {
             Format::Text => {
                 for function in shown {
                     let mut callees = names(self.callees(function));
-                    callees.extend(self.calls_indirectly(function).then(|| "(indirect)".to_owned()));
+                    callees
+                        .extend(self.calls_indirectly(function).then(|| "(indirect)".to_owned()));
                     writeln!(out, "{}", name(&function)).ok()?;
-                    for (label, list) in [("calls", callees), ("takes", names(self.references(function)))] {
+                    for (label, list) in
+                        [("calls", callees), ("takes", names(self.references(function)))]
+                    {
                         if !list.is_empty() {
                             writeln!(out, "  {label} {}", list.join(" ")).ok()?;
                         }
@@ -129,17 +133,24 @@ impl ModuleAnalysis for CallGraph {
                         "scc": self.call_sccs().scc_of(function).map(|scc| scc.as_u32()),
                     })
                 };
-                writeln!(out, "{:#}", json!({ "functions": shown.map(row).collect::<Vec<_>>() })).ok()?;
+                writeln!(out, "{:#}", json!({ "functions": shown.map(row).collect::<Vec<_>>() }))
+                    .ok()?;
             }
             Format::Dot => {
                 out.push_str("digraph callgraph {\n  node [shape=box, fontname=monospace];\n");
                 for function in shown {
                     let from = dot_escape(&name(&function));
                     writeln!(out, "  \"{from}\";").ok()?;
-                    let kinds = [(self.callees(function), "solid"), (self.references(function), "dashed")];
+                    let kinds =
+                        [(self.callees(function), "solid"), (self.references(function), "dashed")];
                     for (targets, style) in kinds {
                         for to in names(targets) {
-                            writeln!(out, "  \"{from}\" -> \"{}\" [style={style}];", dot_escape(&to)).ok()?;
+                            writeln!(
+                                out,
+                                "  \"{from}\" -> \"{}\" [style={style}];",
+                                dot_escape(&to)
+                            )
+                            .ok()?;
                         }
                     }
                 }

@@ -124,22 +124,27 @@ impl<'a> Context<'a> {
         self.record(Input::Module);
         self.record(Input::Entry { table: table.index, slot: 0 });
         let finished: Vec<_> = sccs.iter().map(|_| OnceLock::new()).collect();
-        self.in_order(A::NAME, sccs.len(), |scc| sccs.below_indices(scc), |index| {
-            let scc = Scc::new(index);
-            let members = sccs.members(scc);
-            let compute = || {
-                let context = Context::new(session);
-                let cx = SccContext { context, table: &table, sccs, scc, finished: &finished };
-                let result = Arc::new(A::compute(&cx));
-                (SccEntry { members: members.into(), result }, cx.take_inputs())
-            };
-            let fits = |entry: &SccEntry<A>| *entry.members == *members;
-            let same = |new: &SccEntry<A>, old: &SccEntry<A>| {
-                new.members == old.members && new.result.same_summary_as(&old.result)
-            };
-            let (entry, _) = session.fetch(&table, members[0].index(), fits, compute, same);
-            finished[index].get_or_init(|| entry.result.clone());
-        });
+        self.in_order(
+            A::NAME,
+            sccs.len(),
+            |scc| sccs.below_indices(scc),
+            |index| {
+                let scc = Scc::new(index);
+                let members = sccs.members(scc);
+                let compute = || {
+                    let context = Context::new(session);
+                    let cx = SccContext { context, table: &table, sccs, scc, finished: &finished };
+                    let result = Arc::new(A::compute(&cx));
+                    (SccEntry { members: members.into(), result }, cx.take_inputs())
+                };
+                let fits = |entry: &SccEntry<A>| *entry.members == *members;
+                let same = |new: &SccEntry<A>, old: &SccEntry<A>| {
+                    new.members == old.members && new.result.same_summary_as(&old.result)
+                };
+                let (entry, _) = session.fetch(&table, members[0].index(), fits, compute, same);
+                finished[index].get_or_init(|| entry.result.clone());
+            },
+        );
         let results = finished.into_iter().filter_map(OnceLock::into_inner).collect();
         SccResults { call_graph, results }
     }
@@ -158,7 +163,8 @@ impl<'a> Context<'a> {
 }
 
 fn module_table<A: ModuleAnalysis>(session: Session<'_>) -> Arc<Table> {
-    let refresh = |session: Session<'_>, _| fetch_module::<A>(session, &module_table::<A>(session)).1;
+    let refresh =
+        |session: Session<'_>, _| fetch_module::<A>(session, &module_table::<A>(session)).1;
     session.cache.table::<A>(A::NAME, refresh)
 }
 
@@ -191,7 +197,8 @@ fn fetch_function<A: FunctionAnalysis>(
 
 /// Only a bottom-up sweep verifies these entries, so a deep chain causes no recursion.
 fn scc_table<A: SccAnalysis>(session: Session<'_>) -> Arc<Table> {
-    let refresh = |session: Session<'_>, slot| session.date_if_verified(&scc_table::<A>(session), slot);
+    let refresh =
+        |session: Session<'_>, slot| session.date_if_verified(&scc_table::<A>(session), slot);
     session.cache.table::<SccEntry<A>>(A::NAME, refresh)
 }
 
@@ -230,7 +237,8 @@ impl<A> FunctionResults<A> {
 
     /// The functions with their results, in order.
     pub fn iter(&self) -> impl Iterator<Item = (Symbol, &Arc<A>)> {
-        (self.0.iter().enumerate()).filter_map(|(index, slot)| Some((Symbol::new(index), slot.as_ref()?)))
+        (self.0.iter().enumerate())
+            .filter_map(|(index, slot)| Some((Symbol::new(index), slot.as_ref()?)))
     }
 }
 

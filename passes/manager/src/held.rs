@@ -47,7 +47,13 @@ trait HeldResult: Send + Sync {
     fn name(&self) -> &'static str;
     fn value(&self) -> Erased;
     /// Follows the edits, if it has hooks.
-    fn replay(&mut self, cache: &Cache, module: &Module, edits: &[Edit], changed: &[Symbol]) -> bool;
+    fn replay(
+        &mut self,
+        cache: &Cache,
+        module: &Module,
+        edits: &[Edit],
+        changed: &[Symbol],
+    ) -> bool;
     fn check(&self, fresh: Session<'_>) -> Result<(), String>;
 }
 
@@ -60,7 +66,13 @@ impl<A: ModuleAnalysis> HeldResult for Arc<A> {
         self.clone()
     }
 
-    fn replay(&mut self, cache: &Cache, module: &Module, edits: &[Edit], changed: &[Symbol]) -> bool {
+    fn replay(
+        &mut self,
+        cache: &Cache,
+        module: &Module,
+        edits: &[Edit],
+        changed: &[Symbol],
+    ) -> bool {
         let Some((replay, _)) = A::upkeep().0 else { return false };
         cache.release(TypeId::of::<A>());
         replay(self, module, edits, changed);
@@ -87,9 +99,10 @@ pub(crate) fn changed_symbols(edits: &[Edit]) -> Vec<Symbol> {
             Item::Function(symbol) | Item::Data(symbol) => Some(symbol),
             _ => None,
         },
-        Edit::Rewrite(symbol) | Edit::Refine(symbol) | Edit::Declare(symbol) | Edit::Replace(symbol) => {
-            Some(symbol)
-        }
+        Edit::Rewrite(symbol)
+        | Edit::Refine(symbol)
+        | Edit::Declare(symbol)
+        | Edit::Replace(symbol) => Some(symbol),
         _ => None,
     };
     let mut symbols: Vec<_> = edits.iter().filter_map(touched).collect();
@@ -120,8 +133,15 @@ impl Held {
     }
 
     /// Carries the results with hooks through `edits`, and drops the others.
-    pub(crate) fn replay(&mut self, cache: &Cache, module: &Module, edits: &[Edit], changed: &[Symbol]) {
-        let keeps_behaviour = !edits.iter().any(|edit| matches!(edit, Edit::Replace(_) | Edit::Redefine));
+    pub(crate) fn replay(
+        &mut self,
+        cache: &Cache,
+        module: &Module,
+        edits: &[Edit],
+        changed: &[Symbol],
+    ) {
+        let keeps_behaviour =
+            !edits.iter().any(|edit| matches!(edit, Edit::Replace(_) | Edit::Redefine));
         // Taken out first, so that a hook that panics leaves no half-updated result behind.
         for (id, mut result) in std::mem::take(&mut self.results) {
             if keeps_behaviour && result.replay(cache, module, edits, changed) {

@@ -116,7 +116,12 @@ impl PassManager {
     }
 
     /// The report of the analysis that `registry` calls `name`, if there is one in that format.
-    pub fn report(&self, registry: &Registry, name: &str, request: &ReportRequest) -> Option<String> {
+    pub fn report(
+        &self,
+        registry: &Registry,
+        name: &str,
+        request: &ReportRequest,
+    ) -> Option<String> {
         (registry.find_analysis(name)?.report)(&self.state, request)
     }
 
@@ -164,7 +169,8 @@ impl PassManager {
     ) -> Result<bool, RunError> {
         let mut changed = false;
         for (index, step) in steps.iter().enumerate() {
-            let from_here = |name: &str| later(name) || steps[index..].iter().any(|s| s.may_use(name));
+            let from_here =
+                |name: &str| later(name) || steps[index..].iter().any(|s| s.may_use(name));
             match step {
                 Step::Analyse { name, options, analysis } => {
                     self.run_pass(name, observer, |state, _| {
@@ -231,7 +237,11 @@ impl PassManager {
         }
         if self.settings.verify_analyses {
             let verdict = self.state.held.check(self.state.session());
-            verdict.map_err(|(analysis, claim)| RunError::WrongAnalysis { pass, analysis, claim })?;
+            verdict.map_err(|(analysis, claim)| RunError::WrongAnalysis {
+                pass,
+                analysis,
+                claim,
+            })?;
         }
         Ok(())
     }

@@ -73,7 +73,11 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    fn parse(text: &'a str, registry: &'a Registry, depth: usize) -> Result<Vec<Step>, PipelineError> {
+    fn parse(
+        text: &'a str,
+        registry: &'a Registry,
+        depth: usize,
+    ) -> Result<Vec<Step>, PipelineError> {
         let mut parser = Self { text, rest: text.trim_start(), registry };
         if parser.rest.is_empty() {
             return Ok(Vec::new());
@@ -95,9 +99,15 @@ impl<'a> Parser<'a> {
                     let (info, action) = self.registry.find(name)?;
                     let (name, options) = (info.name, self.options(info.name, info.options)?);
                     match action {
-                        &Action::Analyse(analysis) => steps.push(Step::Analyse { name, options, analysis }),
-                        Action::Transform(make) => steps.push(Step::Transform { name, transform: make(&options) }),
-                        Action::Expand(text) => steps.extend(Parser::parse(text, self.registry, depth + 1)?),
+                        &Action::Analyse(analysis) => {
+                            steps.push(Step::Analyse { name, options, analysis })
+                        }
+                        Action::Transform(make) => {
+                            steps.push(Step::Transform { name, transform: make(&options) })
+                        }
+                        Action::Expand(text) => {
+                            steps.extend(Parser::parse(text, self.registry, depth + 1)?)
+                        }
                     }
                 }
             }
@@ -108,12 +118,17 @@ impl<'a> Parser<'a> {
     }
 
     fn repeat(&mut self, depth: usize) -> Result<Step, PipelineError> {
-        let max_rounds = self.options("repeat", &["max=N"])?.number("max").unwrap_or(DEFAULT_ROUNDS);
+        let max_rounds =
+            self.options("repeat", &["max=N"])?.number("max").unwrap_or(DEFAULT_ROUNDS);
         if !self.eat('(') {
             return Err(self.expected("`(`"));
         }
         let steps = self.list(depth + 1)?;
-        if self.eat(')') { Ok(Step::Repeat { max_rounds, steps }) } else { Err(self.expected("`)`")) }
+        if self.eat(')') {
+            Ok(Step::Repeat { max_rounds, steps })
+        } else {
+            Err(self.expected("`)`"))
+        }
     }
 
     fn options(&mut self, pass: &'static str, known: &[&str]) -> Result<Options, PipelineError> {
@@ -128,8 +143,11 @@ impl<'a> Parser<'a> {
             }
             let value = self.eat('=').then(|| self.word());
             let number = value.and_then(|value| value.parse().ok());
-            let spelled = |value: Option<&str>| value.map_or(name.to_owned(), |v| format!("{name}={v}"));
-            if !known.contains(&&*spelled(value.map(|_| "N"))) || value.is_some() != number.is_some() {
+            let spelled =
+                |value: Option<&str>| value.map_or(name.to_owned(), |v| format!("{name}={v}"));
+            if !known.contains(&&*spelled(value.map(|_| "N")))
+                || value.is_some() != number.is_some()
+            {
                 let accepted = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
                 return Err(PipelineError::BadOption { pass, option: spelled(value), accepted });
             }

@@ -96,7 +96,10 @@ impl Registry {
         summary: &'static str,
         text: &'static str,
     ) -> &mut Self {
-        self.add(PassInfo { name, kind: PassKind::Pipeline, summary, options: &[] }, Action::Expand(text))
+        self.add(
+            PassInfo { name, kind: PassKind::Pipeline, summary, options: &[] },
+            Action::Expand(text),
+        )
     }
 
     /// The passes, in the order added.
@@ -107,7 +110,8 @@ impl Registry {
     fn add(&mut self, info: PassInfo, action: Action) -> &mut Self {
         // An analysis and a transform may share a name: the one reports what the other acts on.
         let is_analysis = |info: &PassInfo| info.kind == PassKind::Analysis;
-        self.passes.retain(|(old, _)| old.name != info.name || is_analysis(old) != is_analysis(&info));
+        self.passes
+            .retain(|(old, _)| old.name != info.name || is_analysis(old) != is_analysis(&info));
         self.passes.push((info, action));
         self
     }
@@ -115,7 +119,9 @@ impl Registry {
     /// What a pipeline means by `name`.
     pub(crate) fn find(&self, name: &str) -> Result<&(PassInfo, Action), PipelineError> {
         let named = self.passes.iter().filter(|(info, _)| info.name == name);
-        named.min_by_key(|(info, _)| info.kind == PassKind::Analysis).ok_or_else(|| self.unknown(name))
+        named
+            .min_by_key(|(info, _)| info.kind == PassKind::Analysis)
+            .ok_or_else(|| self.unknown(name))
     }
 
     pub(crate) fn find_analysis(&self, name: &str) -> Option<ErasedAnalysis> {

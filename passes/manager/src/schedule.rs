@@ -72,7 +72,9 @@ impl<F: Fn(usize) + Sync> Schedule<F> {
             let path = self.path_before[index].load(Ordering::Relaxed) + time;
             self.work.fetch_add(time, Ordering::Relaxed);
             self.critical_path.fetch_max(path, Ordering::Relaxed);
-            for &(_, waiter) in &self.edges[self.starts[index] as usize..self.starts[index + 1] as usize] {
+            for &(_, waiter) in
+                &self.edges[self.starts[index] as usize..self.starts[index + 1] as usize]
+            {
                 let waiter = waiter as usize;
                 self.path_before[waiter].fetch_max(path, Ordering::Relaxed);
                 if self.unfinished[waiter].fetch_sub(1, Ordering::AcqRel) == 1

@@ -128,8 +128,10 @@ impl PassContext<'_> {
         rewrite: impl for<'m> Fn(Scc, &mut [FunctionEditor<'m>], &Finished<'m>, &mut Notes) + Sync,
     ) {
         let State { module, cache, panicked_in, .. } = &mut *self.state;
-        let finished = Finished((0..module.symbols().capacity()).map(|_| OnceLock::new()).collect());
-        let tasks: Vec<_> = sccs.iter().map(|_| Mutex::new((Vec::new(), self.notes.fork()))).collect();
+        let finished =
+            Finished((0..module.symbols().capacity()).map(|_| OnceLock::new()).collect());
+        let tasks: Vec<_> =
+            sccs.iter().map(|_| Mutex::new((Vec::new(), self.notes.fork()))).collect();
         let mut editor = module.edit();
         for function in editor.functions() {
             if let Some(scc) = sccs.scc_of(function.symbol()) {

@@ -1,1 +1,10 @@
-//! Address arithmetic and models of library functions, shared by clipo's passes.
+//! What every pass shares about memory: which bytes an instruction touches, how an address is
+//! put together, and what library functions do.
+
+mod access;
+mod address;
+mod models;
+
+pub use access::Access;
+pub use address::{Base, Pointer, int_constant};
+pub use models::{LibraryCall, is_library_data, model_of, model_of_call, returns_twice};
