@@ -6,10 +6,11 @@ use std::sync::Arc;
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{PrimaryMap, SecondaryMap};
 use cranelift_codegen::ir::{
-    FuncRef, Function, GlobalValue, GlobalValueData, Inst, InstructionData, Signature, Value,
+    ExternalName, FuncRef, Function, GlobalValue, GlobalValueData, Inst, InstructionData,
+    Signature, Value,
 };
 
-use crate::{Edit, Name, Symbol};
+use crate::{Edit, Name, Symbol, Symbols};
 
 /// A line of an input file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,27 +63,78 @@ pub struct Body {
     /// Edits that the module's log has yet to collect. Each body has its own, for parallel passes.
     pub(crate) log: Vec<Edit>,
     pub(crate) is_rewritten: bool,
+    /// Nothing has changed since it was read, so its text keeps even what is unused.
+    pub(crate) is_as_read: bool,
 }
 
 impl Body {
-    /// Wraps `func`. `resolve` gets `None` for a numbered name that is missing from its table.
-    pub(crate) fn new(func: Function, mut resolve: impl FnMut(Option<Name>) -> Symbol) -> Self {
-        let mut symbol_of = |name| resolve(Name::of_external(&func, name));
-        let callees = func.dfg.ext_funcs.values().map(|callee| symbol_of(&callee.name)).collect();
-        let globals = (func.global_values.values())
-            .map(|global| match global {
-                GlobalValueData::Symbol { name, .. } => symbol_of(name).into(),
-                _ => None.into(),
-            })
-            .collect();
+    /// Wraps `func`, for [`resolve_names`](Self::resolve_names) to complete.
+    pub(crate) fn unresolved(func: Function) -> Self {
         Self {
             func,
-            callees,
-            globals,
+            callees: PrimaryMap::new(),
+            globals: PrimaryMap::new(),
             place: None,
             lines: SecondaryMap::new(),
             log: Vec::new(),
             is_rewritten: false,
+            is_as_read: false,
+        }
+    }
+
+    /// Gives each callee and `symbol` global value its symbol. A lost global value gets none.
+    pub(crate) fn resolve_names(&mut self, mut resolve: impl FnMut(Name) -> Symbol) {
+        let func = &self.func;
+        self.callees = (func.dfg.ext_funcs.values())
+            .map(|callee| Name::of_external(func, &callee.name))
+            .map(|name| resolve(name.unwrap_or_else(|| Name::text("__clipo_lost"))))
+            .collect();
+        self.globals = (func.global_values.values())
+            .map(|global| match global {
+                GlobalValueData::Symbol { name, .. } => {
+                    Name::of_external(func, name).map(&mut resolve).into()
+                }
+                _ => None.into(),
+            })
+            .collect();
+    }
+
+    /// Makes the function, which defines `own`, spell every name as `symbols` does.
+    pub(crate) fn respell_names(&mut self, own: Symbol, symbols: &Symbols) {
+        let func = &mut self.func;
+        func.name = symbols.name(own).to_function_name();
+        for (callee, &symbol) in &self.callees {
+            func.dfg.ext_funcs[callee].name = symbols.name(symbol).to_external(func);
+        }
+        for (global, symbol) in &self.globals {
+            let spelling = symbol.map(|symbol| symbols.name(symbol).to_external(func));
+            if let (Some(spelling), GlobalValueData::Symbol { name, .. }) =
+                (spelling, &mut func.global_values[global])
+            {
+                *name = spelling;
+            }
+        }
+    }
+
+    /// Whether it uses a numbered name that is missing from its table, as Cranelift's printer
+    /// leaves them. That may be any symbol.
+    pub(crate) fn has_lost_symbol(&self) -> bool {
+        let globals = self.func.global_values.values().filter_map(|global| match global {
+            GlobalValueData::Symbol { name, .. } => Some(name),
+            _ => None,
+        });
+        let mut names = self.func.dfg.ext_funcs.values().map(|callee| &callee.name).chain(globals);
+        let known = self.func.params.user_named_funcs();
+        names.any(|name| matches!(name, ExternalName::User(entry) if !known.is_valid(*entry)))
+    }
+
+    /// The symbol that `inst` calls or takes the address of.
+    pub(crate) fn symbol_named_by(&self, inst: Inst) -> Option<Symbol> {
+        match self.func.dfg.insts[inst] {
+            InstructionData::Call { func_ref, .. } | InstructionData::TryCall { func_ref, .. } => {
+                Some(self.callees[func_ref])
+            }
+            _ => Some(self.address_taken(inst)?.0),
         }
     }
 
@@ -107,12 +159,14 @@ impl Body {
         self.callees[callee]
     }
 
-    /// The symbol that `global` names, if it is a `symbol` global value.
+    /// The symbol that `global` names, if it is a `symbol` global value whose name is not lost.
     pub fn global_symbol(&self, global: GlobalValue) -> Option<Symbol> {
         self.globals[global].expand()
     }
 
     /// The symbol and offset whose address `inst` produces: `func_addr`, `symbol_value` or `tls_value`.
+    ///
+    /// There is none if a dump lost the name. The address is then an unknown value.
     pub fn address_taken(&self, inst: Inst) -> Option<(Symbol, i64)> {
         match self.func.dfg.insts[inst] {
             InstructionData::FuncAddr { func_ref, .. } => Some((self.callees[func_ref], 0)),

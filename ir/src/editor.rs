@@ -9,9 +9,6 @@ use crate::{
     Name, Symbol,
 };
 
-/// The namespace of numbered names that clipo makes up, far from those that front ends use.
-const FRESH_NAMESPACE: u32 = 0xc11f;
-
 /// Changes a module, and logs each change.
 #[derive(Debug)]
 pub struct Editor<'m> {
@@ -45,10 +42,12 @@ impl<'m> Editor<'m> {
         self.log(if keeps_signature { Edit::Replace(symbol) } else { Edit::Redefine });
         func.name = self.module.symbols.name(symbol).to_function_name();
         self.declaration(symbol).definition = Definition::Function(func.signature.clone());
-        let body = Body::new(func, |name| {
-            let name = name.unwrap_or_else(|| self.fresh_name(&Name::text("lost")));
-            self.declare(name)
-        });
+        let mut body = Body::unresolved(func);
+        body.resolve_names(|name| self.declare(name));
+        if body.has_lost_symbol() {
+            self.log(Edit::Redefine);
+            self.module.symbols.has_lost_symbols = true;
+        }
         self.module.bodies[symbol] = Some(Box::new(body));
     }
 
@@ -115,7 +114,8 @@ impl Editor<'_> {
     /// Adds a `local` copy of a function or data object, under a fresh name.
     pub fn copy(&mut self, original: Symbol) -> Symbol {
         self.module.collect_body_logs();
-        let name = self.fresh_name(self.module.symbols.name(original));
+        let symbols = &self.module.symbols;
+        let name = symbols.fresh_name(symbols.name(original), symbols.declarations.next_key());
         let copy = self.add_symbol(name.clone());
         let Declaration { definition, model, .. } = self.module.symbols[original].clone();
         let declaration = self.declaration(copy);
@@ -173,33 +173,8 @@ impl Editor<'_> {
     }
 
     fn add_symbol(&mut self, name: Name) -> Symbol {
-        let symbols = &mut self.module.symbols;
-        let symbol = symbols.declarations.push(Declaration {
-            name: name.clone(),
-            link_name: None,
-            linkage: Linkage::Export,
-            is_root: false,
-            model: None,
-            definition: Definition::Import,
-        });
-        symbols.by_name.insert(name, symbol);
-        self.module.bodies.push(None);
+        let symbol = self.module.push_symbol(Declaration::import(name.clone()));
+        self.module.symbols.by_name.insert(name, symbol);
         symbol
-    }
-
-    /// A name of the same form as `like` that no symbol has had.
-    fn fresh_name(&self, like: &Name) -> Name {
-        let symbols = &self.module.symbols;
-        let mut number = symbols.capacity() as u32;
-        loop {
-            let name = match like {
-                Name::Text(stem) => Name::text(&format!("{stem}__{number}")),
-                _ => Name::user(FRESH_NAMESPACE, number),
-            };
-            if !symbols.by_name.contains_key(&name) {
-                return name;
-            }
-            number += 1;
-        }
     }
 }

@@ -54,7 +54,7 @@ impl<'m> FunctionEditor<'m> {
     ///
     /// Deleting values and declaring callees or global values need the other methods.
     pub fn func_mut(&mut self) -> &mut Function {
-        self.body.is_rewritten = true;
+        (self.body.is_rewritten, self.body.is_as_read) = (true, false);
         &mut self.body.func
     }
 
@@ -178,9 +178,11 @@ impl<'m> FunctionEditor<'m> {
         self.func_mut().create_global_value(data)
     }
 
-    /// Declares a global value that names no symbol.
+    /// Declares a global value that names no symbol, or one whose name is lost.
     pub fn create_global_value(&mut self, data: GlobalValueData) -> GlobalValue {
-        debug_assert!(!matches!(data, GlobalValueData::Symbol { .. }), "use import_symbol");
+        if let GlobalValueData::Symbol { name, .. } = &data {
+            debug_assert!(Name::of_external(self.func(), name).is_none(), "use import_symbol");
+        }
         self.body.globals.push(None.into());
         self.func_mut().create_global_value(data)
     }

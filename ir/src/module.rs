@@ -3,13 +3,16 @@
 use cranelift_codegen::entity::{EntityRef, PrimaryMap};
 use cranelift_codegen::ir::Function;
 
-use crate::{Body, Edit, Editor, Symbol, Symbols, Target};
+use crate::read::Header;
+use crate::trivia::Trivia;
+use crate::{Body, Declaration, Edit, Editor, RunLine, Symbol, Symbols, Target};
 
 /// A whole program, or as much of one as is known.
 #[derive(Clone, Debug, Default)]
 pub struct Module {
     pub(crate) symbols: Symbols,
     pub(crate) bodies: PrimaryMap<Symbol, Option<Box<Body>>>,
+    pub(crate) trivia: Trivia,
     pub(crate) log: Vec<Edit>,
     /// Functions that were lent to editors since their logs were last collected.
     pub(crate) lent: Vec<Symbol>,
@@ -18,7 +21,8 @@ pub struct Module {
 impl Module {
     /// An empty module for `target`.
     pub fn new(target: Target) -> Self {
-        Self { symbols: Symbols { target, ..Symbols::default() }, ..Self::default() }
+        let trivia = Trivia { header: Header::for_target(&target), ..Trivia::default() };
+        Self { symbols: Symbols { target, ..Symbols::default() }, trivia, ..Self::default() }
     }
 
     /// Names, linkage, data objects and signatures.
@@ -41,6 +45,11 @@ impl Module {
         self.bodies().map(|(_, body)| body.insts().count()).sum()
     }
 
+    /// The `; run:` and `; print:` lines of the text that the module was read from.
+    pub fn run_lines(&self) -> &[RunLine] {
+        &self.trivia.run_lines
+    }
+
     /// The only way to change the module.
     pub fn edit(&mut self) -> Editor<'_> {
         Editor::new(self)
@@ -58,6 +67,12 @@ impl Module {
             .filter_map(|(symbol, body)| Some((symbol, body?.func)))
             .collect();
         (self.symbols, functions)
+    }
+
+    /// Adds a symbol, which cannot be found by name until the caller enters it.
+    pub(crate) fn push_symbol(&mut self, declaration: Declaration) -> Symbol {
+        self.bodies.push(None);
+        self.symbols.declarations.push(declaration)
     }
 
     pub(crate) fn collect_body_logs(&mut self) {

@@ -38,14 +38,23 @@ impl Name {
             let (namespace, index) = spelling.strip_prefix('u')?.split_once(':')?;
             return Some(Self::user(namespace.parse().ok()?, index.parse().ok()?));
         };
-        if !text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_') {
-            return None;
-        }
-        Some(match (text.parse(), text.parse()) {
+        is_identifier(text).then(|| Self::of_identifier(text))
+    }
+
+    /// What `%text` means in CLIF.
+    pub(crate) fn of_identifier(text: &str) -> Self {
+        match (text.parse(), text.parse()) {
             (Ok(known), _) => Self::Known(known),
             (_, Ok(libcall)) => Self::LibCall(libcall),
             _ => Self::text(text),
-        })
+        }
+    }
+
+    /// Whether `%text` reads back as `Name::Text`.
+    pub(crate) fn is_plain_identifier(text: &str) -> bool {
+        is_identifier(text)
+            && text.parse::<KnownSymbol>().is_err()
+            && text.parse::<LibCall>().is_err()
     }
 
     /// The name that `func` gives itself.
@@ -85,6 +94,10 @@ impl Name {
             _ => UserFuncName::testcase(&self.to_string()[1..]),
         }
     }
+}
+
+fn is_identifier(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
 impl fmt::Display for Name {

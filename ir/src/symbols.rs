@@ -1,5 +1,6 @@
 //! The symbol table: all of a module but its function bodies.
 
+use std::fmt;
 use std::ops::Index;
 use std::sync::Arc;
 
@@ -8,6 +9,9 @@ use cranelift_codegen::ir::Signature;
 use rustc_hash::FxHashMap;
 
 use crate::{DataObject, Model, Name, Target};
+
+/// The namespace of numbered names that clipo makes up, far from those that front ends use.
+const FRESH_NAMESPACE: u32 = 0xc11f;
 
 /// A function, a data object or an import of one module.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,6 +31,25 @@ pub enum Linkage {
     Export,
     /// Anything may use it, and the linker may replace it.
     Preemptible,
+}
+
+impl Linkage {
+    const WORDS: [(&str, Self); 4] = [
+        ("local", Self::Local),
+        ("hidden", Self::Hidden),
+        ("export", Self::Export),
+        ("preemptible", Self::Preemptible),
+    ];
+
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        Self::WORDS.into_iter().find(|&(word, _)| word == text).map(|(_, linkage)| linkage)
+    }
+}
+
+impl fmt::Display for Linkage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(Self::WORDS[*self as usize].0)
+    }
 }
 
 /// What a symbol stands for.
@@ -61,11 +84,26 @@ pub struct Declaration {
     pub definition: Definition,
 }
 
+impl Declaration {
+    pub(crate) fn import(name: Name) -> Self {
+        Self {
+            name,
+            link_name: None,
+            linkage: Linkage::Export,
+            is_root: false,
+            model: None,
+            definition: Definition::Import,
+        }
+    }
+}
+
 /// The symbols of a module, and its target.
 #[derive(Clone, Debug, Default)]
 pub struct Symbols {
     pub(crate) target: Target,
     pub(crate) ignores_library_models: bool,
+    /// Some function uses a symbol whose name is lost, and which may be any of these.
+    pub(crate) has_lost_symbols: bool,
     pub(crate) declarations: PrimaryMap<Symbol, Declaration>,
     pub(crate) by_name: FxHashMap<Name, Symbol>,
 }
@@ -153,7 +191,20 @@ impl Symbols {
 
     /// Whether code outside the module can name `symbol`.
     pub fn is_visible_outside(&self, symbol: Symbol) -> bool {
-        self.is_import(symbol) || self[symbol].is_root || self[symbol].linkage != Linkage::Local
+        self.is_import(symbol)
+            || self[symbol].is_root
+            || self[symbol].linkage != Linkage::Local
+            || self.has_lost_symbols
+    }
+
+    /// A name for `symbol`, of the same form as `like`, that no symbol has had.
+    pub(crate) fn fresh_name(&self, like: &Name, symbol: Symbol) -> Name {
+        let names = (symbol.as_u32()..).map(|number| match like {
+            Name::Text(stem) => Name::text(&format!("{stem}__{number}")),
+            _ => Name::user(FRESH_NAMESPACE, number),
+        });
+        let mut unused = names.filter(|name| !self.by_name.contains_key(name));
+        unused.next().expect("there are more numbers than symbols")
     }
 }
 

@@ -1,17 +1,24 @@
 //! Cranelift's verifier, over a whole module.
 
-use cranelift_codegen::settings::{self, Flags};
+use std::any::Any;
+use std::sync::OnceLock;
+
+use cranelift_codegen::ir::entities::AnyEntity;
+use cranelift_codegen::ir::{Function, types};
+use cranelift_codegen::isa::{self, OwnedTargetIsa};
+use cranelift_codegen::settings::{self, Configurable, Flags};
 use cranelift_codegen::verifier::verify_function;
 use rayon::prelude::*;
+use target_lexicon::Triple;
 
-use crate::{Module, Name, Place};
+use crate::{Body, Definition, Module, Name, Place, Symbol, Target};
 
-/// A function that is not valid CLIF.
+/// A function or a data object that is not valid.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{function} is invalid: {cause}")]
 #[non_exhaustive]
 pub struct VerifyError {
-    /// The function.
+    /// The function, or the data object.
     pub function: Name,
     /// Where the fault is in the input.
     pub place: Option<Place>,
@@ -20,18 +27,117 @@ pub struct VerifyError {
 }
 
 impl Module {
-    /// Checks every function, and reports the first that is invalid.
+    /// Checks every function and relocation, and reports the first that is invalid.
     pub fn verify(&self) -> Result<(), VerifyError> {
-        let flags = Flags::new(settings::builder());
+        let verifier = Verifier::new(self.symbols.target());
         let bodies: Vec<_> = self.bodies().collect();
         let fault = bodies.par_iter().find_map_first(|&(symbol, body)| {
-            let errors = verify_function(body.func(), &flags).err()?;
-            Some(VerifyError {
-                function: self.symbols.name(symbol).clone(),
-                place: body.place(None),
-                cause: errors.to_string(),
+            let checked = verifier.check(body.func()).and_then(|()| self.check_uses(symbol, body));
+            let (entity, cause) = checked.err()?;
+            let inst = if let AnyEntity::Inst(inst) = entity { Some(inst) } else { None };
+            Some((symbol, body.place(inst), cause))
+        });
+        let fault = fault.or_else(|| {
+            self.symbols.data_objects().find_map(|(symbol, data)| {
+                let cause = data.relocs().iter().find_map(|r| self.check_use(r.target).err())?;
+                Some((symbol, None, cause))
             })
         });
-        fault.map_or(Ok(()), Err)
+        fault.map_or(Ok(()), |(symbol, place, cause)| {
+            Err(VerifyError { function: self.symbols.name(symbol).clone(), place, cause })
+        })
     }
+
+    /// Checks the module's own invariants, of which Cranelift knows nothing.
+    fn check_uses(&self, symbol: Symbol, body: &Body) -> Result<(), Fault> {
+        let func = body.func();
+        if body.callees.len() != func.dfg.ext_funcs.len()
+            || body.globals.len() != func.global_values.len()
+            || self.symbols.signature(symbol) != Some(&func.signature)
+        {
+            let cause = "its declarations or its signature changed without the editor";
+            return Err((AnyEntity::Function, cause.into()));
+        }
+        body.insts().try_for_each(|inst| match body.symbol_named_by(inst) {
+            Some(used) => self.check_use(used).map_err(|cause| (inst.into(), cause)),
+            None => Ok(()),
+        })
+    }
+
+    fn check_use(&self, symbol: Symbol) -> Result<(), String> {
+        match self.symbols[symbol].definition {
+            Definition::Deleted => {
+                Err(format!("it uses the deleted {}", self.symbols.name(symbol)))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// What is at fault in a function, and why.
+type Fault = (AnyEntity, String);
+
+/// Cranelift's verifier, set up for one target.
+pub(crate) struct Verifier<'t> {
+    pub(crate) target: &'t Target,
+    flags: Flags,
+    /// The target's back end, if it has one here.
+    isa: Option<OwnedTargetIsa>,
+    /// Without that, another back end, for the instructions that cannot be checked with none.
+    stand_in: OnceLock<Option<OwnedTargetIsa>>,
+}
+
+impl<'t> Verifier<'t> {
+    pub(crate) fn new(target: &'t Target) -> Self {
+        let mut builder = settings::builder();
+        let isa = target.triple().and_then(|triple| isa::lookup(triple.clone()).ok());
+        if isa.is_none() || target.settings.is_none() {
+            // Whoever compiles the module will choose the settings.
+            for setting in ["preserve_frame_pointers", "enable_pinned_reg"] {
+                builder.enable(setting).expect("Cranelift has this setting");
+            }
+        }
+        target.apply_settings(&mut builder);
+        let flags = Flags::new(builder);
+        let isa = isa.and_then(|isa| isa.finish(flags.clone()).ok());
+        Self { target, flags, isa, stand_in: OnceLock::new() }
+    }
+
+    pub(crate) fn check(&self, func: &Function) -> Result<(), Fault> {
+        if func.layout.entry_block().is_none() {
+            return Err((AnyEntity::Function, "it has no blocks".into()));
+        }
+        let checked = match &self.isa {
+            Some(isa) => verify_function(func, &**isa),
+            None => verify_function(func, &self.flags).or_else(|errors| match self.stand_in() {
+                Some(isa) if errors.0.iter().any(|error| error.message.contains("ISA")) => {
+                    verify_function(func, &**isa)
+                }
+                _ => Err(errors),
+            }),
+        };
+        match checked.err().and_then(|errors| errors.0.into_iter().next()) {
+            Some(error) => Err(match error.context {
+                Some(code) => (error.location, format!("{} (in `{}`)", error.message, code.trim())),
+                None => (error.location, error.message),
+            }),
+            None => Ok(()),
+        }
+    }
+
+    fn stand_in(&self) -> &Option<OwnedTargetIsa> {
+        self.stand_in.get_or_init(|| {
+            let builder = match self.target.pointer_type() {
+                types::I32 => isa::lookup_by_name("pulley32"),
+                _ => isa::lookup(Triple::host()),
+            };
+            builder.ok()?.finish(self.flags.clone()).ok()
+        })
+    }
+}
+
+/// The text with which something panicked.
+pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no cause given")
 }

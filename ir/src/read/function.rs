@@ -1,0 +1,135 @@
+//! One function, through Cranelift's reader and verifier.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use cranelift_codegen::entity::packed_option::ReservedValue;
+use cranelift_codegen::entity::{EntityRef, SecondaryMap};
+use cranelift_codegen::ir::entities::AnyEntity;
+use cranelift_codegen::ir::{ConstantPool, Function, Inst, InstructionData};
+use cranelift_reader::{ParseOptions, SourceMap, parse_test};
+
+use super::outline::FunctionText;
+use super::{At, ReadError, directive};
+use crate::trivia::run_line_callee;
+use crate::verify::{Verifier, panic_message};
+use crate::{Body, Name};
+
+/// `userextnameN` is read as this entry plus N of a function's table of names, which no table has.
+/// Cranelift's reader would take it for the function's Nth name, which is some other symbol.
+pub(crate) const LOST_NAMES: u32 = 1 << 30;
+
+/// A verified function whose names have no symbols yet.
+pub(super) struct ReadFunction<'t> {
+    pub(super) body: Box<Body>,
+    pub(super) name: Name,
+    /// From the `; symbol NAME` comment of rustc_codegen_cranelift.
+    pub(super) link_name: Option<Arc<str>>,
+    /// The `; run:` and `; print:` lines between its braces.
+    pub(super) run_lines: Vec<(At<'t>, &'t str)>,
+}
+
+pub(super) fn read<'t>(
+    source: &FunctionText<'t>,
+    verifier: &Verifier,
+) -> Result<ReadFunction<'t>, ReadError> {
+    // The reader asserts, where it should report, on a few kinds of malformed text.
+    let body =
+        catch_unwind(AssertUnwindSafe(|| read_body(source, verifier))).map_err(|panic| {
+            let cause = panic_message(&*panic);
+            source.at.error(format!("Cranelift's reader gave up on this function: {cause}"))
+        })??;
+    let name = Name::of_function(&body.func);
+    // In text, `%Memcpy` is the same name wherever it stands.
+    let name = if let Name::Text(text) = &name { Name::of_identifier(text) } else { name };
+    let mut function = ReadFunction { body, name, link_name: None, run_lines: Vec::new() };
+    if source.text.contains(';') {
+        read_comments(source, &mut function)?;
+    }
+    Ok(function)
+}
+
+fn read_body(source: &FunctionText, verifier: &Verifier) -> Result<Box<Body>, ReadError> {
+    let (mut func, map) = parse(source, source.text)?;
+    let line_of = |entity| Some(source.at.down(map.location(entity)?.line_number - 1));
+    let mut lines = SecondaryMap::with_capacity(func.dfg.num_insts());
+    for inst in (0..func.dfg.num_insts()).map(Inst::new) {
+        lines[inst] = line_of(inst.into()).map_or(0, |at| at.line);
+    }
+    let had_gaps = close_gaps(&mut func, &map);
+
+    verifier.check(&func).map_err(|(entity, cause)| {
+        let at = match entity {
+            AnyEntity::Inst(inst) if lines[inst] != 0 => At { line: lines[inst], ..source.at },
+            _ => line_of(entity).unwrap_or(source.at),
+        };
+        at.error(format!("{} is invalid: {cause}", func.name))
+    })?;
+
+    let mut body = Box::new(Body::unresolved(func));
+    (body.place, body.lines) = (Some(source.at.place()), lines);
+    body.is_as_read = !had_gaps;
+    Ok(body)
+}
+
+/// Parses `text`, which has the lines of `source`.
+fn parse(source: &FunctionText, text: &str) -> Result<(Function, SourceMap), ReadError> {
+    let options = ParseOptions {
+        default_calling_convention: source.default_convention,
+        ..ParseOptions::default()
+    };
+    let mut file = parse_test(text, options).map_err(|error| {
+        source.at.down(error.location.line_number.saturating_sub(1)).error(error.message)
+    })?;
+    match (file.functions.pop(), file.functions.is_empty()) {
+        (Some((func, details)), true) => Ok((func, details.map)),
+        _ => Err(source.at.error("a string in this function does not end on its line")),
+    }
+}
+
+/// Makes harmless what the reader leaves where numbers are skipped. Returns whether it left any.
+///
+/// It declares nameless callees and symbols there. Each becomes a copy of the last declaration,
+/// which is real. A gap among constants would make the pool hand out a number twice.
+fn close_gaps(func: &mut Function, map: &SourceMap) -> bool {
+    let mut had_gaps = func.dfg.signatures.keys().any(|signature| !map.contains_sig(signature));
+    if let Some(last) = func.dfg.ext_funcs.values().next_back().cloned() {
+        for callee in func.dfg.ext_funcs.values_mut().filter(|f| f.signature.is_reserved_value()) {
+            (*callee, had_gaps) = (last.clone(), true);
+        }
+    }
+    if let Some(last) = func.global_values.values().next_back().cloned() {
+        for (_, global) in func.global_values.iter_mut().filter(|(gv, _)| !map.contains_gv(*gv)) {
+            (*global, had_gaps) = (last.clone(), true);
+        }
+    }
+    if func.dfg.constants.iter().any(|(handle, _)| handle.index() >= func.dfg.constants.len()) {
+        let dfg = &mut func.dfg;
+        let sparse = std::mem::replace(&mut dfg.constants, ConstantPool::new());
+        for inst in (0..dfg.num_insts()).map(Inst::new) {
+            if let InstructionData::UnaryConst { constant_handle, .. } = &mut dfg.insts[inst] {
+                *constant_handle = dfg.constants.insert(sparse.get(*constant_handle).clone());
+            }
+        }
+    }
+    had_gaps
+}
+
+fn read_comments<'t>(
+    source: &FunctionText<'t>,
+    function: &mut ReadFunction<'t>,
+) -> Result<(), ReadError> {
+    for (index, line) in source.text.lines().enumerate() {
+        let Some(start) = line.find(';') else { continue };
+        let (at, comment) = (source.at.down(index), line[start..].trim_end());
+        directive::refuse_if_misplaced(at, comment)?;
+        if run_line_callee(comment).is_some() {
+            function.run_lines.push((at, comment));
+        } else if let (1, Name::User(_)) = (index, &function.name)
+            && let Some(name) = comment.strip_prefix("; symbol ").filter(|name| !name.contains(' '))
+        {
+            function.link_name = Some(name.into());
+        }
+    }
+    Ok(())
+}

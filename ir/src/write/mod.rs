@@ -1,0 +1,132 @@
+//! From a [`Module`] to CLIF text that Cranelift's reader takes back.
+//!
+//! Cranelift's own printer will not do: it loses the names of data, the flags of atomic operations
+//! and dynamic types.
+
+mod function;
+mod inst;
+mod printer;
+
+use std::fmt::{self, Write};
+
+use rayon::prelude::*;
+use rustc_hash::FxHashSet;
+
+use crate::{DataObject, Linkage, Module, Name, Symbol, Symbols};
+
+/// How many bytes go on one `;! bytes` line.
+const BYTES_PER_LINE: usize = 64;
+
+impl Module {
+    /// The module as CLIF text, with its header, directives and the comments between functions.
+    ///
+    /// Values keep their numbers. A rewritten function loses its aliases and unused declarations.
+    pub fn to_text(&self) -> String {
+        let bodies: Vec<_> = self.bodies().collect();
+        let (directives, functions) = rayon::join(
+            || Directives(self).to_string(),
+            || {
+                (bodies.par_iter())
+                    .map(|&(symbol, body)| {
+                        let mut text = self.trivia.above.get(&symbol).cloned().unwrap_or_default();
+                        function::write(&mut text, self, symbol, body);
+                        text + self.trivia.below.get(&symbol).map_or("", String::as_str)
+                    })
+                    .collect::<Vec<_>>()
+            },
+        );
+        let head = [self.trivia.top.clone(), self.trivia.header.to_string(), directives];
+        let paragraphs = head.iter().chain(&functions).filter(|text| !text.is_empty());
+        paragraphs.map(String::as_str).collect::<Vec<_>>().join("\n")
+    }
+
+    /// The text of one defined function, as [`to_text`](Self::to_text) gives it.
+    pub fn function_text(&self, function: Symbol) -> Option<String> {
+        let mut text = String::new();
+        function::write(&mut text, self, function, self.body(function)?);
+        Some(text)
+    }
+}
+
+/// A symbol's name in text. An embedder's name that CLIF cannot spell gets one that it can.
+struct Spelling<'m>(&'m Symbols, Symbol);
+
+impl Spelling<'_> {
+    fn is_made_up(&self) -> bool {
+        matches!(self.0.name(self.1), Name::Text(text) if !Name::is_plain_identifier(text))
+    }
+}
+
+impl fmt::Display for Spelling<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.name(self.1) {
+            Name::Text(text) if self.is_made_up() => {
+                let stem = text.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+                self.0.fresh_name(&Name::text(&stem), self.1).fmt(f)
+            }
+            name => name.fmt(f),
+        }
+    }
+}
+
+/// All the `;!` lines of a module.
+struct Directives<'m>(&'m Module);
+
+impl fmt::Display for Directives<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Module { symbols, trivia, .. } = self.0;
+        let is_run: FxHashSet<_> = trivia.run_lines.iter().map(|line| line.function).collect();
+        // The order must not depend on how symbols are numbered, which reading changes.
+        let mut imports: Vec<_> = symbols.iter().filter(|&s| symbols.is_import(s)).collect();
+        imports.sort_by_cached_key(|&symbol| symbols.name(symbol).to_string());
+        let data = symbols.data_objects().map(|(symbol, _)| symbol);
+        let functions = symbols.functions().filter(|s| !trivia.anonymous.contains_key(s));
+
+        for symbol in data.chain(functions).chain(imports) {
+            let (name, declaration) = (Spelling(symbols, symbol), &symbols[symbol]);
+            if let Some(data) = symbols.data(symbol) {
+                write_data(f, &name, data)?;
+            }
+            if let Some(link_name) = symbols.link_name(symbol)
+                && (declaration.link_name.is_some() || name.is_made_up())
+            {
+                writeln!(f, ";! symbol {name} \"{}\"", link_name.replace(['\n', '\r', '\0'], "_"))?;
+            }
+            let linkage = match declaration.linkage {
+                // Text has no other way to say that the host uses it.
+                Linkage::Local if declaration.is_root && !is_run.contains(&symbol) => {
+                    Linkage::Hidden
+                }
+                linkage => linkage,
+            };
+            if linkage != Linkage::Export && !symbols.is_import(symbol) {
+                writeln!(f, ";! linkage {name} {linkage}")?;
+            }
+            if let Some(model) = &declaration.model {
+                writeln!(f, ";! model {name} {model}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn write_data(f: &mut fmt::Formatter<'_>, name: &Spelling, data: &DataObject) -> fmt::Result {
+    let readonly = if data.readonly { " readonly" } else { "" };
+    let tls = if data.tls { " tls" } else { "" };
+    writeln!(f, ";! data {name} size={} align={}{readonly}{tls}", data.size, data.align)?;
+    for (start, run) in data.byte_runs() {
+        for (offset, bytes) in (start..).step_by(BYTES_PER_LINE).zip(run.chunks(BYTES_PER_LINE)) {
+            let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+            let hex: String = digits.filter_map(|d| char::from_digit(d.into(), 16)).collect();
+            writeln!(f, ";! bytes {name}+{offset} {hex}")?;
+        }
+    }
+    for reloc in data.relocs() {
+        write!(f, ";! reloc {name}+{} {}", reloc.offset, Spelling(name.0, reloc.target))?;
+        if reloc.addend != 0 {
+            write!(f, "{:+}", reloc.addend)?;
+        }
+        f.write_char('\n')?;
+    }
+    Ok(())
+}
