@@ -1,1 +1,3 @@
 //! Inlining, scalar replacement, memory optimization and clipo's other rewrites.
+
+mod shared;

@@ -1,0 +1,143 @@
+//! Removal of what cannot run, and of what nothing needs.
+//!
+//! Neither asks [`Notes`](clipo_manager::Notes) for leave: each finishes a rewrite that has it.
+
+use clipo_ir::FunctionEditor;
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value, ValueDef};
+use smallvec::SmallVec;
+
+use super::Cfg;
+
+/// Whether `inst` does nothing but compute its results, from its operands or from memory.
+pub(crate) fn is_removable(func: &Function, inst: Inst) -> bool {
+    match func.dfg.insts[inst] {
+        InstructionData::Load { flags, .. } => func.dfg.mem_flags[flags].notrap(),
+        data => !has_effect(data.opcode()),
+    }
+}
+
+/// Whether the results of `inst` depend on its operands alone, so that it may run anywhere or twice.
+pub(crate) fn is_pure(func: &Function, inst: Inst) -> bool {
+    let data = &func.dfg.insts[inst];
+    match data {
+        InstructionData::NullAry { .. } | InstructionData::ExceptionHandlerAddress { .. } => false,
+        // A thread-local address changes when a coroutine moves between threads.
+        _ => !has_effect(data.opcode()) && data.opcode() != Opcode::TlsValue,
+    }
+}
+
+fn has_effect(opcode: Opcode) -> bool {
+    opcode.is_call()
+        || opcode.is_terminator()
+        || opcode.can_trap()
+        || opcode.can_load()
+        || opcode.can_store()
+        || opcode.other_side_effects()
+}
+
+/// Deletes the blocks that `cfg` does not reach. The function must not take a block's address.
+pub(crate) fn remove_unreachable_blocks(editor: &mut FunctionEditor<'_>, cfg: &Cfg) {
+    let blocks = editor.func().layout.blocks();
+    let unreachable: Vec<_> = blocks.filter(|&block| !cfg.reaches(block)).collect();
+    unreachable.into_iter().for_each(|block| editor.remove_block(block));
+}
+
+/// Deletes unreachable blocks, and the instructions and block parameters that no effect depends on,
+/// cycles included. It leaves a function that takes a block's address alone.
+pub(crate) fn remove_dead_code(editor: &mut FunctionEditor<'_>) {
+    let cfg = Cfg::new(editor.func());
+    if let Some(dead) = DeadCode::find(editor.func(), &cfg) {
+        dead.remove(editor, &cfg);
+    }
+}
+
+/// What [`remove_dead_code`] would delete.
+pub(crate) struct DeadCode {
+    live: EntitySet<Value>,
+    insts: Vec<Inst>,
+    blocks_with_dead_params: Vec<Block>,
+}
+
+impl DeadCode {
+    /// `None` if there is nothing to delete.
+    pub(crate) fn find(func: &Function, cfg: &Cfg) -> Option<Self> {
+        let dfg = &func.dfg;
+        let mut live = EntitySet::with_capacity(dfg.num_values());
+        let mut pending = Vec::new();
+        let mut insts = Vec::new();
+        let mut has_unreachable = false;
+        for block in func.layout.blocks() {
+            has_unreachable |= !cfg.reaches(block);
+            for inst in func.layout.block_insts(block) {
+                if dfg.insts[inst].opcode() == Opcode::GetExceptionHandlerAddress {
+                    return None;
+                } else if !cfg.reaches(block) {
+                } else if is_removable(func, inst) {
+                    insts.push(inst);
+                } else if dfg.insts[inst].exception_table().is_some() {
+                    pending.extend(dfg.inst_values(inst));
+                } else {
+                    pending.extend_from_slice(dfg.inst_args(inst));
+                }
+            }
+        }
+        // The arguments of a block's edges, one row an edge, decoded when a parameter first needs them.
+        let mut rows = vec![None; cfg.order().len()];
+        let mut args = Vec::new();
+        while let Some(value) = pending.pop() {
+            let value = dfg.resolve_aliases(value);
+            if !live.insert(value) {
+                continue;
+            }
+            match dfg.value_def(value) {
+                ValueDef::Result(inst, _) => pending.extend_from_slice(dfg.inst_args(inst)),
+                ValueDef::Param(block, position) => {
+                    let (preds, width) = (cfg.preds(block), dfg.num_block_params(block));
+                    let start = *rows[cfg.rank(block) as usize].get_or_insert_with(|| {
+                        args.extend(preds.iter().flat_map(|edge| edge.args(func)));
+                        args.len() - preds.len() * width
+                    });
+                    let column = (0..preds.len()).map(|row| args[start + row * width + position]);
+                    pending.extend(column.filter_map(|arg| arg.as_value()));
+                }
+                ValueDef::Union(..) => unreachable!("only Cranelift's own optimizer makes unions"),
+            }
+        }
+        insts.retain(|&inst| !dfg.inst_results(inst).iter().any(|&result| live.contains(result)));
+        let has_dead_param =
+            |block: &Block| dfg.block_params(*block).iter().any(|&param| !live.contains(param));
+        let blocks_with_dead_params: Vec<_> =
+            cfg.order().iter().skip(1).copied().filter(has_dead_param).collect();
+        let is_any = has_unreachable || !insts.is_empty() || !blocks_with_dead_params.is_empty();
+        is_any.then_some(Self { live, insts, blocks_with_dead_params })
+    }
+
+    /// Deletes it. `cfg` stays true.
+    pub(crate) fn remove(self, editor: &mut FunctionEditor<'_>, cfg: &Cfg) {
+        remove_unreachable_blocks(editor, cfg);
+        self.insts.into_iter().for_each(|inst| editor.remove_inst(inst));
+        for block in self.blocks_with_dead_params {
+            retain_params(editor, cfg, block, |param| self.live.contains(param));
+        }
+    }
+}
+
+/// Detaches the parameters of `block` that `keep` refuses, along with their arguments.
+pub(crate) fn retain_params(
+    editor: &mut FunctionEditor<'_>,
+    cfg: &Cfg,
+    block: Block,
+    keep: impl Fn(Value) -> bool,
+) {
+    let params = SmallVec::<[Value; 8]>::from_slice(editor.func().dfg.block_params(block));
+    let kept: SmallVec<[bool; 8]> = params.iter().map(|&param| keep(param)).collect();
+    editor.func_mut().dfg.detach_block_params(block);
+    for (&param, &is_kept) in params.iter().zip(&kept) {
+        match is_kept {
+            true => editor.func_mut().dfg.attach_block_param(block, param),
+            false => editor.delete_value(param),
+        }
+    }
+    cfg.preds(block).iter().for_each(|edge| edge.retain_args(editor.func_mut(), &kept));
+}

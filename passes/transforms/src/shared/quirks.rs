@@ -1,0 +1,76 @@
+//! What a function does that hides values or control from the visible flow.
+
+use clipo_ir::{Body, Symbols};
+use clipo_memory::returns_twice;
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{DebugTag, Function, InstructionData, Opcode, StackSlot};
+
+/// The features of one function that restrict its rewrites.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Quirks {
+    /// It calls `setjmp` or its kin, so control may come back to that call from any later one.
+    pub(crate) calls_setjmp: bool,
+    /// It reads its frame or stack pointer or its return address, or switches stacks.
+    pub(crate) reads_frame: bool,
+    /// It takes the address of a handler, so that block, its `try_call` and the handler must stay.
+    pub(crate) takes_block_address: bool,
+    /// One of its calls has a stack map.
+    pub(crate) has_stack_maps: bool,
+}
+
+impl Quirks {
+    pub(crate) fn of(symbols: &Symbols, body: &Body) -> Self {
+        let dfg = &body.func().dfg;
+        let mut quirks = Self::default();
+        for inst in body.insts() {
+            let opcode = dfg.insts[inst].opcode();
+            match dfg.insts[inst] {
+                InstructionData::Call { func_ref, .. }
+                | InstructionData::TryCall { func_ref, .. }
+                | InstructionData::FuncAddr { func_ref, .. } => {
+                    quirks.calls_setjmp |= returns_twice(symbols, body.callee_symbol(func_ref));
+                }
+                InstructionData::ExceptionHandlerAddress { .. } => {
+                    quirks.takes_block_address = true;
+                }
+                _ => {
+                    quirks.reads_frame |= matches!(
+                        opcode,
+                        Opcode::GetFramePointer
+                            | Opcode::GetStackPointer
+                            | Opcode::GetReturnAddress
+                            | Opcode::StackSwitch
+                    );
+                }
+            }
+            quirks.has_stack_maps |= opcode.is_call() && dfg.user_stack_map_entries(inst).is_some();
+        }
+        quirks
+    }
+
+    /// Whether control may enter a block by a way that no branch shows.
+    pub(crate) fn has_hidden_edges(self) -> bool {
+        self.calls_setjmp || self.takes_block_address
+    }
+}
+
+/// The slots that a collector or a debugger knows: those with a key, or in a stack map or debug tag.
+pub(crate) fn observed_slots(body: &Body) -> EntitySet<StackSlot> {
+    let func: &Function = body.func();
+    let mut observed = EntitySet::new();
+    let keyed = func.sized_stack_slots.iter().filter(|(_, data)| data.key.is_some());
+    observed.extend(keyed.map(|(slot, _)| slot));
+    for inst in body.insts() {
+        if func.dfg.insts[inst].opcode().is_call() {
+            let entries = func.dfg.user_stack_map_entries(inst).unwrap_or_default();
+            observed.extend(entries.iter().map(|entry| entry.slot));
+        }
+        if !func.debug_tags.is_empty() {
+            observed.extend(func.debug_tags.get(inst).iter().filter_map(|tag| match tag {
+                DebugTag::StackSlot(slot) => Some(*slot),
+                DebugTag::User(_) => None,
+            }));
+        }
+    }
+    observed
+}
