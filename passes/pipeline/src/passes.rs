@@ -4,6 +4,7 @@ use clipo_bu_dsa::BuDsa;
 use clipo_local_dsa::LocalDsa;
 use clipo_manager::{CallGraph, Registry};
 use clipo_td_dsa::TdDsa;
+use clipo_trouts::Trouts;
 
 /// What `-O` runs.
 const DEFAULT: &str = "";
@@ -20,6 +21,7 @@ pub fn registry() -> Registry {
     passes.add_analysis::<TdDsa>("DS graphs with their callers' facts; answers queries", &[]);
 
     // Reverse edges.
+    passes.add_analysis::<Trouts>("the users of each function, data object and slot", &[]);
 
     // Constants.
 

@@ -1,1 +1,15 @@
 //! Reverse edges from entities and types to their users.
+//!
+//! [`Trouts`] goes from a function, data object, import or stack slot to its [`Users`]. It needs no
+//! pointer analysis, and stays exact through transforms by scanning again the functions that changed.
+//!
+//! Invariant: if an entity's address does not [escape](Users::escape), its accesses are all the
+//! instructions that can touch it, and they touch nothing else.
+
+mod entities;
+mod report;
+mod scan;
+mod users;
+
+pub use entities::{Entity, Trouts};
+pub use users::{Escape, EscapeCause, Field, Site, Use, UseKind, Users};
