@@ -117,10 +117,11 @@ impl Editor<'_> {
         let symbols = &self.module.symbols;
         let name = symbols.fresh_name(symbols.name(original), symbols.declarations.next_key());
         let copy = self.add_symbol(name.clone());
-        let Declaration { definition, model, .. } = self.module.symbols[original].clone();
+        let Declaration { definition, model, copy_of, .. } = self.module.symbols[original].clone();
         let declaration = self.declaration(copy);
         (declaration.definition, declaration.model) = (definition, model);
         declaration.linkage = Linkage::Local;
+        declaration.copy_of = copy_of.or(Some(original));
         let mut body = self.module.bodies[original].clone();
         if let Some(body) = &mut body {
             body.func.name = name.to_function_name();

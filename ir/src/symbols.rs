@@ -80,6 +80,8 @@ pub struct Declaration {
     pub is_root: bool,
     /// What the user declares that a call of it does.
     pub model: Option<Arc<Model>>,
+    /// The symbol of the input that a pass copied to make this one.
+    pub copy_of: Option<Symbol>,
     /// What it stands for.
     pub definition: Definition,
 }
@@ -92,6 +94,7 @@ impl Declaration {
             linkage: Linkage::Export,
             is_root: false,
             model: None,
+            copy_of: None,
             definition: Definition::Import,
         }
     }
