@@ -1,0 +1,182 @@
+//! Defines an optimized batch in the wrapped module.
+//!
+//! A declaration there cannot change or go away. So copies and functions with a new signature get new
+//! declarations, and in an object file those left without a definition get a placeholder.
+
+use std::collections::BTreeMap;
+
+use clipo_ir::{self as ir, DataObject, Name, Symbol, Symbols};
+use cranelift_codegen::Context;
+use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Function, InstBuilder, TrapCode};
+use cranelift_module::{DataDescription, FuncId, Linkage, Module, ModuleError, ModuleRelocTarget};
+
+use super::gather::{Origin, Origins};
+use super::ledger::{Id, Stage};
+use super::{CompileOptions, Compiled, OptimizingModule, Output};
+use crate::Error;
+
+/// Where each definition of the optimized batch goes.
+type Homes = SecondaryMap<Symbol, Option<Id>>;
+
+impl<M: Module> OptimizingModule<M> {
+    /// Defines all that can be defined, and reports the first failure.
+    pub(super) fn emit(
+        &mut self,
+        module: ir::Module,
+        origins: &Origins,
+        options: &BTreeMap<FuncId, CompileOptions>,
+        on_compiled: &mut dyn FnMut(&mut M, Compiled<'_>),
+    ) -> Result<(), Error> {
+        let (symbols, functions) = module.into_parts();
+        let homes = self.find_homes(&symbols, origins)?;
+        let mut outcome = Ok(());
+
+        for (symbol, data) in symbols.data_objects() {
+            let Some(Id::Data(id)) = homes[symbol] else { continue };
+            let defined = self.inner.define_data(id, &describe(data, &symbols, &homes));
+            outcome = outcome.and(self.record(id.into(), origins[symbol].as_ref(), defined));
+        }
+
+        let mut context = Context::new();
+        for (symbol, mut func) in functions {
+            let Some(Id::Function(id)) = homes[symbol] else { continue };
+            let original = match origins[symbols[symbol].copy_of.unwrap_or(symbol)] {
+                Some(Origin { id: Id::Function(original), .. }) => original,
+                _ => id,
+            };
+            let mut options = options.get(&original).cloned().unwrap_or_default();
+            redirect_names(&mut func, &symbols, &homes);
+            context.clear();
+            (context.func, context.want_disasm) = (func, options.want_disasm);
+            let control_plane = &mut options.control_plane;
+            let defined =
+                self.inner.define_function_with_control_plane(id, &mut context, control_plane);
+            if defined.is_ok() {
+                on_compiled(&mut self.inner, Compiled { id, original, context: &context });
+            }
+            outcome = outcome.and(self.record(id.into(), origins[symbol].as_ref(), defined));
+        }
+
+        let vacated = origins.iter().filter_map(|(symbol, origin)| {
+            origin.as_ref().map(|origin| origin.id).filter(|&id| homes[symbol] != Some(id))
+        });
+        outcome.and(self.retire(vacated))
+    }
+
+    fn find_homes(&mut self, symbols: &Symbols, origins: &Origins) -> Result<Homes, Error> {
+        let mut homes = Homes::new();
+        for symbol in symbols.iter().filter(|&symbol| !symbols.is_import(symbol)) {
+            homes[symbol] = Some(match &origins[symbol] {
+                Some(origin) if origin.signature.as_ref() == symbols.signature(symbol) => origin.id,
+                _ => self.declare_anew(symbols, symbol)?,
+            });
+        }
+        Ok(homes)
+    }
+
+    /// Declares `symbol` under a name that shows in a profile where it came from.
+    fn declare_anew(&mut self, symbols: &Symbols, symbol: Symbol) -> Result<Id, Error> {
+        let stem = symbols.link_name(symbols[symbol].copy_of.unwrap_or(symbol)).unwrap_or("new");
+        let name = (1..)
+            .map(|number| format!("{stem}.clipo.{number}"))
+            .find(|name| self.inner.get_name(name).is_none())
+            .expect("there are more numbers than names");
+        let declared = match (symbols.signature(symbol), symbols.data(symbol)) {
+            (Some(signature), _) => {
+                self.inner.declare_function(&name, Linkage::Local, signature).map(Id::from)
+            }
+            (None, data) => {
+                let (writable, tls) = data.map_or((true, false), |data| (!data.readonly, data.tls));
+                self.inner.declare_data(&name, Linkage::Local, writable, tls).map(Id::from)
+            }
+        };
+        declared.map_err(|cause| Error::Define { name, cause: Box::new(cause) })
+    }
+
+    fn record(
+        &mut self,
+        id: Id,
+        origin: Option<&Origin>,
+        defined: Result<(), ModuleError>,
+    ) -> Result<(), Error> {
+        let name = || id.name(self.declarations());
+        defined.map_err(|cause| Error::Define { name: name(), cause: Box::new(cause) })?;
+        let is_kept = origin.is_some_and(|origin| origin.is_kept);
+        self.ledger[id].stage = if is_kept { Stage::Kept } else { Stage::Sealed };
+        Ok(())
+    }
+
+    /// Seals declarations whose definitions are gone or have moved. A JIT needs nothing in their
+    /// place, and so tells a host that asks for one. An object file must define what it declares.
+    fn retire(&mut self, vacated: impl Iterator<Item = Id>) -> Result<(), Error> {
+        let mut nothing = DataDescription::new();
+        nothing.define_zeroinit(0);
+        let mut trap = None;
+        for id in vacated {
+            let defined = match (self.output, id) {
+                (Output::Jit, _) => Ok(()),
+                (Output::Object, Id::Data(id)) => self.inner.define_data(id, &nothing),
+                (Output::Object, Id::Function(id)) => {
+                    let code = trap.get_or_insert_with(|| self.compile_trap());
+                    let alignment = self.isa().function_alignment().minimum.into();
+                    self.inner.define_function_bytes(id, alignment, code, &[])
+                }
+            };
+            self.record(id, None, defined)?;
+        }
+        Ok(())
+    }
+
+    /// The code of a function that only traps.
+    fn compile_trap(&self) -> Vec<u8> {
+        let mut context = self.make_context();
+        let mut cursor = FuncCursor::new(&mut context.func);
+        let entry = cursor.func.dfg.make_block();
+        cursor.insert_block(entry);
+        cursor.ins().trap(TrapCode::unwrap_user(1));
+        let code = context.compile(self.isa(), &mut ControlPlane::default());
+        code.expect("every back end can trap").code_buffer().to_vec()
+    }
+}
+
+/// Points the numbered names of `func` at the declarations that their symbols now have.
+fn redirect_names(func: &mut Function, symbols: &Symbols, homes: &Homes) {
+    let moved: Vec<_> = (func.params.user_named_funcs().iter())
+        .filter_map(|(entry, name)| {
+            let home = homes[symbols.find(&Name::User(name.clone()))?]?.user_name();
+            (home != *name).then_some((entry, home))
+        })
+        .collect();
+    for (entry, home) in moved {
+        func.params.reset_user_func_name(entry, home);
+    }
+}
+
+fn describe(data: &DataObject, symbols: &Symbols, homes: &Homes) -> DataDescription {
+    let mut description = DataDescription::new();
+    // With no alignment stated, the wrapped module picks its own.
+    description.align = (data.align > 1).then_some(data.align);
+    if data.byte_runs().next().is_none() && data.relocs().is_empty() {
+        description.define_zeroinit(data.size as usize);
+    } else {
+        let mut bytes = vec![0; data.size as usize];
+        data.read_bytes(0, &mut bytes);
+        description.define(bytes.into());
+    }
+    for reloc in data.relocs() {
+        let home = homes[reloc.target].map(|id| Name::User(id.user_name()));
+        let target = match home.as_ref().unwrap_or(symbols.name(reloc.target)) {
+            Name::User(name) => ModuleRelocTarget::user(name.namespace, name.index),
+            &Name::LibCall(libcall) => ModuleRelocTarget::LibCall(libcall),
+            &Name::Known(known) => ModuleRelocTarget::KnownSymbol(known),
+            other => unreachable!("a relocation of the wrapped module cannot name {other}"),
+        };
+        // This is the one form that takes an addend, and its target may be a function too.
+        let target = description.import_global_value(target);
+        description.write_data_addr(reloc.offset as u32, target, reloc.addend);
+    }
+    description
+}

@@ -1,0 +1,69 @@
+//! Why an embedder's request failed.
+
+use clipo_ir::VerifyError;
+use clipo_manager::{PipelineError, RunError};
+use cranelift_module::ModuleError;
+
+/// Why optimizing failed. It converts to a [`ModuleError`], so `?` works where that is returned.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The text of a pipeline is wrong.
+    #[error(transparent)]
+    Pipeline(#[from] PipelineError),
+    /// A function that was handed over is not valid CLIF.
+    #[error(transparent)]
+    Invalid(Box<VerifyError>),
+    /// A pass failed. The definitions that it was working on are lost.
+    #[error(
+        "{0}. This is a bug in that pass: hand the code over again, with a pipeline that lacks it"
+    )]
+    Pass(#[from] RunError),
+    /// The wrapped module refused a definition. The rest of the batch is defined.
+    #[error("cannot define `{name}`: {cause}")]
+    #[non_exhaustive]
+    Define {
+        /// The linker's name for the definition.
+        name: String,
+        /// What the wrapped module said.
+        cause: Box<ModuleError>,
+    },
+    /// Something uses a `Local` definition that an earlier flush was told it could remove or change.
+    #[error(
+        "`{name}` cannot be used again: the flush that compiled it was free to remove or change it. \
+         List it in the call of `keep_only` before that flush, or leave that call out"
+    )]
+    #[non_exhaustive]
+    NotKept {
+        /// The linker's name for the definition.
+        name: String,
+    },
+    /// A data object was defined with no contents.
+    #[error(
+        "`{name}` has no contents: call `define` or `define_zeroinit` on its description first"
+    )]
+    #[non_exhaustive]
+    NoContents {
+        /// The linker's name for the object.
+        name: String,
+    },
+    /// A relocation points into the middle of a function that is not machine code.
+    #[error(
+        "a relocation points into the code of `{name}`, which optimizing would move: \
+         compile that function yourself, and pass it to `define_function_bytes` first"
+    )]
+    #[non_exhaustive]
+    OffsetIntoFunction {
+        /// The linker's name for the function.
+        name: String,
+    },
+}
+
+impl From<Error> for ModuleError {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Define { cause, .. } => *cause,
+            other => Self::Backend(other.into()),
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! clipo as an embedder sees it.
+
+mod batches;
+mod definitions;
+mod misuse;
+mod plain;
+mod support;
