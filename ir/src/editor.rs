@@ -64,6 +64,21 @@ impl<'m> Editor<'m> {
         self.declaration(symbol).linkage = linkage;
     }
 
+    /// Closes the world: makes every definition `local`, but for `exports`, which are not.
+    pub fn export_only(&mut self, exports: &[Symbol]) {
+        self.log(Edit::Redefine);
+        let kept: Vec<_> = exports.iter().map(|&s| self.module.symbols[s].linkage).collect();
+        for declaration in self.module.symbols.declarations.values_mut() {
+            if !matches!(declaration.definition, Definition::Import) {
+                declaration.linkage = Linkage::Local;
+            }
+        }
+        for (&symbol, linkage) in exports.iter().zip(kept) {
+            self.declaration(symbol).linkage =
+                if linkage == Linkage::Local { Linkage::Export } else { linkage };
+        }
+    }
+
     /// Says that the host uses `symbol`, whatever its linkage.
     pub fn set_root(&mut self, symbol: Symbol) {
         self.log(Edit::Redefine);

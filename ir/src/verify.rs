@@ -32,7 +32,9 @@ impl Module {
         let verifier = Verifier::new(self.symbols.target());
         let bodies: Vec<_> = self.bodies().collect();
         let fault = bodies.par_iter().find_map_first(|&(symbol, body)| {
-            let checked = verifier.check(body.func()).and_then(|()| self.check_uses(symbol, body));
+            // What is as it was read was verified then.
+            let checked = if body.is_as_read { Ok(()) } else { verifier.check(body.func()) };
+            let checked = checked.and_then(|()| self.check_uses(symbol, body));
             let (entity, cause) = checked.err()?;
             let inst = if let AnyEntity::Inst(inst) = entity { Some(inst) } else { None };
             Some((symbol, body.place(inst), cause))

@@ -40,10 +40,14 @@ impl Module {
         paragraphs.map(String::as_str).collect::<Vec<_>>().join("\n")
     }
 
-    /// The text of one defined function, as [`to_text`](Self::to_text) gives it.
-    pub fn function_text(&self, function: Symbol) -> Option<String> {
+    /// The text of one function or data object, as [`to_text`](Self::to_text) gives it.
+    pub fn definition_text(&self, symbol: Symbol) -> Option<String> {
+        if let Some(data) = self.symbols.data(symbol) {
+            let name = Spelling(&self.symbols, symbol);
+            return Some(fmt::from_fn(|f| write_data(f, &name, data)).to_string());
+        }
         let mut text = String::new();
-        function::write(&mut text, self, function, self.body(function)?);
+        function::write(&mut text, self, symbol, self.body(symbol)?);
         Some(text)
     }
 }

@@ -1,0 +1,166 @@
+//! The flags.
+
+use std::path::{Path, PathBuf};
+
+use clap::{ArgAction, Parser, ValueEnum, value_parser};
+
+const EXAMPLES: &str = "\
+Examples:
+  driver --passes=bu-dsa,ipsccp program.clif             propagate constants, print the module
+  driver -O --export=main --emit=obj -o p.o program.clif optimize a whole program for `cc p.o`
+  driver -O --run test.clif                              check the `; run:` lines after -O
+  driver --query='alias %f v1 v2' program.clif           can two addresses overlap?
+  driver --print=td-dsa --format=dot --function=f program.clif | dot -Tsvg > f.svg
+  driver -O --stats --emit=none dump/                    a folder from Wasmtime or rustc
+
+The exit status is 1 for bad input or a failed run line, 2 for bad usage and 3 for a bug in clipo.
+RUST_LOG=info traces the passes.";
+
+/// Optimizes and analyses whole programs of Cranelift IR (CLIF).
+#[derive(Debug, Parser)]
+#[command(name = "driver", version, after_help = EXAMPLES)]
+pub(crate) struct Args {
+    /// CLIF files, or folders of them, to link into one module; `-` is standard input
+    #[arg(value_name = "FILE", required_unless_present = "list_passes")]
+    pub(crate) inputs: Vec<PathBuf>,
+
+    /// Run these passes, such as `bu-dsa,ipsccp` or `repeat(ipsccp,inline)`
+    #[arg(long, value_name = "LIST")]
+    pub(crate) passes: Vec<String>,
+    /// Run the pipeline `default`, before any --passes
+    #[arg(short = 'O', action = ArgAction::Count)]
+    pub(crate) optimize: u8,
+    /// List the passes and their options
+    #[arg(long)]
+    pub(crate) list_passes: bool,
+    /// Use this many threads [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    pub(crate) threads: Option<u16>,
+
+    /// Export these definitions, and make every other one `local`
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', help_heading = "The program")]
+    pub(crate) export: Option<Vec<String>>,
+    /// Declare all that a function does, such as `%gc_new allocates(zeroed) size(0)`
+    #[arg(long, value_name = "NAME CLAUSES", help_heading = "The program")]
+    pub(crate) model: Vec<String>,
+    /// Declare that each call of these functions returns a new object
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', help_heading = "The program")]
+    pub(crate) allocator: Vec<String>,
+    /// Assume nothing of `malloc`, `memcpy` and the rest of the C library
+    #[arg(long, help_heading = "The program")]
+    pub(crate) no_library_models: bool,
+
+    /// What to make of the module [default: clif; with --run, --query or --print, none]
+    #[arg(long, value_name = "KIND", help_heading = "Output")]
+    pub(crate) emit: Option<Emit>,
+    /// Write here, whole or not at all, and not to standard output
+    #[arg(short, long, value_name = "FILE", help_heading = "Output")]
+    pub(crate) output: Option<PathBuf>,
+    /// Compile the module and check its `; run:` lines
+    #[arg(long, help_heading = "Output")]
+    pub(crate) run: bool,
+    /// Answer `alias %f v1 v2`, `callees %f v3`, `modref %f %data` or `users %name`
+    #[arg(long, value_name = "TEXT", help_heading = "Output")]
+    pub(crate) query: Vec<String>,
+    /// Show an analysis, such as callgraph, td-dsa, alias-eval, trouts or ipsccp
+    #[arg(long, value_name = "NAME", help_heading = "Output")]
+    pub(crate) print: Vec<String>,
+    /// The form of --print
+    #[arg(long, default_value = "text", help_heading = "Output")]
+    pub(crate) format: Format,
+    /// Confine --print, --print-after, --print-changed and --remarks to one function
+    #[arg(long, value_name = "NAME", help_heading = "Output")]
+    pub(crate) function: Option<String>,
+
+    /// Show what each pass counted, and how often each analysis was computed
+    #[arg(long, help_heading = WATCHING)]
+    pub(crate) stats: bool,
+    /// Show the time of each stage, and how far the work can be spread over cores
+    #[arg(long, help_heading = WATCHING)]
+    pub(crate) time_passes: bool,
+    /// Show what each pass did and what it could not do, with places and reasons
+    #[arg(long, value_name = "FORMAT", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "text", help_heading = WATCHING)]
+    pub(crate) remarks: Option<RemarkFormat>,
+    /// Show the module after each run of these passes, or of `all`
+    #[arg(long, value_name = "PASS", value_delimiter = ',', help_heading = WATCHING)]
+    pub(crate) print_after: Vec<String>,
+    /// Show what each pass changes, as a diff
+    #[arg(long, help_heading = WATCHING)]
+    pub(crate) print_changed: bool,
+    /// Verify the module after each pass, and not only at the end
+    #[arg(long, help_heading = WATCHING)]
+    pub(crate) verify_each: bool,
+    /// After each pass, check the results that were kept against fresh ones
+    #[arg(long, help_heading = WATCHING)]
+    pub(crate) verify_analyses: bool,
+    /// Make only the first N rewrites, to find the one that breaks a program
+    #[arg(long, value_name = "N", help_heading = WATCHING)]
+    pub(crate) opt_bisect_limit: Option<u64>,
+}
+
+const WATCHING: &str = "Watching the passes, on standard error";
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub(crate) enum Emit {
+    Clif,
+    Obj,
+    None,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub(crate) enum Format {
+    Text,
+    Json,
+    Dot,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub(crate) enum RemarkFormat {
+    Text,
+    Json,
+}
+
+impl Args {
+    /// The text of the whole pipeline.
+    pub(crate) fn pipeline(&self) -> String {
+        let defaults = std::iter::repeat_n("default", self.optimize.into());
+        let lists = self.passes.iter().map(|list| list.trim()).filter(|list| !list.is_empty());
+        defaults.chain(lists).collect::<Vec<_>>().join(",")
+    }
+
+    /// Whether answers or reports take the place of the module.
+    pub(crate) fn asks(&self) -> bool {
+        !(self.query.is_empty() && self.print.is_empty())
+    }
+
+    /// What becomes of the module.
+    pub(crate) fn emit(&self) -> Emit {
+        let is_unwanted = self.asks() || (self.run && self.output.is_none());
+        self.emit.unwrap_or(if is_unwanted { Emit::None } else { Emit::Clif })
+    }
+
+    /// The file of `-o`, unless that is standard output.
+    pub(crate) fn output_file(&self) -> Option<&Path> {
+        self.output.as_deref().filter(|path| path.as_os_str() != "-")
+    }
+
+    /// A shell command that runs the same passes on the same program, with every check on.
+    pub(crate) fn reproducer(&self) -> String {
+        let mut words = vec!["driver".to_owned(), format!("--passes={}", self.pipeline())];
+        words.extend(self.export.iter().map(|names| format!("--export={}", names.join(","))));
+        words.extend(self.model.iter().map(|model| format!("--model={model}")));
+        words.extend(self.allocator.iter().map(|name| format!("--allocator={name}")));
+        words.extend(self.no_library_models.then(|| "--no-library-models".into()));
+        words.extend(self.verify_analyses.then(|| "--verify-analyses".into()));
+        words.extend(self.opt_bisect_limit.map(|limit| format!("--opt-bisect-limit={limit}")));
+        words.extend(["--verify-each", "--threads=1", "--emit=none"].map(String::from));
+        words.extend(self.inputs.iter().map(|path| path.display().to_string()));
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_=,./%:".contains(c);
+        let quoted = words.into_iter().map(|word| match word.chars().all(is_plain) {
+            true => word,
+            false => format!("'{}'", word.replace('\'', r"'\''")),
+        });
+        quoted.collect::<Vec<_>>().join(" ")
+    }
+}

@@ -1,0 +1,57 @@
+//! The module, with what the flags say of it.
+
+use clipo::ir::{Model, Module, Name, Symbol, Symbols};
+
+use super::input::Source;
+use super::{Args, Failure};
+
+pub(crate) fn load(args: &Args, sources: &[Source]) -> Result<Module, Failure> {
+    let files = sources.iter().map(|source| (source.name.as_str(), source.text.as_str()));
+    let mut module = Module::parse_files(files).map_err(Failure::input)?;
+
+    if let Some(names) = &args.export {
+        let names = names.iter().filter(|name| !name.trim().is_empty());
+        let symbols = module.symbols();
+        let defined = |name: &String| find(symbols, "--export", name, |s| !symbols.is_import(s));
+        let exports = names.map(defined).collect::<Result<Vec<_>, _>>()?;
+        module.edit().export_only(&exports);
+    }
+    let allocators =
+        args.allocator.iter().map(|name| ("--allocator", &**name, "allocates(unknown)"));
+    let models = args.model.iter().map(|text| {
+        let (name, clauses) = text.trim().split_once(char::is_whitespace).unwrap_or((text, ""));
+        ("--model", name, clauses)
+    });
+    for (flag, name, clauses) in allocators.chain(models) {
+        let symbols = module.symbols();
+        let model: Model = clauses.parse().map_err(|e| Failure::usage(format!("{flag}: {e}")))?;
+        let function = find(symbols, flag, name, |symbol| symbols.data(symbol).is_none())?;
+        module.edit().set_model(function, model);
+    }
+    module.edit().use_library_models(!args.no_library_models);
+    Ok(module)
+}
+
+/// The symbol that `fits` and that `text` names: as in CLIF, without its `%`, or as the linker does.
+pub(crate) fn find(
+    symbols: &Symbols,
+    flag: &str,
+    text: &str,
+    fits: impl Fn(Symbol) -> bool,
+) -> Result<Symbol, Failure> {
+    let text = text.trim();
+    let name = Name::parse(text).unwrap_or_else(|| Name::text(text));
+    let candidates = || symbols.iter().filter(|&symbol| fits(symbol));
+    (symbols.find(&name).filter(|&symbol| fits(symbol)))
+        .or_else(|| candidates().find(|&symbol| symbols.link_name(symbol) == Some(text)))
+        .ok_or_else(|| {
+            let wanted = name.to_string();
+            let nearest = (candidates().map(|symbol| symbols.name(symbol).to_string()))
+                .map(|known| (strsim::damerau_levenshtein(&known, &wanted), known))
+                .min()
+                .filter(|(distance, _)| *distance <= wanted.len().div_ceil(3));
+            let hint = nearest.map(|(_, known)| format!("; did you mean `{known}`?"));
+            let hint = hint.unwrap_or_default();
+            Failure::usage(format!("{flag}: the module does not define `{text}`{hint}"))
+        })
+}

@@ -1,0 +1,57 @@
+//! What the passes have to say: `--remarks`, the rewrites at a bisection's limit, and hints.
+
+use clipo::ir::Name;
+use clipo::manager::{PassManager, Remark, RemarkKind};
+use serde_json::json;
+
+use super::Args;
+use super::args::RemarkFormat;
+
+/// The counter under which a pass reports facts that only an export kept it from using.
+const BLOCKED_BY_EXPORT: &str = "blocked-by-export";
+
+pub(crate) fn text(args: &Args, manager: &PassManager, only: Option<&Name>) -> String {
+    let remarks = manager.remarks().iter().filter(|r| only.is_none_or(|name| r.symbol == *name));
+    if args.remarks == Some(RemarkFormat::Json) {
+        return format!("{:#}\n", remarks.map(as_json).collect::<serde_json::Value>());
+    }
+    let mut text: String = remarks.map(as_line).collect();
+    if let Some(limit) = args.opt_bisect_limit {
+        let seen = manager.rewrites_seen();
+        text += &format!("note: made {} of the {seen} rewrites that came up\n", limit.min(seen));
+    }
+    let counters = manager.stats().passes.into_iter().flat_map(|pass| pass.counters);
+    let mut blocked = counters.filter(|&(name, count)| name == BLOCKED_BY_EXPORT && count > 0);
+    if args.export.is_none() && blocked.next().is_some() {
+        text += "note: an open world stopped propagation, since anything may use an exported \
+                 definition; name the real entry points with --export=NAMES\n";
+    }
+    text
+}
+
+fn kind(remark: &Remark) -> &'static str {
+    match remark.kind {
+        RemarkKind::Applied => "applied",
+        RemarkKind::Skipped => "skipped",
+        _ => "missed",
+    }
+}
+
+fn as_line(remark: &Remark) -> String {
+    let Remark { pass, symbol, message, .. } = remark;
+    let place = remark.place.as_ref().map(|place| format!("{place}: ")).unwrap_or_default();
+    let number = remark.number.map(|number| format!(" rewrite {number}")).unwrap_or_default();
+    format!("{place}{pass} {}{number} in {symbol}: {message}\n", kind(remark))
+}
+
+fn as_json(remark: &Remark) -> serde_json::Value {
+    json!({
+        "pass": remark.pass,
+        "kind": kind(remark),
+        "symbol": remark.symbol.to_string(),
+        "file": remark.place.as_ref().map(|place| &*place.file),
+        "line": remark.place.as_ref().map(|place| place.line),
+        "number": remark.number,
+        "message": remark.message,
+    })
+}

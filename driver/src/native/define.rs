@@ -1,0 +1,196 @@
+//! Defines all of a module in a `cranelift_module::Module`, compiling its functions in parallel.
+
+use clipo::ir::{DataObject, Linkage, Module, Name, Symbol, Symbols};
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{ExternalName, GlobalValueData, KnownSymbol};
+use cranelift_codegen::{Context, FinalizedRelocTarget};
+use cranelift_module::{self as output, DataDescription, FuncOrDataId, ModuleRelocTarget};
+use rayon::prelude::*;
+
+use super::CompileError;
+use super::compile::{Code, Home, compile};
+
+/// The most bytes of data that are written out, to memory or to a file. A file omits zeroed objects.
+pub(super) const MAX_DATA_BYTES: u64 = 1 << 30;
+
+/// The symbols that were declared. An import that nothing uses is not.
+pub(super) type Ids = SecondaryMap<Symbol, Option<FuncOrDataId>>;
+
+pub(super) fn define_all(
+    module: &Module,
+    output: &mut dyn output::Module,
+    home: Home,
+) -> Result<Ids, CompileError> {
+    let symbols = module.symbols();
+    let fault = |symbol| move |cause| CompileError::of(module, symbol, cause);
+    let is_written = |data: &DataObject| home == Home::Memory || !is_zeroed(data);
+    let mut total = 0;
+    for (symbol, data) in symbols.data_objects().filter(|(_, data)| is_written(data)) {
+        total += data.size + data.align;
+        if total > MAX_DATA_BYTES {
+            return Err(fault(symbol)(format!("data is limited to {MAX_DATA_BYTES} bytes in all")));
+        }
+    }
+
+    let (bodies, isa): (Vec<_>, _) = (module.bodies().collect(), output.isa());
+    let compiled: Vec<_> = (bodies.par_iter())
+        .map_init(Context::new, |context, &(symbol, body)| {
+            Ok((symbol, compile(module, body, isa, home, context).map_err(fault(symbol))?))
+        })
+        .collect();
+    let compiled = compiled.into_iter().collect::<Result<Vec<_>, CompileError>>()?;
+
+    let mut ids = Ids::new();
+    for (symbol, role) in roles(module, &compiled) {
+        ids[symbol] = Some(declare(symbols, output, symbol, role, home).map_err(fault(symbol))?);
+    }
+    for (symbol, code) in &compiled {
+        define_function(output, &ids, *symbol, code).map_err(fault(*symbol))?;
+    }
+    for (symbol, data) in symbols.data_objects() {
+        define_data(output, &ids, symbol, data).map_err(fault(symbol))?;
+    }
+    Ok(ids)
+}
+
+/// The name that the linker knows `symbol` by.
+pub(super) fn linker_name(symbols: &Symbols, symbol: Symbol) -> String {
+    match (symbols.link_name(symbol), symbols.name(symbol)) {
+        (Some(text), _) => text.to_owned(),
+        (None, Name::LibCall(libcall)) => output::default_libcall_names()(*libcall),
+        (None, Name::Known(KnownSymbol::ElfGlobalOffsetTable)) => "_GLOBAL_OFFSET_TABLE_".into(),
+        (None, Name::Known(KnownSymbol::CoffTlsIndex)) => "_tls_index".into(),
+        (None, name) => name.to_string(),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Function,
+    Data { tls: bool },
+}
+
+/// The definitions and the imports in use. `local` ones come last, since their names must give way.
+fn roles(module: &Module, compiled: &[(Symbol, Code)]) -> Vec<(Symbol, Role)> {
+    let symbols = module.symbols();
+    let mut roles = SecondaryMap::<Symbol, Option<Role>>::new();
+    let in_code = compiled.iter().flat_map(|(_, code)| &code.relocs).filter_map(|reloc| reloc.1);
+    let in_data = symbols.data_objects().flat_map(|(_, data)| data.relocs()).map(|r| r.target);
+    for symbol in in_code.chain(in_data).chain(symbols.functions()) {
+        roles[symbol] = Some(Role::Function);
+    }
+    // An object file does not say whether an import is code or data, unless it is thread-local.
+    for (_, body) in module.bodies() {
+        for (global, data) in &body.func().global_values {
+            if let (Some(symbol), GlobalValueData::Symbol { tls: true, .. }) =
+                (body.global_symbol(global), data)
+                && symbols.is_import(symbol)
+            {
+                roles[symbol] = roles[symbol].and(Some(Role::Data { tls: true }));
+            }
+        }
+    }
+    for (symbol, data) in symbols.data_objects() {
+        roles[symbol] = Some(Role::Data { tls: data.tls });
+    }
+    let mut roles: Vec<_> = symbols.iter().filter_map(|s| Some((s, roles[s]?))).collect();
+    roles.sort_by_key(|&(symbol, _)| symbols[symbol].linkage == Linkage::Local);
+    roles
+}
+
+fn declare(
+    symbols: &Symbols,
+    output: &mut dyn output::Module,
+    symbol: Symbol,
+    role: Role,
+    home: Home,
+) -> Result<FuncOrDataId, String> {
+    let linkage = match symbols[symbol].linkage {
+        _ if symbols.is_import(symbol) => output::Linkage::Import,
+        Linkage::Local => output::Linkage::Local,
+        Linkage::Hidden => output::Linkage::Hidden,
+        Linkage::Preemptible => output::Linkage::Preemptible,
+        _ => output::Linkage::Export,
+    };
+    let mut name = linker_name(symbols, symbol);
+    if let Some(id) = output.get_name(&name) {
+        match linkage {
+            // As `%Memcpy` and `%memcpy` are.
+            output::Linkage::Import => return Ok(id),
+            output::Linkage::Local => name = format!("{name}.{}", symbol.as_u32()),
+            _ => {}
+        }
+    }
+    let id = match role {
+        // The code is compiled already, so no signature matters.
+        Role::Function => output
+            .declare_function(&name, linkage, &output.make_signature())
+            .map(FuncOrDataId::Func),
+        Role::Data { tls } => {
+            let writable = symbols.data(symbol).is_none_or(|data| !data.readonly);
+            let tls = tls && home == Home::File;
+            output.declare_data(&name, linkage, writable, tls).map(FuncOrDataId::Data)
+        }
+    };
+    id.map_err(|error| error.to_string())
+}
+
+fn target(ids: &Ids, symbol: Symbol) -> ModuleRelocTarget {
+    ids[symbol].expect("every symbol in use is declared").into()
+}
+
+fn define_function(
+    output: &mut dyn output::Module,
+    ids: &Ids,
+    symbol: Symbol,
+    code: &Code,
+) -> Result<(), String> {
+    let Some(FuncOrDataId::Func(id)) = ids[symbol] else { unreachable!("it is a function") };
+    let relocs = code.relocs.iter().map(|(reloc, symbol)| {
+        let name = match (symbol, &reloc.target) {
+            (Some(symbol), _) => target(ids, *symbol),
+            (_, &FinalizedRelocTarget::Func(offset)) => {
+                ModuleRelocTarget::FunctionOffset(id, offset)
+            }
+            (_, FinalizedRelocTarget::ExternalName(name)) => match *name {
+                ExternalName::LibCall(libcall) => ModuleRelocTarget::LibCall(libcall),
+                ExternalName::KnownSymbol(known) => ModuleRelocTarget::KnownSymbol(known),
+                _ => unreachable!("every other name has a symbol"),
+            },
+        };
+        output::ModuleReloc { offset: reloc.offset, kind: reloc.kind, name, addend: reloc.addend }
+    });
+    let relocs: Vec<_> = relocs.collect();
+    output
+        .define_function_bytes(id, code.alignment, &code.bytes, &relocs)
+        .map_err(|e| e.to_string())
+}
+
+fn is_zeroed(data: &DataObject) -> bool {
+    data.relocs().is_empty() && data.byte_runs().next().is_none()
+}
+
+fn define_data(
+    output: &mut dyn output::Module,
+    ids: &Ids,
+    symbol: Symbol,
+    data: &DataObject,
+) -> Result<(), String> {
+    let Some(FuncOrDataId::Data(id)) = ids[symbol] else { unreachable!("it is data") };
+    let mut description = DataDescription::new();
+    description.set_align(data.align);
+    // Distinct objects have distinct addresses, even empty ones.
+    let size = data.size.max(1) as usize;
+    if is_zeroed(data) {
+        description.define_zeroinit(size);
+    } else {
+        let mut bytes = vec![0; size];
+        data.read_bytes(0, &mut bytes);
+        description.define(bytes.into());
+    }
+    for reloc in data.relocs() {
+        let global = description.import_global_value(target(ids, reloc.target));
+        description.write_data_addr(reloc.offset as u32, global, reloc.addend);
+    }
+    output.define_data(id, &description).map_err(|error| error.to_string())
+}

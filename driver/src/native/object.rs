@@ -1,0 +1,50 @@
+//! An object file for the system's linker.
+
+use clipo::ir::Module;
+use cranelift_codegen::isa::{self, OwnedTargetIsa};
+use cranelift_module::default_libcall_names;
+use cranelift_object::{ObjectBuilder, ObjectModule};
+use target_lexicon::{BinaryFormat, Triple};
+
+use super::compile::Home;
+use super::define::define_all;
+use super::{CompileError, catch_panic, flags};
+
+/// Compiles `module` to the bytes of an object file, for its target or else for this machine.
+///
+/// Unless its header says otherwise, the code is position-independent and optimized for speed.
+pub fn emit_object(module: &Module) -> Result<Vec<u8>, CompileError> {
+    let builder = ObjectBuilder::new(isa(module)?, "clipo", default_libcall_names());
+    let mut output = ObjectModule::new(builder.map_err(CompileError::new)?);
+    let bytes = catch_panic(|| {
+        define_all(module, &mut output, Home::File)?;
+        output.finish().emit().map_err(CompileError::new)
+    });
+    bytes.map_err(|cause| CompileError::new(format!("cannot write an object file: {cause}")))?
+}
+
+fn isa(module: &Module) -> Result<OwnedTargetIsa, CompileError> {
+    let target = module.symbols().target();
+    let mut builder = match target.triple() {
+        None => cranelift_native::builder().map_err(CompileError::new)?,
+        Some(triple) => isa::lookup(complete(triple)).map_err(|_| {
+            CompileError::new(format!("Cranelift has no back end for {}", triple.architecture))
+        })?,
+    };
+    target.apply_features(&mut builder);
+    let tls_model = match builder.triple().binary_format {
+        BinaryFormat::Macho => "macho",
+        BinaryFormat::Coff => "coff",
+        _ => "elf_gd",
+    };
+    let flags = flags(module, &[("is_pic", "true"), ("tls_model", tls_model)], &[]);
+    builder.finish(flags).map_err(CompileError::new)
+}
+
+/// `target x86_64` names no system, so this machine's is meant.
+fn complete(triple: &Triple) -> Triple {
+    match triple.binary_format {
+        BinaryFormat::Unknown => Triple { architecture: triple.architecture, ..Triple::host() },
+        _ => triple.clone(),
+    }
+}

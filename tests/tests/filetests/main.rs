@@ -1,0 +1,174 @@
+//! Runs each `.clif` file under `tests/filetests` as its comments ask.
+//!
+//! | line | meaning |
+//! | --- | --- |
+//! | `; passes: LIST` | a pipeline; each such line is tried on its own |
+//! | `; run: %f(1) == 2` | holds before the passes and after them |
+//! | `; expect: SCOPE KEY OP N` | a count in the output |
+//! | `; query: TEXT => A \| B` | the answer to a query after the passes |
+//!
+//! If `NAME.golden` is beside `NAME.clif`, the output must equal it. `BLESS=1` rewrites those files,
+//! and `ONLY=TEXT` runs the files whose path holds that text.
+
+mod expect;
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use clipo::ir::Module;
+use clipo::manager::{PassManager, Pipeline, Settings};
+use rayon::prelude::*;
+
+/// What the programs in `sound/` must also survive.
+const CARELESS: [&str; 4] = ["ipsccp", "bu-dsa,ipsccp", "td-dsa,ipsccp", "default,default"];
+
+#[test]
+fn filetests() {
+    let only = env::var("ONLY").unwrap_or_default();
+    let mut files = clif_files(Path::new("filetests"));
+    files.retain(|path| path.to_string_lossy().contains(&only));
+    check_all(&files, |path| {
+        let text = fs::read_to_string(path).map_err(|error| error.to_string())?;
+        check(path, &text)
+    });
+}
+
+#[test]
+fn a_wrong_claim_fails() {
+    let program = "function %f() -> i32 {\nblock0:\n v0 = iconst.i32 1\n return v0\n}\n; passes:\n";
+    let outcome = |claim| check(Path::new("claim.clif"), &format!("{program}{claim}\n"));
+    assert_eq!(outcome("; run: %f() == 1\n; expect: %f insts == 2"), Ok(()));
+    for (claim, cause) in [
+        ("; run: %f() == 2", "%f returned 1"),
+        ("; expect: %f insts <= 1", "it is 2"),
+        ("; expect: %g insts == 0", "no function %g"),
+        ("; expect: * op.jmup == 0", "unknown opcode"),
+        ("", "claims nothing"),
+    ] {
+        let failure = outcome(claim).unwrap_err();
+        assert!(failure.contains(cause), "{failure}");
+    }
+}
+
+/// The `.clif` files under `folder`, by name.
+fn clif_files(folder: &Path) -> Vec<PathBuf> {
+    let (mut files, mut pending) = (Vec::new(), vec![folder.to_owned()]);
+    while let Some(path) = pending.pop() {
+        if path.is_dir() {
+            pending.extend(fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path()));
+        } else if path.extension().is_some_and(|extension| extension == "clif") {
+            files.push(path);
+        }
+    }
+    files.sort();
+    files
+}
+
+/// Checks the files in parallel, and fails with a line for each fault.
+fn check_all(files: &[PathBuf], check: impl Fn(&Path) -> Result<(), String> + Sync) {
+    assert!(!files.is_empty(), "there are no files to check");
+    clipo_driver::exit_on_trap();
+    let faults: Vec<_> = (files.par_iter())
+        .filter_map(|path| {
+            let line = |fault: &str| format!("FAIL {}: {fault}\n", path.display());
+            Some(check(path).err()?.lines().map(line).collect::<String>())
+        })
+        .collect();
+    assert!(
+        faults.is_empty(),
+        "{} of {} files fail\n{}",
+        faults.len(),
+        files.len(),
+        faults.concat()
+    );
+}
+
+/// What follows `; KEYWORD:` on each line that starts so.
+fn comments<'t>(text: &'t str, keyword: &str) -> Vec<&'t str> {
+    let after = |line: &'t str| line.strip_prefix("; ")?.strip_prefix(keyword)?.strip_prefix(':');
+    text.lines().filter_map(after).map(str::trim).collect()
+}
+
+fn check(path: &Path, text: &str) -> Result<(), String> {
+    let input = read(&path.to_string_lossy(), text)?;
+    run(&input).map_err(|fault| format!("before any pass: {fault}"))?;
+    let [pipelines, expectations, queries] =
+        ["passes", "expect", "query"].map(|k| comments(text, k));
+    let golden = path.with_extension("golden");
+    if pipelines.is_empty() {
+        return Err("it has no `; passes:` line".into());
+    }
+    if expectations.is_empty()
+        && queries.is_empty()
+        && input.run_lines().is_empty()
+        && !golden.exists()
+    {
+        return Err("it claims nothing".into());
+    }
+
+    let mut faults = Vec::new();
+    for pipeline in pipelines {
+        let mut manager = optimize(input.clone(), pipeline)?;
+        let output = read_back(manager.module())?;
+        let mut outcomes = vec![run(&output), compare(&golden, manager.module())];
+        outcomes.extend(expectations.iter().map(|claim| expect::count(&output, claim)));
+        outcomes.extend(queries.iter().map(|claim| expect::answer(&mut manager, claim)));
+        faults.extend(
+            outcomes.into_iter().filter_map(Result::err).map(|f| format!("[{pipeline}] {f}")),
+        );
+    }
+    if path.parent().is_some_and(|folder| folder.ends_with("sound")) {
+        faults.extend(CARELESS.iter().filter_map(|pipeline| survives(&input, pipeline).err()));
+    }
+    if faults.is_empty() { Ok(()) } else { Err(faults.join("\n")) }
+}
+
+fn read(name: &str, text: &str) -> Result<Module, String> {
+    Module::parse(name, text).map_err(|error| format!("line {}: {}", error.place.line, error.cause))
+}
+
+/// The module as its text gives it, which Cranelift's own reader must take too.
+fn read_back(module: &Module) -> Result<Module, String> {
+    let text = module.to_text();
+    cranelift_reader::parse_functions(&text)
+        .map_err(|error| format!("Cranelift cannot read the output: {error}"))?;
+    read("the output", &text).map_err(|fault| format!("in the output, {fault}"))
+}
+
+fn optimize(module: Module, pipeline: &str) -> Result<PassManager, String> {
+    let mut settings = Settings::default();
+    (settings.verify_each, settings.verify_analyses, settings.remarks) = (true, true, true);
+    let mut manager = PassManager::with_settings(module, settings);
+    let fault = |error: &dyn std::fmt::Display| format!("[{pipeline}] {error}");
+    let steps = Pipeline::parse(pipeline, &clipo::registry()).map_err(|error| fault(&error))?;
+    manager.run(&steps).map_err(|error| fault(&error))?;
+    Ok(manager)
+}
+
+/// Whether the run lines of `module` hold after `pipeline`.
+fn survives(module: &Module, pipeline: &str) -> Result<(), String> {
+    let output = optimize(module.clone(), pipeline)?.into_module();
+    read_back(&output).and_then(|_| run(&output)).map_err(|fault| format!("[{pipeline}] {fault}"))
+}
+
+fn run(module: &Module) -> Result<(), String> {
+    let failures = clipo_driver::run_lines(module, drop).map_err(|error| error.to_string())?;
+    failures.first().map_or(Ok(()), |first| Err(format!("`{}`: {}", first.text, first.cause)))
+}
+
+fn compare(golden: &Path, output: &Module) -> Result<(), String> {
+    let Ok(expected) = fs::read_to_string(golden) else { return Ok(()) };
+    let actual = output.to_text();
+    if env::var_os("BLESS").is_some() {
+        return fs::write(golden, actual).map_err(|error| error.to_string());
+    }
+    let same = expected.lines().zip(actual.lines()).take_while(|(a, b)| a == b).count();
+    match [&expected, &actual].map(|text| text.lines().nth(same)) {
+        [None, None] => Ok(()),
+        [old, new] => Err(format!(
+            "line {} of {} is {old:?}, but the output has {new:?}; BLESS=1 accepts that",
+            same + 1,
+            golden.display()
+        )),
+    }
+}
