@@ -1,1 +1,10 @@
-//! Program generator, execution checker and end-to-end tests.
+//! The defence against miscompiles: a program generator, an execution checker, and campaigns that
+//! run both over many seeds. `docs/testing.md` says how to use them.
+
+pub mod campaign;
+mod exceptions;
+pub mod generate;
+mod machine;
+mod trial;
+
+pub use trial::random_pipeline;

@@ -1,0 +1,137 @@
+//! Exceptions without an unwinder, so that programs which throw can run on any host.
+//!
+//! A throw sets a flag and returns. After every call, a function that finds the flag set either
+//! clears it and goes to a handler, or returns in its turn.
+
+use clipo::ir::{Module, Name};
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{
+    Block, BlockArg, BlockCall, ExceptionTableItem, GlobalValue, Inst, InstBuilder,
+    InstructionData, MemFlagsData, Opcode, Value,
+};
+
+/// The import that unwinds to the nearest `try_call` with a handler for a tag: `(tag, payload)`.
+pub(crate) const THROW: &str = "host_throw";
+
+/// `%exception` holds the tag in flight plus one, or zero, and then the payload.
+pub(crate) const RUNTIME: &str = "
+;! data %exception size=16 align=8
+function %host_throw(i64, i64) system_v {
+    gv0 = symbol %exception
+block0(v0: i64, v1: i64):
+    v2 = symbol_value.i64 gv0
+    v3 = iconst.i64 1
+    v4 = iadd v0, v3
+    store v4, v2
+    store v1, v2+8
+    return
+}";
+
+/// Rewrites every call of a module that has the [`RUNTIME`], except those of `exempt`.
+pub(crate) fn lower(module: &mut Module, exempt: &Name) {
+    let Some(exception) = module.symbols().find(&Name::text("exception")) else { return };
+    let exempt = module.symbols().find(exempt).map(clipo::ir::Callee::Direct);
+    for mut editor in module.edit().functions() {
+        let body = editor.body();
+        let may_throw = |&inst: &Inst| {
+            body.call(inst).is_some_and(|call| Some(call.callee) != exempt)
+                && !body.func().dfg.insts[inst].opcode().is_return()
+        };
+        let calls: Vec<_> = body.insts().filter(may_throw).collect();
+        let exception = editor.import_symbol(exception);
+        let mut cursor = FuncCursor::new(editor.func_mut());
+        let unwind = unwinding_block(&mut cursor);
+        for call in calls {
+            Lowering { cursor: &mut cursor, exception, unwind }.call(call);
+        }
+    }
+}
+
+/// A block that returns values which nobody will read.
+fn unwinding_block(cursor: &mut FuncCursor<'_>) -> Block {
+    let block = cursor.func.dfg.make_block();
+    cursor.insert_block(block);
+    let zero = cursor.ins().iconst(I64, 0);
+    let zero = cursor.ins().iconcat(zero, zero);
+    let little = MemFlagsData::new().with_endianness(cranelift_codegen::ir::Endianness::Little);
+    let results: Vec<_> = (cursor.func.signature.returns.clone().iter())
+        .map(|result| {
+            let ty = result.value_type;
+            let bits = match cranelift_codegen::ir::Type::int(ty.bits() as u16) {
+                Some(narrow) if ty.bits() < 128 => cursor.ins().ireduce(narrow, zero),
+                _ => zero,
+            };
+            if ty.is_int() { bits } else { cursor.ins().bitcast(ty, little, bits) }
+        })
+        .collect();
+    cursor.ins().return_(&results);
+    block
+}
+
+struct Lowering<'a, 'f> {
+    cursor: &'a mut FuncCursor<'f>,
+    exception: GlobalValue,
+    unwind: Block,
+}
+
+impl Lowering<'_, '_> {
+    fn call(&mut self, inst: Inst) {
+        let (cursor, flags) = (&mut *self.cursor, MemFlagsData::new());
+        let Some(table) = cursor.func.dfg.insts[inst].exception_table() else {
+            let rest = cursor.func.dfg.make_block();
+            let next = cursor.func.layout.next_inst(inst).expect("a call does not end a block");
+            cursor.func.layout.split_block(rest, next);
+            cursor.goto_after_inst(inst);
+            let address = cursor.ins().symbol_value(I64, self.exception);
+            let tag = cursor.ins().load(I64, flags, address, 0);
+            cursor.ins().brif(tag, self.unwind, &[], rest, &[]);
+            return;
+        };
+        let table = cursor.func.dfg.exception_tables[table].clone();
+        let args = cursor.func.dfg.inst_args(inst).to_vec();
+        cursor.goto_inst(inst);
+        let call = match cursor.func.dfg.insts[inst] {
+            InstructionData::TryCall { opcode: Opcode::TryCall, func_ref, .. } => {
+                cursor.ins().call(func_ref, &args)
+            }
+            _ => cursor.ins().call_indirect(table.signature(), args[0], &args[1..]),
+        };
+        cursor.remove_inst();
+        let results = cursor.func.dfg.inst_results(call).to_vec();
+        let address = cursor.ins().symbol_value(I64, self.exception);
+        let tag = cursor.ins().load(I64, flags, address, 0);
+        let payload = cursor.ins().load(I64, flags, address, 8);
+        let zero = cursor.ins().iconst(I64, 0);
+        cursor.ins().store(flags, zero, address, 0);
+
+        self.branch_if(tag, Some(0), *table.normal_return(), &results);
+        for item in table.items() {
+            match item {
+                ExceptionTableItem::Tag(caught, to) => {
+                    self.branch_if(tag, Some(caught.as_u32() + 1), to, &[payload, zero]);
+                }
+                ExceptionTableItem::Default(to) => self.branch_if(tag, None, to, &[payload, zero]),
+                ExceptionTableItem::Context(_) => {}
+            }
+        }
+        self.cursor.ins().store(flags, tag, address, 0);
+        self.cursor.ins().jump(self.unwind, &[]);
+    }
+
+    /// Goes to `target` if `tag` is the one `wanted`, or any. The call `produced` these values for it.
+    fn branch_if(&mut self, tag: Value, wanted: Option<u32>, target: BlockCall, produced: &[Value]) {
+        let cursor = &mut *self.cursor;
+        let pool = &cursor.func.dfg.value_lists;
+        let resolve = |arg| match arg {
+            BlockArg::TryCallRet(index) | BlockArg::TryCallExn(index) => produced[index as usize].into(),
+            value => value,
+        };
+        let (block, args): (_, Vec<_>) = (target.block(pool), target.args(pool).map(resolve).collect());
+        let wanted = wanted.map_or(tag, |wanted| cursor.ins().iconst(I64, i64::from(wanted)));
+        let (matches, next) = (cursor.ins().icmp(IntCC::Equal, tag, wanted), cursor.func.dfg.make_block());
+        cursor.ins().brif(matches, block, &args, next, &[]);
+        cursor.insert_block(next);
+    }
+}

@@ -1,0 +1,60 @@
+//! A seeded generator of well-defined, terminating programs.
+//!
+//! The generator thinks in a small typed language and writes CLIF, where the types leave no trace.
+//! It invents shapes of memory and signatures first, then writes `%main` and whatever functions and
+//! data that comes to need. Some of those are put *outside*: they follow the same rules, but the
+//! optimizer sees only imports.
+//!
+//! Invariants:
+//! - Every object is initialized before a pointer to it is in scope, and is only ever accessed as
+//!   its shape says. No pointer outlives its object (see `types::Life`).
+//! - Only numbers reach the checksum, and a NaN counts as zero. Addresses are only tested for equality.
+//! - Every loop is bounded, and a call that could close a cycle spends depth or fuel.
+
+/// Emits an instruction with one result, and gives the result.
+macro_rules! op {
+    ($builder:expr, $($text:tt)*) => {{
+        let text = format!($($text)*);
+        $builder.define(&text)
+    }};
+}
+
+/// Emits an instruction with no result.
+macro_rules! emit {
+    ($builder:expr, $($text:tt)*) => {{
+        let text = format!($($text)*);
+        $builder.line(&text)
+    }};
+}
+
+mod builder;
+mod calls;
+mod control;
+mod dice;
+mod disguise;
+mod library;
+mod numbers;
+mod objects;
+mod statements;
+mod types;
+mod world;
+
+/// A program, whose export `%main(i64) -> i64` gives a checksum.
+#[derive(Clone, Debug)]
+pub struct Program {
+    /// The module to optimize.
+    pub module: String,
+    /// A module that defines the first one's imports, apart from the C library and `%host_throw`.
+    pub outside: String,
+}
+
+impl Program {
+    /// The program of `seed`.
+    pub fn generate(seed: u64) -> Self {
+        let mut world = world::World::new(seed);
+        while let Some(function) = world.next_unwritten() {
+            builder::Builder::write(&mut world, function);
+        }
+        world.finish()
+    }
+}

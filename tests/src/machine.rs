@@ -1,0 +1,56 @@
+//! Links a generated program with its outside, and runs it in this process.
+
+use std::error::Error;
+
+use clipo::ir::{DataObject, Module, Name, Reloc};
+use clipo_driver::Jit;
+use cranelift_codegen::data_value::DataValue;
+
+use crate::exceptions;
+
+pub(crate) type Fallible<T> = Result<T, Box<dyn Error>>;
+
+/// `%main` is called with each of these in turn, and its data carries over.
+const ARGUMENTS: [i64; 3] = [0, 5, -0x1234_5678_9abc];
+
+/// A copy of `module`, with all its numbers unchanged, in which `outside` defines the imports.
+pub(crate) fn link(module: &Module, outside: &str) -> Fallible<Module> {
+    let throw = Name::text(exceptions::THROW);
+    let throws = module.symbols().find(&throw).is_some() || outside.contains(exceptions::THROW);
+    let runtime = if throws { exceptions::RUNTIME } else { "" };
+    let outside = Module::parse_files([("outside", outside), ("runtime", runtime)])?;
+    let (symbols, mut linked) = (outside.symbols(), module.clone());
+    let mut editor = linked.edit();
+    for (symbol, body) in outside.bodies() {
+        let symbol = editor.declare(symbols.name(symbol).clone());
+        editor.define_function(symbol, body.func().clone());
+    }
+    for (symbol, data) in symbols.data_objects() {
+        let mut copy = DataObject::zeroed(data.size, data.align);
+        data.byte_runs().for_each(|(offset, bytes)| copy.set_bytes(offset, bytes));
+        for &reloc in data.relocs() {
+            let target = editor.declare(symbols.name(reloc.target).clone());
+            copy.add_reloc(Reloc { target, ..reloc });
+        }
+        let symbol = editor.declare(symbols.name(symbol).clone());
+        editor.define_data(symbol, copy);
+    }
+    Ok(linked)
+}
+
+/// The checksums that a generated program gives.
+pub(crate) fn checksums(module: &Module, outside: &str) -> Fallible<Vec<DataValue>> {
+    let mut linked = link(module, outside)?;
+    exceptions::lower(&mut linked, &Name::text("_setjmp"));
+    call_main(&linked, &mut Jit::new(&linked)?)
+}
+
+/// Calls the `%main` of a generated program a few times.
+pub(crate) fn call_main(module: &Module, jit: &mut Jit<'_>) -> Fallible<Vec<DataValue>> {
+    let main = module.symbols().find(&Name::text("main")).ok_or("%main is gone")?;
+    let mut results = Vec::new();
+    for argument in ARGUMENTS {
+        results.extend(jit.call(main, &[DataValue::I64(argument)])?);
+    }
+    Ok(results)
+}

@@ -1,0 +1,124 @@
+//! What a campaign does with one seed. It runs in a worker process, which may crash or hang.
+
+use std::collections::BTreeSet;
+
+use clipo::ir::Module;
+use clipo::manager::{PassKind, PassManager, Pipeline, Settings};
+use rayon::ThreadPoolBuilder;
+
+use crate::campaign::{Campaign, Event, Job};
+use crate::generate::Program;
+use crate::machine::{Fallible, checksums};
+
+/// A random order of all the passes, some with options and some twice, so that each meets
+/// analyses that are fresh, kept by hooks, or off.
+pub fn random_pipeline(seed: u64) -> String {
+    let mut rng = fastrand::Rng::with_seed(!seed);
+    let mut steps = Vec::new();
+    for pass in clipo::registry().passes().filter(|pass| pass.kind != PassKind::Pipeline) {
+        for _ in 0..rng.usize(..5).div_ceil(3).max(1) {
+            let option = rng.choice(pass.options).filter(|_| rng.u8(..6) == 0);
+            let number = format!("={}", 1 << rng.u8(..9));
+            steps.push(match option {
+                Some(option) => format!("{}<{}>", pass.name, option.replace("=N", &number)),
+                None => pass.name.to_owned(),
+            });
+        }
+    }
+    rng.shuffle(&mut steps);
+    if rng.bool() {
+        steps.insert(0, "td-dsa".to_owned());
+    }
+    steps.join(",")
+}
+
+/// The pipelines that a campaign's word stands for at `seed`.
+fn expand(word: &str, seed: u64) -> Vec<String> {
+    let analysis = if seed.is_multiple_of(3) { "" } else { "td-dsa," };
+    match word {
+        "random" => vec![random_pipeline(seed)],
+        "each" => (clipo::registry().passes())
+            .filter(|pass| pass.kind == PassKind::Transform)
+            .map(|pass| format!("{analysis}{}", pass.name))
+            .collect(),
+        _ => vec![word.to_owned()],
+    }
+}
+
+pub(crate) struct Trial<'a> {
+    pub(crate) campaign: &'a Campaign,
+    pub(crate) seed: u64,
+    pub(crate) tell: &'a dyn Fn(Event),
+}
+
+impl Trial<'_> {
+    pub(crate) fn run(&self) -> Fallible<()> {
+        self.enter("");
+        let program = Program::generate(self.seed);
+        let module = Module::parse(&format!("seed-{}.clif", self.seed), &program.module)?;
+        (self.tell)(Event::Count("programs".into(), 1));
+        (self.tell)(Event::Count("instructions".into(), module.inst_count() as u64));
+        let expected = checksums(&module, &program.outside)?;
+        let mut texts = BTreeSet::from([module.to_text()]);
+
+        for pipeline in self.campaign.pipelines.iter().flat_map(|word| expand(word, self.seed)) {
+            self.enter(&pipeline);
+            let verdict = self.optimize(&module, &pipeline).and_then(|manager| {
+                self.count_rewrites(&manager);
+                let text = manager.module().to_text();
+                match self.campaign.job {
+                    Job::Compare if texts.insert(text.clone()) => {
+                        let found = checksums(&Module::parse("output", &text)?, &program.outside)?;
+                        let complaint = || format!("it gives {found:?}, not {expected:?}").into();
+                        (found == expected).then_some(()).ok_or_else(complaint)
+                    }
+                    Job::Compare => Ok(()),
+                    Job::Threads => self.compare_threads(&module, &pipeline, &text),
+                }
+            });
+            if let Err(cause) = verdict {
+                (self.tell)(Event::Fail(cause.to_string()));
+            }
+        }
+        Ok(())
+    }
+
+    fn enter(&self, pipeline: &str) {
+        (self.tell)(Event::Enter(self.seed, pipeline.into()));
+    }
+
+    fn optimize(&self, module: &Module, pipeline: &str) -> Fallible<PassManager> {
+        let mut settings = Settings::default();
+        settings.verify_each = true;
+        settings.verify_analyses = self.seed.is_multiple_of(4);
+        settings.bisect_limit = self.campaign.limit;
+        let mut manager = PassManager::with_settings(module.clone(), settings);
+        manager.run(&Pipeline::parse(pipeline, &clipo::registry())?)?;
+        Ok(manager)
+    }
+
+    /// Counts each pass that changed the module, and each kind of rewrite, once.
+    fn count_rewrites(&self, manager: &PassManager) {
+        let mut names = BTreeSet::new();
+        for pass in manager.stats().passes.into_iter().filter(|pass| pass.changed > 0) {
+            names.insert(pass.name.to_owned());
+            let fired = pass.counters.iter().filter(|&&(_, count)| count > 0);
+            names.extend(fired.map(|(counter, _)| format!("{}: {counter}", pass.name)));
+        }
+        names.into_iter().for_each(|name| (self.tell)(Event::Count(name, 1)));
+    }
+
+    fn compare_threads(&self, module: &Module, pipeline: &str, expected: &str) -> Fallible<()> {
+        let (campaign, seed) = (self.campaign, self.seed);
+        for threads in [2, 7] {
+            let text = ThreadPoolBuilder::new().num_threads(threads).build()?.install(|| {
+                let manager = Trial { campaign, seed, tell: &drop }.optimize(module, pipeline);
+                manager.map(|manager| manager.module().to_text()).map_err(|e| e.to_string())
+            })?;
+            if text != expected {
+                return Err(format!("the output differs at 1 and {threads} threads").into());
+            }
+        }
+        Ok(())
+    }
+}
