@@ -124,8 +124,12 @@ impl Campaign {
         for line in BufReader::new(worker.stdout.take().expect("it is piped")).lines() {
             match Event::parse(&line?) {
                 Some(Event::Enter(seed, pipeline)) => (step.seed, step.pipeline) = (seed, pipeline),
-                Some(Event::Count(name, count)) => *outcome.counts.entry(name).or_default() += count,
-                Some(Event::Fail(cause)) => outcome.failures.push(Failure { cause, ..step.clone() }),
+                Some(Event::Count(name, count)) => {
+                    *outcome.counts.entry(name).or_default() += count
+                }
+                Some(Event::Fail(cause)) => {
+                    outcome.failures.push(Failure { cause, ..step.clone() })
+                }
                 None => {}
             }
         }

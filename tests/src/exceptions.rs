@@ -121,16 +121,26 @@ impl Lowering<'_, '_> {
     }
 
     /// Goes to `target` if `tag` is the one `wanted`, or any. The call `produced` these values for it.
-    fn branch_if(&mut self, tag: Value, wanted: Option<u32>, target: BlockCall, produced: &[Value]) {
+    fn branch_if(
+        &mut self,
+        tag: Value,
+        wanted: Option<u32>,
+        target: BlockCall,
+        produced: &[Value],
+    ) {
         let cursor = &mut *self.cursor;
         let pool = &cursor.func.dfg.value_lists;
         let resolve = |arg| match arg {
-            BlockArg::TryCallRet(index) | BlockArg::TryCallExn(index) => produced[index as usize].into(),
+            BlockArg::TryCallRet(index) | BlockArg::TryCallExn(index) => {
+                produced[index as usize].into()
+            }
             value => value,
         };
-        let (block, args): (_, Vec<_>) = (target.block(pool), target.args(pool).map(resolve).collect());
+        let (block, args): (_, Vec<_>) =
+            (target.block(pool), target.args(pool).map(resolve).collect());
         let wanted = wanted.map_or(tag, |wanted| cursor.ins().iconst(I64, i64::from(wanted)));
-        let (matches, next) = (cursor.ins().icmp(IntCC::Equal, tag, wanted), cursor.func.dfg.make_block());
+        let (matches, next) =
+            (cursor.ins().icmp(IntCC::Equal, tag, wanted), cursor.func.dfg.make_block());
         cursor.ins().brif(matches, block, &args, next, &[]);
         cursor.insert_block(next);
     }

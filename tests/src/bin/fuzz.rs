@@ -39,7 +39,8 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
         }
         Command::Bisect(campaign) => {
             let limit = campaign.bisect(&fuzz)?.ok_or("nothing fails")?;
-            let failure = Campaign { limit: Some(limit), ..campaign }.run(&fuzz)?.failures.remove(0);
+            let failure =
+                Campaign { limit: Some(limit), ..campaign }.run(&fuzz)?.failures.remove(0);
             println!("{failure}\nThe first bad rewrite is number {limit}. To see it:");
             let (seed, passes) = (failure.seed, failure.pipeline);
             println!("fuzz print {seed} | driver --passes='{passes}' --opt-bisect-limit={limit} -");

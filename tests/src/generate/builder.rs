@@ -155,7 +155,11 @@ impl<'w> Builder<'w> {
     }
 
     pub(super) fn new_slot(&mut self, size: u32) -> Value {
-        op!(self, "stack_addr.i64 {}", self.entity("ss", format!("explicit_slot {size}, align = 8")))
+        op!(
+            self,
+            "stack_addr.i64 {}",
+            self.entity("ss", format!("explicit_slot {size}, align = 8"))
+        )
     }
 
     pub(super) fn word(&mut self, value: impl Into<i64>) -> Value {
@@ -194,7 +198,8 @@ impl<'w> Builder<'w> {
 
     /// A value to put in `cell`.
     pub(super) fn supply(&mut self, cell: Cell) -> Value {
-        let habit = if self.dice().uses(Feature::Deviations, 12) { Habit::Anything } else { cell.habit };
+        let habit =
+            if self.dice().uses(Feature::Deviations, 12) { Habit::Anything } else { cell.habit };
         match cell.kind {
             Kind::Number(ty) => self.habitual_number(ty, habit),
             Kind::Function(id) => self.function_pointer(id, matches!(habit, Habit::Constant(_))),

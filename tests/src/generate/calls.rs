@@ -152,7 +152,8 @@ impl Builder<'_> {
 
     /// Calls some function, if the allowance or the fuel lets it.
     pub(super) fn call(&mut self) -> Option<()> {
-        let held = self.find(|held| if let Kind::Function(id) = held.kind { Some(id) } else { None });
+        let held =
+            self.find(|held| if let Kind::Function(id) = held.kind { Some(id) } else { None });
         let id = match held {
             Some((_, id)) if self.dice().chance(60) => id,
             _ => self.world.types.any_signature(&mut self.world.dice),
@@ -184,7 +185,12 @@ impl Builder<'_> {
     }
 
     /// The opcode and the operands of a call, whose pointers live at least for `life`.
-    fn prepare_call(&mut self, id: SignatureId, depth: Option<Value>, life: Life) -> (&'static str, String) {
+    fn prepare_call(
+        &mut self,
+        id: SignatureId,
+        depth: Option<Value>,
+        life: Life,
+    ) -> (&'static str, String) {
         let args = list(&self.arguments(id, depth, life));
         let held = self.find(|held| (held.kind == Kind::Function(id)).then_some(()));
         match held.filter(|_| self.dice().chance(80)) {
@@ -199,7 +205,10 @@ impl Builder<'_> {
     fn call_with(&mut self, id: SignatureId, depth: Option<Value>) {
         let signature = self.world.types.signatures[id].clone();
         let must_catch = signature.throws && !self.context.may_throw;
-        if !self.dice().has(Feature::Exceptions) && signature.throws && (must_catch || self.dice().chance(30)) {
+        if !self.dice().has(Feature::Exceptions)
+            && signature.throws
+            && (must_catch || self.dice().chance(30))
+        {
             let mut args = self.arguments(id, depth, Life::Extent);
             args.push(self.function_pointer(id, false));
             let sum = op!(self, "call {}({})", self.helper(Role::Protect(id)), list(&args));
@@ -231,13 +240,19 @@ impl Builder<'_> {
         let mut handlers = vec![format!("tag{}: {handler}(exn0)", self.dice().below(2))];
         if must_catch || self.dice().chance(40) {
             let straight_on = self.edge(&join, &[]);
-            let target = if self.dice().chance(50) { straight_on } else { format!("{handler}(exn0)") };
+            let target =
+                if self.dice().chance(50) { straight_on } else { format!("{handler}(exn0)") };
             handlers.push(format!("default: {target}"));
         }
         // A `try_call` names its signature after the arguments.
-        let call = call.strip_prefix("sig").and_then(|c| c.split_once(", ")).map_or(call, |(_, c)| c);
+        let call =
+            call.strip_prefix("sig").and_then(|c| c.split_once(", ")).map_or(call, |(_, c)| c);
         let (reference, returned) = (self.signature_ref(id), returned.join(", "));
-        emit!(self, "try_{form} {call}, {reference}, {normal}({returned}), [{}]", handlers.join(", "));
+        emit!(
+            self,
+            "try_{form} {call}, {reference}, {normal}({returned}), [{}]",
+            handlers.join(", ")
+        );
 
         let results = self.start(normal, &types);
         self.arm(&join, |this| this.receive_results(&signature, &results));
@@ -270,7 +285,8 @@ impl Builder<'_> {
         let params = self.start(entry, &param_types(&protector_of(id, &self.world.types)));
         let (callee, args) = (params[params.len() - 1], &params[..params.len() - 1]);
         // Only memory is sure to survive the jump: the outer buffer, the outcome, then this buffer.
-        let (state, innermost) = (self.new_slot(16 + JUMP_BUFFER), self.world.word("%innermost", 0));
+        let (state, innermost) =
+            (self.new_slot(16 + JUMP_BUFFER), self.world.word("%innermost", 0));
         let innermost = self.data_address(innermost);
         let buffer = op!(self, "iadd {state}, {}", self.word(16));
         emit!(self, "store {}, {state}", op!(self, "load.i64 {innermost}"));

@@ -121,7 +121,8 @@ impl Builder<'_> {
         if !throws && self.context.exit.is_none() && (self.context.extent > 0 || self.is_main()) {
             return None;
         }
-        let (condition, leave, stay, sum) = (self.condition(), self.new_block(), self.new_block(), self.sum);
+        let (condition, leave, stay, sum) =
+            (self.condition(), self.new_block(), self.new_block(), self.sum);
         emit!(self, "brif {condition}, {leave}, {stay}");
         self.start(leave, &[]);
         self.scoped(|this| match this.context.exit.clone() {
@@ -167,7 +168,8 @@ impl Builder<'_> {
             this.context.loops.push(5);
             let counter = this.arrive(&header, 1)[0];
             this.hold(counter, Kind::Number(I64));
-            let more = op!(this, "icmp {} {counter}, {bound}", this.dice().pick(&["slt", "ult", "ne"]));
+            let more =
+                op!(this, "icmp {} {counter}, {bound}", this.dice().pick(&["slt", "ult", "ne"]));
             emit!(this, "brif {more}, {body}, {}", this.edge(&exit, &[]));
             this.start(body, &[]);
             this.context.exit = Some(exit.clone());
@@ -189,11 +191,13 @@ impl Builder<'_> {
                 this.context.loops.push(4);
                 let steps = this.arrive(state, 1)[0];
                 this.statements(2);
-                let (left, go_on) = (op!(this, "iadd {steps}, {}", this.word(-1)), this.new_block());
+                let (left, go_on) =
+                    (op!(this, "iadd {steps}, {}", this.word(-1)), this.new_block());
                 emit!(this, "brif {left}, {go_on}, {}", this.edge(&exit, &[]));
                 this.start(go_on, &[]);
                 let (condition, other) = (this.condition(), this.dice().below(3) as usize);
-                let [next, other] = [(index + 1) % 3, other].map(|to| this.edge(&states[to], &[left]));
+                let [next, other] =
+                    [(index + 1) % 3, other].map(|to| this.edge(&states[to], &[left]));
                 emit!(this, "brif {condition}, {next}, {other}");
             });
         }
@@ -213,7 +217,12 @@ impl Builder<'_> {
         let node = Pointer { readonly, ..Pointer::new(pointer.to, Life::Extent) };
         let (header, body, exit) = (self.new_join(), self.new_block(), self.new_join());
         let steps = self.word(4);
-        emit!(self, "brif {head}, {}, {}", self.edge(&header, &[head, steps]), self.edge(&exit, &[]));
+        emit!(
+            self,
+            "brif {head}, {}, {}",
+            self.edge(&header, &[head, steps]),
+            self.edge(&exit, &[])
+        );
         self.scoped(|this| {
             this.context.loops.push(4);
             let params = this.arrive(&header, 2);

@@ -27,7 +27,8 @@ pub(super) enum Disguise {
 impl Disguise {
     pub(super) fn any(dice: &mut Dice, size: u32) -> Self {
         use Disguise::*;
-        let (interior, tagged) = (Interior(4 * dice.between(1, size / 4)), Tagged(dice.between(1, 7)));
+        let (interior, tagged) =
+            (Interior(4 * dice.between(1, size / 4)), Tagged(dice.between(1, 7)));
         let rare = dice.pick(&[FloatValue, Shifted, Scaled, Negated, Swapped, Lane, HighHalf]);
         dice.pick(&[interior, interior, tagged, FloatBits, rare, rare])
     }

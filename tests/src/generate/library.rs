@@ -30,7 +30,8 @@ impl Builder<'_> {
         if name == "_setjmp" || !self.dice().uses(Feature::FunctionPointers, 6) {
             return self.define_many(results, &format!("call {callee}({})", list(args)));
         }
-        let (signature, callee) = (self.entity("sig", signature), op!(self, "func_addr.i64 {callee}"));
+        let (signature, callee) =
+            (self.entity("sig", signature), op!(self, "func_addr.i64 {callee}"));
         self.define_many(results, &format!("call_indirect {signature}, {callee}({})", list(args)))
     }
 
@@ -131,7 +132,8 @@ impl Builder<'_> {
                 self.call_library("memmove", &[to, from, length]);
             }
             _ => {
-                let from = self.pointer(Pointer { readonly: true, ..Pointer::new(target, Life::Extent) });
+                let from =
+                    self.pointer(Pointer { readonly: true, ..Pointer::new(target, Life::Extent) });
                 self.copy(to, from, shape.size, false);
             }
         }
@@ -159,7 +161,9 @@ impl Builder<'_> {
             // The same choices for both sides make the order consistent.
             *self.dice() = dice.clone();
             self.sum = self.word(0);
-            self.scoped(|this| this.observe_all(Place::new(param, Pointer::new(element, Life::Caller))));
+            self.scoped(|this| {
+                this.observe_all(Place::new(param, Pointer::new(element, Life::Caller)))
+            });
             self.sum
         });
         if self.dice().chance(50) {

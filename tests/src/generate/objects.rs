@@ -30,7 +30,11 @@ impl Place {
     }
 
     pub(super) fn part(self, offset: u32, to: ShapeId) -> Self {
-        Self { offset: self.offset + i64::from(offset), pointer: Pointer { to, ..self.pointer }, ..self }
+        Self {
+            offset: self.offset + i64::from(offset),
+            pointer: Pointer { to, ..self.pointer },
+            ..self
+        }
     }
 }
 
@@ -65,7 +69,8 @@ impl Builder<'_> {
         }
         let global = self.world.global(wanted, self.function.home);
         let address = self.data_address(&global.name);
-        let pointer = Pointer { readonly: global.readonly, ..Pointer::new(wanted.to, Life::Lasting) };
+        let pointer =
+            Pointer { readonly: global.readonly, ..Pointer::new(wanted.to, Life::Lasting) };
         self.hold(address, Kind::Pointer(pointer));
         address
     }
@@ -78,7 +83,8 @@ impl Builder<'_> {
             self.clear(address, shape.size);
         } else if (is_own || !shape.borrows)
             && self.dice().uses(Feature::Copies, 35)
-            && let Some((from, _)) = self.find_pointer(|from| from.to == pointer.to && !from.nullable)
+            && let Some((from, _)) =
+                self.find_pointer(|from| from.to == pointer.to && !from.nullable)
         {
             // Round a loop, a slot may be its own source.
             self.copy(address, from, shape.size, self.context.loops.is_empty());
@@ -123,7 +129,11 @@ impl Builder<'_> {
     }
 
     /// A part of an object in scope that `accept` takes, if one of a few random descents finds it.
-    pub(super) fn find_place(&mut self, accept: impl Fn(Pointer) -> bool, tries: u32) -> Option<Place> {
+    pub(super) fn find_place(
+        &mut self,
+        accept: impl Fn(Pointer) -> bool,
+        tries: u32,
+    ) -> Option<Place> {
         for _ in 0..tries {
             let extent = self.context.extent;
             let (base, (pointer, is_own)) = self.find(|held| match held.kind {
@@ -158,9 +168,14 @@ impl Builder<'_> {
     }
 
     /// A place whose form `accept` takes.
-    pub(super) fn find_form(&mut self, to_write: bool, accept: impl Fn(&Form) -> bool) -> Option<Place> {
+    pub(super) fn find_form(
+        &mut self,
+        to_write: bool,
+        accept: impl Fn(&Form) -> bool,
+    ) -> Option<Place> {
         let shapes = self.world.types.shapes.iter();
-        let fit: Vec<_> = shapes.filter(|(_, shape)| accept(&shape.form)).map(|(id, _)| id).collect();
+        let fit: Vec<_> =
+            shapes.filter(|(_, shape)| accept(&shape.form)).map(|(id, _)| id).collect();
         self.find_place(|pointer| fit.contains(&pointer.to) && !(to_write && pointer.readonly), 4)
     }
 
@@ -178,7 +193,9 @@ impl Builder<'_> {
         let (element, count, stride) = self.elements(array);
         let mut first = array.part(0, element);
         let distance = match self.dice().below(6) {
-            0 if stride.is_power_of_two() => op!(self, "ishl {index}, {}", self.word(stride.ilog2())),
+            0 if stride.is_power_of_two() => {
+                op!(self, "ishl {index}, {}", self.word(stride.ilog2()))
+            }
             1 => {
                 // Narrow arithmetic that wraps on the way.
                 let narrow = op!(self, "ireduce.i32 {index}");
@@ -224,7 +241,8 @@ impl Builder<'_> {
     }
 
     pub(super) fn store(&mut self, place: Place, cell: Cell) {
-        let value = self.supply(cell.borrowing(if place.is_own { Life::Extent } else { Life::Lasting }));
+        let value =
+            self.supply(cell.borrowing(if place.is_own { Life::Extent } else { Life::Lasting }));
         match cell.ty() {
             ty @ (I8 | I16 | I32) if self.dice().chance(15) => {
                 let wide = self.convert(value, ty, I64);
@@ -232,14 +250,26 @@ impl Builder<'_> {
             }
             I32 | I64 if self.dice().uses(Feature::Atomics, 25) => {
                 let address = self.address(place);
-                if self.dice().chance(50) {
-                    return emit!(self, "atomic_store {value}, {address}");
-                }
-                let old = op!(self, "atomic_rmw.{} xchg {address}, {value}", cell.ty());
-                self.receive(cell.borrowing(Life::Extent), old);
+                emit!(self, "atomic_store {value}, {address}");
             }
             _ => emit!(self, "store {}{value}, {place}", self.flags()),
         }
+    }
+
+    /// Reads and writes a word in one atomic step.
+    pub(super) fn exchange(&mut self) -> Option<()> {
+        let (place, cell) =
+            self.find_cell(true).filter(|(_, cell)| matches!(cell.ty(), I32 | I64))?;
+        let (address, new) = (self.address(place), self.supply(cell.borrowing(Life::Lasting)));
+        let old = match cell.kind {
+            Kind::Number(ty) if self.dice().chance(40) => {
+                op!(self, "atomic_cas {address}, {}, {new}", self.habitual_number(ty, cell.habit))
+            }
+            Kind::Number(ty) => op!(self, "atomic_rmw.{ty} add {address}, {new}"),
+            _ => op!(self, "atomic_rmw.i64 xchg {address}, {new}"),
+        };
+        self.receive(cell.borrowing(Life::Extent), old);
+        Some(())
     }
 
     pub(super) fn load(&mut self, place: Place, cell: Cell) {
@@ -268,7 +298,10 @@ impl Builder<'_> {
         let ty: Type = self.dice().pick(&[I8, I16, I32, I64]);
         let offset = self.dice().below(shape.size / ty.bytes()) * ty.bytes();
         let habit = self.dice().pick(&[Habit::Anything, Habit::Constant(0x0102_0304_0506_0708)]);
-        Some((place.part(offset, place.pointer.to), Cell { habit, ..Cell::plain(Kind::Number(ty)) }))
+        Some((
+            place.part(offset, place.pointer.to),
+            Cell { habit, ..Cell::plain(Kind::Number(ty)) },
+        ))
     }
 
     /// Adds all the numbers in `place` to the checksum.

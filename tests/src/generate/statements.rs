@@ -28,6 +28,7 @@ impl Builder<'_> {
         let roll = self.dice().below(100);
         let has = |feature| self.world.dice.has(feature);
         match roll {
+            0..4 if has(Feature::Atomics) => self.exchange()?,
             0..17 => self.find_cell(false).map(|(place, cell)| self.load(place, cell))?,
             17..32 => self.find_cell(true).map(|(place, cell)| self.store(place, cell))?,
             32..37 => self.store_then_reload()?,
@@ -112,8 +113,10 @@ impl Builder<'_> {
 
     /// Lets an older object borrow a younger one for a while, then puts back what it held.
     fn lend(&mut self) -> Option<()> {
-        let borrows = |cell: &Cell| matches!(cell.kind, Kind::Pointer(to) if to.life == Life::Caller);
-        let place = self.find_form(true, |form| matches!(form, Form::Cell(cell) if borrows(cell)))?;
+        let borrows =
+            |cell: &Cell| matches!(cell.kind, Kind::Pointer(to) if to.life == Life::Caller);
+        let place =
+            self.find_form(true, |form| matches!(form, Form::Cell(cell) if borrows(cell)))?;
         let Form::Cell(cell) = self.shape(place.pointer.to).form else { return None };
         let old = op!(self, "load.{} {place}", cell.ty());
         self.extent(|this| {

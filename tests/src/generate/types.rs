@@ -266,7 +266,12 @@ impl Types {
                 disguise = Disguise::any(dice, self.shapes[to].size);
             }
             let life = dice.pick(&[Life::Lasting, Life::Caller, Life::Caller]);
-            Kind::Pointer(Pointer { to, life, nullable: dice.chance(15), readonly: dice.chance(15) })
+            Kind::Pointer(Pointer {
+                to,
+                life,
+                nullable: dice.chance(15),
+                readonly: dice.chance(15),
+            })
         } else {
             Kind::Number(any_number_type(dice))
         };

@@ -132,7 +132,8 @@ impl World {
                 && global.home.is_visible_from(user)
         });
         let is_crowded = self.globals.len() > 8;
-        if let Some(global) = self.dice.recent(known).filter(|_| is_crowded || self.dice.chance(65)) {
+        if let Some(global) = self.dice.recent(known).filter(|_| is_crowded || self.dice.chance(65))
+        {
             return global.clone();
         }
         let home = self.any_home(user);
