@@ -26,6 +26,8 @@ pub enum Job {
     Compare,
     /// The output is the same at 1, 2 and 7 threads
     Threads,
+    /// What `td-dsa` then says, fresh or kept by hooks, is true of a run
+    Check,
 }
 
 /// One job, on many programs and pipelines.

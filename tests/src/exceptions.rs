@@ -3,13 +3,13 @@
 //! A throw sets a flag and returns. After every call, a function that finds the flag set either
 //! clears it and goes to a handler, or returns in its turn.
 
-use clipo::ir::{Module, Name};
+use clipo::ir::{Callee, Module, Name};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{
-    Block, BlockArg, BlockCall, ExceptionTableItem, GlobalValue, Inst, InstBuilder,
-    InstructionData, MemFlagsData, Opcode, Value,
+    Block, BlockArg, BlockCall, Endianness, ExceptionTableItem, GlobalValue, Inst, InstBuilder,
+    InstructionData, MemFlagsData, Opcode, Type, Value,
 };
 
 /// The import that unwinds to the nearest `try_call` with a handler for a tag: `(tag, payload)`.
@@ -30,13 +30,14 @@ block0(v0: i64, v1: i64):
 }";
 
 /// Rewrites every call of a module that has the [`RUNTIME`], except those of `exempt`.
-pub(crate) fn lower(module: &mut Module, exempt: &Name) {
+pub(crate) fn lower(module: &mut Module, exempt: &[&str]) {
     let Some(exception) = module.symbols().find(&Name::text("exception")) else { return };
-    let exempt = module.symbols().find(exempt).map(clipo::ir::Callee::Direct);
+    let exempt = exempt.iter().filter_map(|name| module.symbols().find(&Name::text(name)));
+    let exempt: Vec<_> = exempt.map(Callee::Direct).collect();
     for mut editor in module.edit().functions() {
         let body = editor.body();
         let may_throw = |&inst: &Inst| {
-            body.call(inst).is_some_and(|call| Some(call.callee) != exempt)
+            body.call(inst).is_some_and(|call| !exempt.contains(&call.callee))
                 && !body.func().dfg.insts[inst].opcode().is_return()
         };
         let calls: Vec<_> = body.insts().filter(may_throw).collect();
@@ -55,11 +56,11 @@ fn unwinding_block(cursor: &mut FuncCursor<'_>) -> Block {
     cursor.insert_block(block);
     let zero = cursor.ins().iconst(I64, 0);
     let zero = cursor.ins().iconcat(zero, zero);
-    let little = MemFlagsData::new().with_endianness(cranelift_codegen::ir::Endianness::Little);
+    let little = MemFlagsData::new().with_endianness(Endianness::Little);
     let results: Vec<_> = (cursor.func.signature.returns.clone().iter())
         .map(|result| {
             let ty = result.value_type;
-            let bits = match cranelift_codegen::ir::Type::int(ty.bits() as u16) {
+            let bits = match Type::int(ty.bits() as u16) {
                 Some(narrow) if ty.bits() < 128 => cursor.ins().ireduce(narrow, zero),
                 _ => zero,
             };

@@ -2,6 +2,7 @@
 //! run both over many seeds. `docs/testing.md` says how to use them.
 
 pub mod campaign;
+pub mod checker;
 mod exceptions;
 pub mod generate;
 mod machine;

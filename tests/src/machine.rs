@@ -41,7 +41,7 @@ pub(crate) fn link(module: &Module, outside: &str) -> Fallible<Module> {
 /// The checksums that a generated program gives.
 pub(crate) fn checksums(module: &Module, outside: &str) -> Fallible<Vec<DataValue>> {
     let mut linked = link(module, outside)?;
-    exceptions::lower(&mut linked, &Name::text("_setjmp"));
+    exceptions::lower(&mut linked, &["_setjmp"]);
     call_main(&linked, &mut Jit::new(&linked)?)
 }
 

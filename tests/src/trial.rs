@@ -4,9 +4,12 @@ use std::collections::BTreeSet;
 
 use clipo::ir::Module;
 use clipo::manager::{PassKind, PassManager, Pipeline, Settings};
+use clipo::td_dsa::TdDsa;
+use cranelift_codegen::data_value::DataValue;
 use rayon::ThreadPoolBuilder;
 
 use crate::campaign::{Campaign, Event, Job};
+use crate::checker::Trace;
 use crate::generate::Program;
 use crate::machine::{Fallible, checksums};
 
@@ -63,7 +66,7 @@ impl Trial<'_> {
 
         for pipeline in self.campaign.pipelines.iter().flat_map(|word| expand(word, self.seed)) {
             self.enter(&pipeline);
-            let verdict = self.optimize(&module, &pipeline).and_then(|manager| {
+            let verdict = self.optimize(&module, &pipeline).and_then(|mut manager| {
                 self.count_rewrites(&manager);
                 let text = manager.module().to_text();
                 match self.campaign.job {
@@ -73,6 +76,7 @@ impl Trial<'_> {
                         (found == expected).then_some(()).ok_or_else(complaint)
                     }
                     Job::Compare => Ok(()),
+                    Job::Check => self.check(&mut manager, &program, &expected),
                     Job::Threads => self.compare_threads(&module, &pipeline, &text),
                 }
             });
@@ -106,6 +110,33 @@ impl Trial<'_> {
             names.extend(fired.map(|(counter, _)| format!("{}: {counter}", pass.name)));
         }
         names.into_iter().for_each(|name| (self.tell)(Event::Count(name, 1)));
+    }
+
+    fn check(
+        &self,
+        manager: &mut PassManager,
+        program: &Program,
+        expected: &[DataValue],
+    ) -> Fallible<()> {
+        let (analysis, module) = manager.analysis::<TdDsa>();
+        let trace = Trace::of_generated(module, &program.outside)?;
+        (self.tell)(Event::Count("accesses".into(), trace.accesses));
+        for (kind, count) in trace.census() {
+            (self.tell)(Event::Count(format!("refuted: {kind}"), count));
+        }
+        if let Some(&stray) = trace.strays.first() {
+            return Err(
+                format!("no live object is at {}", trace.site(stray).describe(module)).into()
+            );
+        }
+        // Probes move every slot and data object, so this also shows that addresses do not matter.
+        if trace.results != expected {
+            return Err(
+                format!("with probes it gives {:?}, not {expected:?}", trace.results).into()
+            );
+        }
+        let wrong = trace.judge_dsa(module, analysis);
+        wrong.first().map_or(Ok(()), |first| Err(format!("({} wrong) {first}", wrong.len()).into()))
     }
 
     fn compare_threads(&self, module: &Module, pipeline: &str, expected: &str) -> Fallible<()> {

@@ -1,10 +1,15 @@
 //! Hunts for miscompiles and wrong answers with generated programs.
 
 use std::error::Error;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Parser;
+use clipo::ir::Module;
+use clipo::manager::{PassManager, Pipeline};
+use clipo::td_dsa::TdDsa;
 use clipo_tests::campaign::Campaign;
+use clipo_tests::checker::Trace;
 use clipo_tests::generate::Program;
 
 /// Hunts for miscompiles and wrong answers with generated programs.
@@ -23,6 +28,16 @@ enum Command {
     Bisect(Campaign),
     /// Like `run`, in this process, where a debugger can see it
     Work(Campaign),
+    /// Run a C program with probes, and check what `td-dsa` says of it
+    Trace {
+        /// A module with a `%main(argc, argv)`
+        file: PathBuf,
+        /// Its one argument
+        argument: String,
+        /// The passes to run first
+        #[arg(default_value = "td-dsa")]
+        pipeline: String,
+    },
 }
 
 fn main() -> Result<ExitCode, Box<dyn Error>> {
@@ -46,6 +61,21 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
             println!("fuzz print {seed} | driver --passes='{passes}' --opt-bisect-limit={limit} -");
         }
         Command::Work(campaign) => campaign.work(),
+        Command::Trace { file, argument, pipeline } => return trace(&file, &argument, &pipeline),
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Reports on standard error, since the program has standard output.
+fn trace(file: &Path, argument: &str, pipeline: &str) -> Result<ExitCode, Box<dyn Error>> {
+    let module = Module::parse(&file.to_string_lossy(), &std::fs::read_to_string(file)?)?;
+    let mut manager = PassManager::new(module);
+    manager.run(&Pipeline::parse(pipeline, &clipo::registry())?)?;
+    let (analysis, module) = manager.analysis::<TdDsa>();
+    let trace = Trace::of_command(module, argument)?;
+    let wrong = trace.judge_dsa(module, analysis);
+    wrong.iter().for_each(|claim| eprintln!("{claim}"));
+    let (accesses, refuted) = (trace.accesses, trace.refuted().len());
+    eprintln!("{accesses} accesses refute {refuted} claims, of which td-dsa makes {}", wrong.len());
+    Ok(u8::from(!wrong.is_empty()).into())
 }

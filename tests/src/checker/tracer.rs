@@ -1,0 +1,429 @@
+//! Turns what the probes report into refuted claims.
+
+use std::ops::Range;
+
+use clipo::ir::{Symbol, Symbols};
+use cranelift_codegen::entity::SecondaryMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::probes::{Probe, Sites, is_foreign};
+use super::shadow::{Mark, ObjectId, Shadow, Time, Visit, words};
+use super::{Claim, SiteId, Touch, Trace};
+
+/// How many earlier visits, accesses or calls an event is compared with.
+const MEMORY: usize = 24;
+
+/// How many of a site's first runs are used to refute `must`.
+const MUST_SAMPLES: u32 = 200;
+
+/// An activation.
+#[derive(Default)]
+struct Frame {
+    entry: Option<SiteId>,
+    is_foreign: bool,
+    /// It made a tail call, and stays only so that the call can be charged with what follows.
+    has_left: bool,
+    start: Time,
+    /// When control last passed each loop header.
+    headers: Vec<Time>,
+    slots: Vec<ObjectId>,
+    /// The call under way: its site, its callee, and when it began.
+    call: Option<(SiteId, Option<Symbol>, Time)>,
+    /// The latest finished calls, with the time that each took up.
+    calls: Vec<(SiteId, Range<Time>)>,
+    /// The latest sampled accesses.
+    accesses: Vec<(SiteId, Range<u64>, Time)>,
+}
+
+/// Who touches memory.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Actor {
+    Site(SiteId),
+    /// The C library, for the call under way.
+    Library,
+}
+
+/// The claims that were refuted, with the activations that they are judged in.
+struct Record {
+    sites: Sites,
+    frames: Vec<Frame>,
+    refuted: FxHashSet<Claim>,
+}
+
+pub(super) struct Tracer {
+    record: Record,
+    shadow: Shadow,
+    now: Time,
+    symbols: FxHashMap<u64, Symbol>,
+    runs: SecondaryMap<SiteId, u32>,
+    /// The least and greatest distance of an access from an object's first one, or from a data object's start.
+    distances: FxHashMap<(SiteId, Result<SiteId, Symbol>), [i64; 2]>,
+    strays: FxHashSet<SiteId>,
+    accesses: u64,
+}
+
+impl Record {
+    fn refute(&mut self, claim: Claim) {
+        self.refuted.insert(claim);
+    }
+
+    fn is_running(&self, visit: &Visit) -> bool {
+        self.frames.get(usize::from(visit.depth)).is_some_and(|frame| frame.start <= visit.time)
+    }
+
+    /// Whether the values that `site` saw at `time`, in the activation at `depth`, still stand.
+    fn still_stands(&self, site: SiteId, depth: usize, time: Time) -> bool {
+        let mut headers = std::iter::successors(self.sites[site].header, |&h| self.sites[h].header);
+        headers.all(|header| match self.sites[header].probe {
+            Probe::Header { index } => self.frames[depth].headers[index as usize] < time,
+            _ => true,
+        })
+    }
+
+    fn refute_if_it_stands(&mut self, claim: Claim, site: SiteId, depth: usize, time: Time) {
+        if !self.refuted.contains(&claim) && self.still_stands(site, depth, time) {
+            self.refute(claim);
+        }
+    }
+}
+
+fn remember<T>(list: &mut Vec<T>, item: T) {
+    if list.len() == MEMORY {
+        list.drain(..MEMORY / 2);
+    }
+    list.push(item);
+}
+
+impl Tracer {
+    /// `own` are the symbols of the module under test, and `linked` those that run.
+    pub(super) fn new(sites: Sites, own: &Symbols, linked: &Symbols, at: &[(u64, Symbol)]) -> Self {
+        let mut shadow = Shadow::default();
+        for &(address, symbol) in at {
+            let is_own = !is_foreign(own, symbol);
+            if let Some(data) = if is_own { own.data(symbol) } else { linked.data(symbol) } {
+                let id = shadow.create(address..address + data.size, 0);
+                shadow.objects[id].data = is_own.then_some(symbol);
+                if !is_own {
+                    shadow.objects[id].marks = vec![Claim::NoEscape, Claim::OnlyStoresWrite];
+                }
+            }
+        }
+        Self {
+            record: Record { sites, frames: Vec::new(), refuted: FxHashSet::default() },
+            shadow,
+            now: 0,
+            symbols: at.iter().copied().collect(),
+            runs: SecondaryMap::new(),
+            distances: FxHashMap::default(),
+            strays: FxHashSet::default(),
+            accesses: 0,
+        }
+    }
+
+    pub(super) fn finish(self) -> Trace {
+        let Record { sites, mut refuted, .. } = self.record;
+        for ((site, origin), distances) in self.distances {
+            refuted.extend(distances.map(|distance| match origin {
+                Ok(anchor) => Claim::NeverApartBy(anchor, site, distance),
+                Err(data) => Claim::NeverInData(site, data, distance),
+            }));
+        }
+        let is_own = |claim: &Claim| claim.sites().all(|site| !sites[site].is_foreign);
+        let mut refuted: Vec<_> = refuted.into_iter().filter(is_own).collect();
+        refuted.sort_unstable();
+        let strays = self.strays.into_iter().collect();
+        Trace { sites, refuted, accesses: self.accesses, strays, results: Vec::new() }
+    }
+
+    /// Handles one probe, and gives the depth of its activation.
+    pub(super) fn probe(&mut self, site: SiteId, depth: usize, operand: u64) -> usize {
+        self.now += 1;
+        let (probe, now) = (self.record.sites[site].probe, self.now);
+        match probe {
+            Probe::Enter { headers } => return self.enter(site, headers),
+            Probe::ByValue { .. } | Probe::Leave { is_tail_call: true } => {}
+            _ => self.resume(depth),
+        }
+        let frame = &mut self.record.frames[depth];
+        match probe {
+            Probe::Enter { .. } => {}
+            Probe::Slot { size } => {
+                frame.slots.push(self.shadow.create(operand..operand + u64::from(size), now))
+            }
+            Probe::Header { index } => frame.headers[index as usize] = now,
+            Probe::Call { callee: Some(callee) } => frame.call = Some((site, Some(callee), now)),
+            Probe::Call { callee: None } => {
+                let callee = self.symbols.get(&operand).copied();
+                frame.call = Some((site, callee, now));
+                self.record.refute(Claim::NotCallee(site, callee));
+            }
+            Probe::ByValue { size } => {
+                self.touch(Actor::Library, operand, size.into(), Touch::Read)
+            }
+            Probe::Parameter | Probe::Result => self.hold(site, operand),
+            Probe::Access { reads, writes, is_loaded } => {
+                self.access(
+                    site,
+                    operand,
+                    [(reads, Touch::Read), (writes, Touch::Write)],
+                    is_loaded,
+                );
+            }
+            Probe::Leave { is_tail_call } => {
+                frame.has_left = true;
+                frame.slots.drain(..).for_each(|slot| self.shadow.destroy(slot));
+                while !is_tail_call && self.record.frames.pop_if(|frame| frame.has_left).is_some() {
+                }
+            }
+        }
+        depth
+    }
+
+    fn enter(&mut self, site: SiteId, headers: u32) -> usize {
+        let super::Site { function, is_foreign, .. } = self.record.sites[site];
+        match self.record.frames.last().filter(|_| !is_foreign) {
+            Some(Frame { call: Some((_, callee, _)), .. }) if *callee != Some(function) => {
+                self.record.refute(Claim::NoCallback(function));
+            }
+            Some(Frame { is_foreign: true, .. }) => {
+                self.record.refute(Claim::NoSymbolEscape(function))
+            }
+            _ => {}
+        }
+        let (entry, start, headers) = (Some(site), self.now, vec![0; headers as usize]);
+        self.record.frames.push(Frame { entry, is_foreign, start, headers, ..Frame::default() });
+        self.record.frames.len() - 1
+    }
+
+    /// The activation at `depth` runs again, so its call is over, however it ended.
+    fn resume(&mut self, depth: usize) {
+        for frame in self.record.frames.drain(depth + 1..) {
+            frame.slots.into_iter().for_each(|slot| self.shadow.destroy(slot));
+        }
+        let frame = &mut self.record.frames[depth];
+        if let Some((site, _, start)) = frame.call.take() {
+            remember(&mut frame.calls, (site, start..self.now));
+        }
+    }
+
+    /// A parameter or a result, which counts only where it is plainly the start or the inside of an object.
+    fn hold(&mut self, site: SiteId, address: u64) {
+        let Some(id) = self.shadow.object_at(address) else { return };
+        if self.shadow.object_at(address - 1).is_none_or(|before| before == id) {
+            self.visit_object(site, id);
+        }
+    }
+
+    fn access(&mut self, site: SiteId, base: u64, touches: [(bool, Touch); 2], is_loaded: bool) {
+        self.accesses += 1;
+        let location = self.record.sites[site].location.expect("an access has a location");
+        let (address, size) = (base.wrapping_add_signed(location.offset), u64::from(location.size));
+        let object = self.shadow.object_at(address);
+        match object.filter(|&id| address + size <= self.shadow.objects[id].extent.end) {
+            Some(id) => {
+                self.visit_object(site, id);
+                self.measure(site, id, address);
+                if is_loaded {
+                    self.mark(address, Claim::NeverStored);
+                }
+            }
+            None => _ = self.strays.insert(site),
+        }
+        self.runs[site] = self.runs[site].saturating_add(1);
+        if self.runs[site] <= MUST_SAMPLES {
+            self.refute_must(site, address..address + size);
+        }
+        for (_, touch) in touches.into_iter().filter(|&(happens, _)| happens) {
+            self.touch(Actor::Site(site), address, size, touch);
+        }
+    }
+
+    fn refute_must(&mut self, site: SiteId, extent: Range<u64>) {
+        let depth = self.record.frames.len() - 1;
+        let mut accesses = std::mem::take(&mut self.record.frames[depth].accesses);
+        for (other, bytes, time) in &accesses {
+            if bytes.end <= extent.start || extent.end <= bytes.start {
+                self.record.refute_if_it_stands(
+                    Claim::MustAlias(*other, site),
+                    *other,
+                    depth,
+                    *time,
+                );
+            }
+        }
+        remember(&mut accesses, (site, extent, self.now));
+        self.record.frames[depth].accesses = accesses;
+    }
+
+    /// Notes where an access lies in its object.
+    fn measure(&mut self, site: SiteId, id: ObjectId, address: u64) {
+        if self.record.sites[site].is_foreign {
+            return;
+        }
+        let object = &mut self.shadow.objects[id];
+        let (anchor, start) = *object.anchor.get_or_insert((site, address));
+        let (origin, start) =
+            object.data.map_or((Ok(anchor), start), |data| (Err(data), object.extent.start));
+        let distance = address.wrapping_sub(start) as i64;
+        let [least, greatest] = self.distances.entry((site, origin)).or_insert([distance; 2]);
+        (*least, *greatest) = (distance.min(*least), distance.max(*greatest));
+    }
+
+    /// Drops the visits of finished activations, whose objects are evidently still in use.
+    fn outlive(&mut self, id: ObjectId) {
+        let visits = &mut self.shadow.objects[id].visits;
+        while let Some(visit) = visits.pop_if(|visit| !self.record.is_running(visit)) {
+            self.record.refute(Claim::StaysInFrame(visit.site));
+        }
+    }
+
+    /// `site`, of the innermost activation, points into an object.
+    fn visit_object(&mut self, site: SiteId, id: ObjectId) {
+        self.outlive(id);
+        let (record, object) = (&mut self.record, &mut self.shadow.objects[id]);
+        let depth = record.frames.len() - 1;
+        let peers =
+            object.visits.iter().rev().take_while(|visit| usize::from(visit.depth) == depth);
+        if peers.clone().enumerate().any(|(seen, visit)| visit.site == site || seen == MEMORY) {
+            return;
+        }
+        peers.for_each(|peer| record.refute(Claim::DistinctObjects(peer.site, site)));
+        object.visits.push(Visit { site, depth: depth as u16, bytes: 0, time: self.now });
+        if object.born < record.frames[depth].start {
+            record.refute(Claim::StaysInFrame(site));
+        }
+        if !object.users.contains(&site) {
+            object.marks.iter().for_each(|mark| record.refute(mark(site)));
+            if object.users.len() < 4 * MEMORY {
+                object.users.push(site);
+            }
+        }
+    }
+
+    /// Refutes `mark` of all who have pointed, or will point, into the object at `address`.
+    pub(super) fn mark(&mut self, address: u64, mark: Mark) {
+        let Some(id) = self.shadow.object_at(address) else { return };
+        let (object, any) = (&mut self.shadow.objects[id], SiteId::from_u32(0));
+        if !object.marks.iter().any(|known| known(any) == mark(any)) {
+            object.marks.push(mark);
+            object.users.iter().for_each(|&user| self.record.refute(mark(user)));
+        }
+    }
+
+    pub(super) fn touch(&mut self, actor: Actor, address: u64, size: u64, touch: Touch) {
+        self.now += 1;
+        if let Some(id) = self.shadow.object_at(address).filter(|_| size > 0) {
+            self.touch_object(id, touch);
+        }
+        for (word, bytes) in words(address..address + size) {
+            self.touch_word(actor, word, bytes, touch);
+        }
+    }
+
+    /// Charges the touch to each activation and call that began since the last one like it.
+    fn touch_object(&mut self, id: ObjectId, touch: Touch) {
+        self.outlive(id);
+        let (Record { sites, frames, refuted }, object) =
+            (&mut self.record, &mut self.shadow.objects[id]);
+        let last = std::mem::replace(&mut object.last[touch as usize], self.now);
+        for frame in frames.iter().rev() {
+            refuted.extend(
+                frame.call.filter(|call| call.2 > last).map(|call| Claim::NoEffect(call.0, touch)),
+            );
+            if frame.start < last {
+                break;
+            }
+            if let (Some(entry), Some(data), false) = (frame.entry, object.data, frame.is_foreign) {
+                refuted.insert(Claim::SparesData(sites[entry].function, data, touch));
+            }
+        }
+        let new = object.visits.iter().rev().take_while(|visit| visit.time > last);
+        let of_older = new.filter(|visit| object.born < frames[usize::from(visit.depth)].start);
+        refuted.extend(of_older.map(|visit| Claim::SparesPointee(visit.site, touch)));
+
+        if frames.last().is_some_and(|frame| frame.is_foreign) {
+            refuted.extend(object.data.map(Claim::NoSymbolEscape));
+            let start = object.extent.start;
+            self.mark(start, Claim::NoEscape);
+            if touch == Touch::Write {
+                self.mark(start, Claim::OnlyStoresWrite);
+            }
+        }
+    }
+
+    fn touch_word(&mut self, actor: Actor, address: u64, bytes: u8, touch: Touch) {
+        let (record, word) = (&mut self.record, self.shadow.word(address));
+        while word.visits.pop_if(|visit| !record.is_running(visit)).is_some() {}
+        let depth = record.frames.len() - usize::from(actor != Actor::Library);
+        let own = word.visits.partition_point(|visit| usize::from(visit.depth) < depth);
+
+        // Accesses further up the stack, whose calls do this.
+        let (last, last_bytes) = word.last[touch as usize];
+        for visit in word.visits[..own].iter().rev().take(MEMORY) {
+            let depth = usize::from(visit.depth);
+            let Some((call, _, start)) = record.frames[depth].call else { continue };
+            if start < last && bytes & !last_bytes == 0 {
+                break;
+            }
+            if visit.bytes & bytes != 0 {
+                let claim = Claim::CallSpares(call, visit.site, touch);
+                record.refute_if_it_stands(claim, visit.site, depth, visit.time);
+            }
+        }
+        if let Actor::Site(site) = actor {
+            // Finished calls of this activation that were the last to touch these bytes.
+            for earlier in [Touch::Read, Touch::Write] {
+                let (time, touched) = word.last[earlier as usize];
+                let calls =
+                    record.frames[depth].calls.iter().rev().take_while(|(_, span)| span.end > time);
+                if let Some((call, span)) =
+                    calls.last().filter(|(_, span)| span.start < time).cloned()
+                    && touched & bytes != 0
+                {
+                    record.refute_if_it_stands(
+                        Claim::CallSpares(call, site, earlier),
+                        call,
+                        depth,
+                        span.start,
+                    );
+                }
+            }
+            // Its other accesses. Those before this site's last visit were compared then.
+            let visits = &word.visits[own..];
+            let previous =
+                visits.iter().rposition(|visit| (visit.site, visit.bytes) == (site, bytes));
+            let since = previous.map_or(0, |at| (at + 1).max(visits.len().saturating_sub(MEMORY)));
+            for other in visits[since..].iter().filter(|other| other.bytes & bytes != 0) {
+                if previous.is_none() {
+                    record.refute(Claim::NoAliasAcrossLoops(other.site, site));
+                }
+                record.refute_if_it_stands(
+                    Claim::NoAlias(other.site, site),
+                    other.site,
+                    depth,
+                    other.time,
+                );
+            }
+            if let Some(at) = previous {
+                word.visits.remove(own + at);
+            }
+            word.visits.push(Visit { site, depth: depth as u16, bytes, time: self.now });
+        }
+        word.last[touch as usize] = (self.now, bytes);
+    }
+
+    pub(super) fn allocate(&mut self, address: u64, size: u64) {
+        self.now += 1;
+        if address != 0 && size > 0 {
+            self.shadow.create(address..address + size, self.now);
+        }
+    }
+
+    /// Ends the heap object at `address`, after `touches` of all its bytes.
+    pub(super) fn free(&mut self, address: u64, touches: &[Touch]) {
+        let Some(id) = self.shadow.object_at(address) else { return };
+        let size = self.shadow.objects[id].extent.end - address;
+        touches.iter().for_each(|&touch| self.touch(Actor::Library, address, size, touch));
+        self.shadow.destroy(id);
+    }
+}
