@@ -9,6 +9,8 @@ use target_lexicon::{PointerWidth, Triple};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Target {
     pub(crate) triple: Option<Triple>,
+    /// The header names other targets too.
+    pub(crate) is_one_of_several: bool,
     /// The words of the `set` lines, if the module was read from text.
     pub(crate) settings: Option<Vec<String>>,
     /// The words after the triple on the `target` line.

@@ -22,6 +22,8 @@ pub struct RunLine {
 pub(crate) struct Trivia {
     pub(crate) header: Header,
     pub(crate) top: String,
+    /// The functions that have no blocks, and so define nothing.
+    pub(crate) declarations: String,
     pub(crate) above: FxHashMap<Symbol, String>,
     /// These include the function's run lines.
     pub(crate) below: FxHashMap<Symbol, String>,

@@ -53,6 +53,9 @@ impl Module {
     /// Checks the module's own invariants, of which Cranelift knows nothing.
     fn check_uses(&self, symbol: Symbol, body: &Body) -> Result<(), Fault> {
         let func = body.func();
+        if func.layout.entry_block().is_none() {
+            return Err((AnyEntity::Function, "it has no blocks".into()));
+        }
         if body.callees.len() != func.dfg.ext_funcs.len()
             || body.globals.len() != func.global_values.len()
             || self.symbols.signature(symbol) != Some(&func.signature)
@@ -92,7 +95,9 @@ pub(crate) struct Verifier<'t> {
 impl<'t> Verifier<'t> {
     pub(crate) fn new(target: &'t Target) -> Self {
         let mut builder = settings::builder();
-        let isa = target.triple().and_then(|triple| isa::lookup(triple.clone()).ok());
+        // As in Cranelift's filetests, code for several targets is held to none of them.
+        let triple = target.triple().filter(|_| !target.is_one_of_several);
+        let isa = triple.and_then(|triple| isa::lookup(triple.clone()).ok());
         if isa.is_none() || target.settings.is_none() {
             // Whoever compiles the module will choose the settings.
             for setting in ["preserve_frame_pointers", "enable_pinned_reg"] {
@@ -106,9 +111,6 @@ impl<'t> Verifier<'t> {
     }
 
     pub(crate) fn check(&self, func: &Function) -> Result<(), Fault> {
-        if func.layout.entry_block().is_none() {
-            return Err((AnyEntity::Function, "it has no blocks".into()));
-        }
         let checked = match &self.isa {
             Some(isa) => verify_function(func, &**isa),
             None => verify_function(func, &self.flags).or_else(|errors| match self.stand_in() {

@@ -54,7 +54,10 @@ impl<'m> Jit<'m> {
         let layout = |target: &Target| (target.pointer_type(), target.endianness());
         if layout(target) != layout(&host) {
             let cause = "the module's pointer width or byte order is not this machine's";
-            return Err(CompileError::new(format!("cannot run here: {cause}")));
+            if module.symbols().data_objects().next().is_some() {
+                return Err(CompileError::new(format!("cannot lay out its data here: {cause}")));
+            }
+            tracing::warn!("{cause}, so code that depends on them will fail here");
         }
         let flags = flags(module, &[], &[("is_pic", "false"), ("use_colocated_libcalls", "false")]);
         let isa = cranelift_native::builder().map_err(CompileError::new)?.finish(flags);

@@ -10,6 +10,7 @@ use cranelift_codegen::ir::{ConstantPool, Function, Inst, InstructionData};
 use cranelift_reader::{ParseOptions, SourceMap, parse_test};
 
 use super::outline::FunctionText;
+use super::upgrade::{TrapCodes, Upgraded, mend, upgrade};
 use super::{At, ReadError, directive};
 use crate::trivia::run_line_callee;
 use crate::verify::{Verifier, panic_message};
@@ -29,13 +30,26 @@ pub(super) struct ReadFunction<'t> {
     pub(super) run_lines: Vec<(At<'t>, &'t str)>,
 }
 
+impl ReadFunction<'_> {
+    /// A function with no blocks only declares its name.
+    pub(super) fn is_defined(&self) -> bool {
+        self.body.func.layout.entry_block().is_some()
+    }
+}
+
+/// What the reading of all functions shares.
+pub(super) struct Shared<'a> {
+    pub(super) verifier: Verifier<'a>,
+    pub(super) trap_codes: TrapCodes<'a>,
+}
+
 pub(super) fn read<'t>(
     source: &FunctionText<'t>,
-    verifier: &Verifier,
+    shared: &Shared,
 ) -> Result<ReadFunction<'t>, ReadError> {
     // The reader asserts, where it should report, on a few kinds of malformed text.
     let body =
-        catch_unwind(AssertUnwindSafe(|| read_body(source, verifier))).map_err(|panic| {
+        catch_unwind(AssertUnwindSafe(|| read_body(source, shared))).map_err(|panic| {
             let cause = panic_message(&*panic);
             source.at.error(format!("Cranelift's reader gave up on this function: {cause}"))
         })??;
@@ -49,16 +63,32 @@ pub(super) fn read<'t>(
     Ok(function)
 }
 
-fn read_body(source: &FunctionText, verifier: &Verifier) -> Result<Box<Body>, ReadError> {
-    let (mut func, map) = parse(source, source.text)?;
+fn read_body(source: &FunctionText, shared: &Shared) -> Result<Box<Body>, ReadError> {
+    let pointer_type = shared.verifier.target.pointer_type();
+    let upgraded = || upgrade(source, pointer_type, &shared.trap_codes);
+    let report = |(lines, cause): Fault| source.at.down(lines).error(cause);
+    // The reader refuses every old form, but it misreads a lost name.
+    let ((mut func, map), mends) = match parse(source, source.text) {
+        Ok(parsed) if !source.text.contains("userextname") => (parsed, Vec::new()),
+        parsed => match upgraded()? {
+            Some(Upgraded { text, mends }) => (parse(source, &text).map_err(report)?, mends),
+            None => (parsed.map_err(report)?, Vec::new()),
+        },
+    };
     let line_of = |entity| Some(source.at.down(map.location(entity)?.line_number - 1));
     let mut lines = SecondaryMap::with_capacity(func.dfg.num_insts());
     for inst in (0..func.dfg.num_insts()).map(Inst::new) {
         lines[inst] = line_of(inst.into()).map_or(0, |at| at.line);
     }
     let had_gaps = close_gaps(&mut func, &map);
+    for (result, lack) in mends {
+        let Some(inst) = func.dfg.value_def(result).inst() else { continue };
+        let (at, first_new) = (At { line: lines[inst], ..source.at }, func.dfg.num_insts());
+        mend(&mut func, inst, lack, pointer_type).map_err(|cause| at.error(cause))?;
+        (first_new..func.dfg.num_insts()).for_each(|new| lines[Inst::new(new)] = at.line);
+    }
 
-    verifier.check(&func).map_err(|(entity, cause)| {
+    shared.verifier.check(&func).map_err(|(entity, cause)| {
         let at = match entity {
             AnyEntity::Inst(inst) if lines[inst] != 0 => At { line: lines[inst], ..source.at },
             _ => line_of(entity).unwrap_or(source.at),
@@ -72,18 +102,21 @@ fn read_body(source: &FunctionText, verifier: &Verifier) -> Result<Box<Body>, Re
     Ok(body)
 }
 
+/// How many lines into a function the reader stopped, and why. Old text has one in every function,
+/// which is too many to make a [`ReadError`] of each.
+type Fault = (usize, String);
+
 /// Parses `text`, which has the lines of `source`.
-fn parse(source: &FunctionText, text: &str) -> Result<(Function, SourceMap), ReadError> {
+fn parse(source: &FunctionText, text: &str) -> Result<(Function, SourceMap), Fault> {
     let options = ParseOptions {
         default_calling_convention: source.default_convention,
         ..ParseOptions::default()
     };
-    let mut file = parse_test(text, options).map_err(|error| {
-        source.at.down(error.location.line_number.saturating_sub(1)).error(error.message)
-    })?;
+    let mut file = parse_test(text, options)
+        .map_err(|error| (error.location.line_number.saturating_sub(1), error.message))?;
     match (file.functions.pop(), file.functions.is_empty()) {
         (Some((func, details)), true) => Ok((func, details.map)),
-        _ => Err(source.at.error("a string in this function does not end on its line")),
+        _ => Err((0, "a string in this function does not end on its line".into())),
     }
 }
 

@@ -183,15 +183,18 @@ fn add_missing_settings(lines: &mut Vec<Line>, other: &[Line]) {
     lines.splice(first_target..first_target, missing.into_iter().map(|word| Line::Set(vec![word])));
 }
 
-/// The first target that is this machine's, or else the first.
+/// The first of the targets that are most like this machine.
 fn choose_target(lines: &[Line]) -> Target {
     let candidates = lines.iter().enumerate().filter_map(|(index, line)| match line {
         Line::Target { triple, features, .. } => Some((index, triple, features)),
         Line::Set(_) => None,
     });
-    let host = Triple::host().architecture;
-    match candidates.min_by_key(|(_, triple, _)| triple.architecture != host) {
+    let layout = |triple: &Triple| (triple.pointer_width(), triple.endianness());
+    let host = Triple::host();
+    let distance = |to: &Triple| (to.architecture != host.architecture, layout(to) != layout(&host));
+    match candidates.min_by_key(|(_, triple, _)| distance(triple)) {
         Some((index, triple, features)) => Target {
+            is_one_of_several: targets(lines).count() > 1,
             triple: Some(triple.clone()),
             settings: Some(settings_of(&lines[..index]).cloned().collect()),
             features: features.clone(),

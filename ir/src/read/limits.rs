@@ -3,10 +3,8 @@
 //! Cranelift's reader fills its tables up to the highest number that a function uses, so a short
 //! text could ask for any amount of memory. Numbers are checked before it sees them.
 
-use rayon::prelude::*;
-
 use super::outline::FunctionText;
-use super::{ReadError, count_line_ends, in_order};
+use super::{ReadError, count_line_ends, try_each};
 
 /// The most bytes that one input file may have.
 pub const MAX_FILE_SIZE: u64 = 1 << 30;
@@ -34,7 +32,7 @@ const ENTITIES: [(&str, u32, u64); 10] = [
 ];
 
 pub(super) fn check_entity_numbers(functions: &[&FunctionText]) -> Result<(), ReadError> {
-    let costs = in_order(functions.par_iter().map(|function| gap_bytes(function)))?;
+    let costs = try_each(functions, |function| gap_bytes(function))?;
     let mut total = 0;
     for (function, cost) in functions.iter().zip(costs) {
         total += cost;

@@ -170,6 +170,10 @@ impl Linker<'_> {
         let files = outlines.iter().enumerate();
         let texts = files.clone().flat_map(|(file, o)| o.functions.iter().map(move |f| (file, f)));
         for ((file, text), function) in texts.zip(functions) {
+            if !function.is_defined() {
+                self.module.trivia.declarations += &function.body.func.to_string();
+                continue;
+            }
             let mut declaration = self.declaration_in(file, &function.name);
             declaration.definition = Definition::Function(function.body.func.signature.clone());
             declaration.link_name = declaration.link_name.or_else(|| function.link_name.clone());
@@ -189,9 +193,9 @@ impl Linker<'_> {
         }
         let outcomes = settle(&claims)?;
         let defined = claims.into_iter().zip(outcomes);
-        let mut symbols: Vec<_> = defined.map(|(claim, fate)| self.define(claim, fate)).collect();
-        symbols.truncate(functions.len());
-        Ok(symbols)
+        let symbols: Vec<_> = defined.map(|(claim, fate)| self.define(claim, fate)).collect();
+        let mut symbols = symbols.into_iter();
+        Ok(functions.iter().map(|f| f.is_defined().then(|| symbols.next()?)?).collect())
     }
 
     fn declaration_in(&self, file: usize, name: &Name) -> Declaration {

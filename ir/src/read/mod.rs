@@ -14,9 +14,11 @@ mod header;
 mod limits;
 mod link;
 mod outline;
+mod upgrade;
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rayon::prelude::*;
 
@@ -28,7 +30,9 @@ pub use limits::MAX_FILE_SIZE;
 
 use crate::verify::Verifier;
 use crate::{Module, Place};
+use function::Shared;
 use outline::Outline;
+use upgrade::TrapCodes;
 
 impl Module {
     /// Reads and verifies one file of CLIF text. `file_name` is for messages.
@@ -48,13 +52,13 @@ impl Module {
         files: impl IntoIterator<Item = (&'t str, &'t str)>,
     ) -> Result<Self, ReadError> {
         let files: Vec<_> = files.into_iter().map(|(name, text)| File::new(name, text)).collect();
-        let outlines = in_order(files.par_iter().map(Outline::of))?;
+        let outlines = try_each(&files, Outline::of)?;
         let (header, target) = header::merge(&outlines)?;
 
         let texts: Vec<_> = outlines.iter().flat_map(|outline| &outline.functions).collect();
         limits::check_entity_numbers(&texts)?;
-        let verifier = Verifier::new(&target);
-        let functions = in_order(texts.par_iter().map(|text| function::read(text, &verifier)))?;
+        let shared = Shared { verifier: Verifier::new(&target), trap_codes: TrapCodes::of(&texts) };
+        let functions = try_each(&texts, |text| function::read(text, &shared))?;
 
         let mut module = Self::new(target);
         module.trivia.header = header;
@@ -105,11 +109,18 @@ impl At<'_> {
     }
 }
 
-/// All the values, or the earliest error.
-fn in_order<T: Send>(
-    results: impl IndexedParallelIterator<Item = Result<T, ReadError>>,
-) -> Result<Vec<T>, ReadError> {
-    results.collect::<Vec<_>>().into_iter().collect()
+/// All the values, or the earliest error. No item after a failed one is started, since to make an
+/// error takes time in proportion to its file.
+fn try_each<'a, T: Sync, U: Send>(
+    items: &'a [T],
+    work: impl Fn(&'a T) -> Result<U, ReadError> + Sync,
+) -> Result<Vec<U>, ReadError> {
+    let first_failure = AtomicUsize::new(usize::MAX);
+    let results = items.par_iter().enumerate().map(|(index, item)| {
+        let result = (index < first_failure.load(Relaxed)).then(|| work(item))?;
+        Some(result.inspect_err(|_| _ = first_failure.fetch_min(index, Relaxed)).map_err(Box::new))
+    });
+    results.collect::<Vec<_>>().into_iter().flatten().collect::<Result<_, _>>().map_err(|e| *e)
 }
 
 fn count_line_ends(text: &str) -> usize {

@@ -135,7 +135,9 @@ fn closing_brace(text: &str) -> Option<usize> {
             is_quoted ^= byte == b'"';
             byte == b';' && !is_quoted
         });
-        if !(is_comment || is_quoted || before.trim_start().starts_with("mt")) {
+        let opening = text[from..brace].rfind('{').map_or("", |open| &text[from..from + open]);
+        let opening_line = opening.rsplit('\n').next().unwrap_or_default();
+        if !(is_comment || is_quoted || opening_line.trim_start().starts_with("mt")) {
             return Some(brace);
         }
         from = brace + text[brace..].find('\n')?;

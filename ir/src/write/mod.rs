@@ -12,6 +12,7 @@ use std::fmt::{self, Write};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
+use crate::trivia::Trivia;
 use crate::{DataObject, Linkage, Module, Name, Symbol, Symbols};
 
 /// How many bytes go on one `;! bytes` line.
@@ -35,8 +36,9 @@ impl Module {
                     .collect::<Vec<_>>()
             },
         );
-        let head = [self.trivia.top.clone(), self.trivia.header.to_string(), directives];
-        let paragraphs = head.iter().chain(&functions).filter(|text| !text.is_empty());
+        let Trivia { top, header, declarations, .. } = &self.trivia;
+        let head = [top, &header.to_string(), &directives, declarations];
+        let paragraphs = head.into_iter().chain(&functions).filter(|text| !text.is_empty());
         paragraphs.map(String::as_str).collect::<Vec<_>>().join("\n")
     }
 

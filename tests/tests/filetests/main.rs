@@ -10,6 +10,7 @@
 //! If `NAME.golden` is beside `NAME.clif`, the output must equal it. `BLESS=1` rewrites those files,
 //! and `ONLY=TEXT` runs the files whose path holds that text.
 
+mod cranelift;
 mod expect;
 
 use std::path::{Path, PathBuf};

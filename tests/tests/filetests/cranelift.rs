@@ -1,0 +1,137 @@
+//! Cranelift's own filetests, of three versions, and a folder that Wasmtime dumped.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use clipo::ir::Module;
+use cranelift_codegen::settings::{self, Configurable, Flags};
+use cranelift_codegen::verify_function;
+use cranelift_reader::{ParseOptions, parse_test};
+use tempfile::TempDir;
+
+use crate::{check_all, clif_files, optimize, read, read_back, run, survives};
+
+/// Cranelift's reader takes these, but its verifier does not.
+const INVALID_PARSER_TESTS: [&str; 5] = ["branch", "call", "preserve_all", "rewrite", "tiny"];
+
+fn unpack(archive: &str) -> TempDir {
+    let beside_checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared");
+    let shared = env::var_os("CLIPO_SHARED").map_or(beside_checkout, PathBuf::from);
+    let folder = TempDir::new().unwrap();
+    let mut tar = Command::new("tar");
+    tar.arg("xf").arg(shared.join(archive)).arg("-C").arg(folder.path());
+    assert!(tar.status().unwrap().success(), "cannot unpack {archive}: set CLIPO_SHARED");
+    folder
+}
+
+/// The files of Cranelift 0.135 whose run lines pass on x86-64, by their paths within that version.
+fn runnable(root: &Path) -> Vec<PathBuf> {
+    let list = fs::read_to_string(root.join("cranelift-0.135/runs-on-x86_64.txt")).unwrap();
+    list.lines().map(PathBuf::from).collect()
+}
+
+fn load(path: &Path) -> Result<Module, String> {
+    read(&path.to_string_lossy(), &fs::read_to_string(path).unwrap())
+}
+
+/// Cranelift's reader and verifier must take the text, and it must write back as itself.
+fn check_output(module: &Module) -> Result<(), String> {
+    let text = module.to_text();
+    let file = parse_test(&text, ParseOptions::default()).map_err(|error| error.to_string())?;
+    let mut flags = settings::builder();
+    flags.enable("preserve_frame_pointers").unwrap();
+    flags.enable("enable_pinned_reg").unwrap();
+    let flags = Flags::new(flags);
+    let host = cranelift_codegen::isa::lookup_by_name(env::consts::ARCH).unwrap();
+    let host = host.finish(flags.clone()).unwrap();
+    for (func, _) in &file.functions {
+        match file.isa_spec.unique_isa() {
+            Some(isa) => verify_function(func, isa),
+            None => verify_function(func, &flags).or_else(|_| verify_function(func, &*host)),
+        }
+        .map_err(|errors| errors.to_string())?;
+    }
+    let is_stable = read_back(module)?.to_text() == text;
+    if is_stable { Ok(()) } else { Err("the text changes on a second trip".into()) }
+}
+
+#[test]
+#[ignore = "needs the shared folder"]
+fn every_valid_file_is_read_and_written_back() {
+    let root = unpack("filetests/filetests.tar.xz");
+    check_all(&clif_files(root.path()), |path| {
+        let is_in = |folder| path.parent().unwrap().ends_with(folder);
+        let is_invalid = is_in("verifier")
+            || is_in("parser") && INVALID_PARSER_TESTS.iter().any(|n| path.file_stem().unwrap() == *n);
+        match load(path) {
+            Ok(module) => check_output(&module),
+            Err(fault) if is_invalid && fault.contains("is invalid") => Ok(()),
+            Err(fault) if fault.contains("cannot be upgraded") => Ok(()),
+            Err(fault) => Err(fault),
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs the shared folder"]
+#[cfg(target_arch = "x86_64")]
+fn old_run_tests_pass() {
+    let root = unpack("filetests/filetests.tar.xz");
+    let versions = ["cranelift-0.111", "cranelift-0.123"].map(|name| root.path().join(name));
+    let mut files: Vec<_> = versions.iter().flat_map(|version| clif_files(version)).collect();
+    let today = runnable(root.path());
+    files.retain(|path| {
+        let name = Path::new("runtests").join(path.file_name().unwrap());
+        // A file that has since been dropped is judged by its own header.
+        let is_dropped = !root.path().join("cranelift-0.135").join(&name).exists();
+        let text = fs::read_to_string(path).unwrap();
+        let has = |start| text.lines().any(|line| line.starts_with(start));
+        today.contains(&name) || is_dropped && has("test run") && has("target x86_64")
+    });
+    check_all(&files, |path| match load(path) {
+        Err(fault) if fault.contains("cannot be upgraded") => Ok(()),
+        module => run(&read_back(&module?)?),
+    });
+}
+
+#[test]
+#[ignore = "needs the shared folder"]
+#[cfg(target_arch = "x86_64")]
+fn run_tests_pass_after_each_pipeline() {
+    let root = unpack("filetests/filetests.tar.xz");
+    let version = root.path().join("cranelift-0.135");
+    let files: Vec<_> = runnable(root.path()).iter().map(|name| version.join(name)).collect();
+    assert_eq!(files.len(), 312);
+    check_all(&files, |path| {
+        let module = load(path)?;
+        let pipelines = ["", "bu-dsa,ipsccp", "default", "default,default"];
+        pipelines.iter().try_for_each(|pipeline| survives(&module, pipeline))
+    });
+}
+
+#[test]
+#[ignore = "needs the shared folder"]
+fn every_valid_file_survives_optimization() {
+    let root = unpack("filetests/filetests.tar.xz");
+    check_all(&clif_files(root.path()), |path| match load(path) {
+        Ok(module) => read_back(optimize(module, "default")?.module()).map(drop),
+        Err(_) => Ok(()),
+    });
+}
+
+#[test]
+#[ignore = "needs the shared folder"]
+fn a_wasmtime_folder_keeps_every_function() {
+    let root = unpack("corpus/zlib-wasmtime.tar.xz");
+    let files = clif_files(root.path());
+    let texts: Vec<_> = files.iter().map(|path| fs::read_to_string(path).unwrap()).collect();
+    let names = files.iter().map(|path| path.to_str().unwrap());
+    let module = Module::parse_files(names.zip(texts.iter().map(String::as_str))).unwrap();
+    let output = optimize(module.clone(), "default").unwrap().into_module();
+    check_output(&output).unwrap();
+    assert_eq!(module.bodies().count(), 197);
+    for (symbol, body) in module.bodies() {
+        assert_eq!(output.symbols().signature(symbol), Some(&body.func().signature));
+    }
+}
