@@ -1,10 +1,11 @@
 //! Cranelift's verifier, over a whole module.
 
 use std::any::Any;
+use std::fmt::Display;
 use std::sync::OnceLock;
 
 use cranelift_codegen::ir::entities::AnyEntity;
-use cranelift_codegen::ir::{Function, types};
+use cranelift_codegen::ir::{DebugTag, Function, GlobalValueData, types};
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable, Flags};
 use cranelift_codegen::verifier::verify_function;
@@ -111,6 +112,7 @@ impl<'t> Verifier<'t> {
     }
 
     pub(crate) fn check(&self, func: &Function) -> Result<(), Fault> {
+        check_declared(func)?;
         let checked = match &self.isa {
             Some(isa) => verify_function(func, &**isa),
             None => verify_function(func, &self.flags).or_else(|errors| match self.stand_in() {
@@ -138,6 +140,41 @@ impl<'t> Verifier<'t> {
             builder.ok()?.finish(self.flags.clone()).ok()
         })
     }
+}
+
+/// Checks the uses of global values, types and slots that Cranelift's verifier takes on trust.
+fn check_declared(func: &Function) -> Result<(), Fault> {
+    let undefined = |user: AnyEntity, used: &dyn Display| Err((user, format!("undefined {used}")));
+    let bases = func.global_values.iter().filter_map(|(global, data)| match *data {
+        GlobalValueData::Load { base, .. } | GlobalValueData::IAddImm { base, .. } => {
+            Some((global.into(), base))
+        }
+        _ => None,
+    });
+    let scales = func.dfg.dynamic_types.iter().map(|(ty, data)| (ty.into(), data.dynamic_scale));
+    let limit = func.stack_limit.map(|global| (AnyEntity::StackLimit, global));
+    for (user, global) in bases.chain(scales).chain(limit) {
+        if !func.global_values.is_valid(global) {
+            return undefined(user, &global);
+        }
+    }
+    for (slot, data) in &func.dynamic_stack_slots {
+        if !func.dfg.dynamic_types.is_valid(data.dyn_ty) {
+            return undefined(slot.into(), &data.dyn_ty);
+        }
+    }
+    for inst in func.layout.blocks().flat_map(|block| func.layout.block_insts(block)) {
+        let mapped = func.dfg.user_stack_map_entries(inst).unwrap_or_default().iter();
+        let tagged = func.debug_tags.get(inst).iter().filter_map(|tag| match tag {
+            DebugTag::StackSlot(slot) => Some(*slot),
+            DebugTag::User(_) => None,
+        });
+        let mut slots = mapped.map(|entry| entry.slot).chain(tagged);
+        if let Some(slot) = slots.find(|&slot| !func.sized_stack_slots.is_valid(slot)) {
+            return undefined(inst.into(), &slot);
+        }
+    }
+    Ok(())
 }
 
 /// The text with which something panicked.

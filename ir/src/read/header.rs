@@ -191,7 +191,8 @@ fn choose_target(lines: &[Line]) -> Target {
     });
     let layout = |triple: &Triple| (triple.pointer_width(), triple.endianness());
     let host = Triple::host();
-    let distance = |to: &Triple| (to.architecture != host.architecture, layout(to) != layout(&host));
+    let distance =
+        |to: &Triple| (to.architecture != host.architecture, layout(to) != layout(&host));
     match candidates.min_by_key(|(_, triple, _)| distance(triple)) {
         Some((index, triple, features)) => Target {
             is_one_of_several: targets(lines).count() > 1,

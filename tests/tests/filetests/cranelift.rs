@@ -63,7 +63,8 @@ fn every_valid_file_is_read_and_written_back() {
     check_all(&clif_files(root.path()), |path| {
         let is_in = |folder| path.parent().unwrap().ends_with(folder);
         let is_invalid = is_in("verifier")
-            || is_in("parser") && INVALID_PARSER_TESTS.iter().any(|n| path.file_stem().unwrap() == *n);
+            || is_in("parser")
+                && INVALID_PARSER_TESTS.iter().any(|n| path.file_stem().unwrap() == *n);
         match load(path) {
             Ok(module) => check_output(&module),
             Err(fault) if is_invalid && fault.contains("is invalid") => Ok(()),

@@ -87,7 +87,9 @@ fn expand_global(
     let mut value = match globals.get(root) {
         Some(GlobalValueData::VMContext) => (cursor.func.special_param(ArgumentPurpose::VMContext))
             .ok_or("the function has no `vmctx` parameter")?,
-        Some(GlobalValueData::Symbol { tls: true, .. }) => cursor.ins().tls_value(address_type, root),
+        Some(GlobalValueData::Symbol { tls: true, .. }) => {
+            cursor.ins().tls_value(address_type, root)
+        }
         Some(GlobalValueData::Symbol { .. }) => cursor.ins().symbol_value(address_type, root),
         Some(GlobalValueData::DynScaleTargetConst { .. }) => {
             return Err("`global_value` of a dynamic scale cannot be upgraded".into());

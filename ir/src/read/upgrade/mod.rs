@@ -71,8 +71,9 @@ pub(super) fn upgrade(
     let mut index = 0;
     while index < upgrader.tokens.len() {
         let offset = upgrader.tokens[index].start;
-        index = (upgrader.step(index))
-            .map_err(|cause| source.at.down(count_line_ends(&source.text[..offset])).error(cause))?;
+        index = (upgrader.step(index)).map_err(|cause| {
+            source.at.down(count_line_ends(&source.text[..offset])).error(cause)
+        })?;
     }
     Ok(upgrader.finish())
 }
@@ -175,7 +176,8 @@ impl<'a> Upgrader<'a> {
         let (kind, opcode) = self.word(at).rsplit_once('_')?;
         let flags = if kind == "stack" { "notrap" } else { "notrap aligned" };
         let first = self.operands(at);
-        let (start, slot) = if opcode == "load" { (at.checked_sub(2)?, first) } else { (at, first + 2) };
+        let (start, slot) =
+            if opcode == "load" { (at.checked_sub(2)?, first) } else { (at, first + 2) };
         let has_offset = self.word(slot + 1).starts_with(['+', '-']);
         let place = slot..slot + 1 + usize::from(has_offset);
         let spelling: String = self.tokens.get(place.clone())?.iter().map(|t| t.text).collect();
@@ -301,5 +303,7 @@ fn value(word: &str) -> Option<Value> {
 
 /// Whether `word` is an opcode that takes memory flags.
 fn is_access(word: &str) -> bool {
-    ["load", "uload", "sload", "store", "istore", "atomic_"].iter().any(|stem| word.starts_with(stem))
+    ["load", "uload", "sload", "store", "istore", "atomic_"]
+        .iter()
+        .any(|stem| word.starts_with(stem))
 }

@@ -43,7 +43,9 @@ impl<'t> TrapCodes<'t> {
         }
         match self.codes.get_or_init(|| self.assign()).get(word) {
             Some(code) => Ok(Some(format!("user{code}"))),
-            None => Err(format!("no trap code is left for `{word}`: Cranelift has {LAST_USER_CODE}")),
+            None => {
+                Err(format!("no trap code is left for `{word}`: Cranelift has {LAST_USER_CODE}"))
+            }
         }
     }
 
@@ -56,7 +58,9 @@ impl<'t> TrapCodes<'t> {
                 taken.extend(number_of(token.text, "user"));
             }
         }
-        old.into_iter().zip((1..=LAST_USER_CODE).rev().filter(|code| !taken.contains(code))).collect()
+        old.into_iter()
+            .zip((1..=LAST_USER_CODE).rev().filter(|code| !taken.contains(code)))
+            .collect()
     }
 }
 
