@@ -4,6 +4,7 @@ use clipo_bu_dsa::BuDsa;
 use clipo_local_dsa::LocalDsa;
 use clipo_manager::{CallGraph, Registry};
 use clipo_td_dsa::TdDsa;
+use clipo_transforms as transforms;
 use clipo_trouts::Trouts;
 
 /// What `-O` runs.
@@ -26,8 +27,46 @@ pub fn registry() -> Registry {
     // Constants.
 
     // Rewrites across functions.
+    passes
+        .add_transform("globaldce", "deletes local definitions that nothing reaches", &[], |_| {
+            transforms::GlobalDce::default()
+        })
+        .add_transform(
+            "globalopt",
+            "makes unwritten data readonly; deletes stores to unread data",
+            &[],
+            |_| transforms::GlobalOpt::default(),
+        )
+        .add_transform("deadargs", "drops unused parameters and results", &[], |_| {
+            transforms::DeadArgs::default()
+        })
+        .add_transform(
+            "devirt",
+            "makes indirect calls direct",
+            &["guards=N"],
+            transforms::Devirt::new,
+        )
+        .add_transform(
+            "specialize",
+            "copies functions for constant arguments",
+            &["growth=N"],
+            transforms::Specialize::new,
+        );
 
     // Rewrites of memory.
+    passes
+        .add_transform("heap2stack", "turns small allocations into stack slots", &[], |_| {
+            transforms::HeapToStack::default()
+        })
+        .add_transform(
+            "memopt",
+            "forwards and hoists loads; deletes dead stores and idle calls",
+            &[],
+            |_| transforms::MemOpt::default(),
+        )
+        .add_transform("alias-regions", "tells Cranelift which accesses are disjoint", &[], |_| {
+            transforms::AliasRegions::default()
+        });
 
     // Inlining and rewrites within a function.
 

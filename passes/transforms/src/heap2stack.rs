@@ -1,0 +1,230 @@
+//! Turns a small allocation of fixed size into a stack slot, where it dies with its frame.
+//!
+//! Three things must hold:
+//! - DSA shows that nothing reaches the block once the function has left, by a tail call too.
+//! - Every call that may free it is a plain `free` of exactly the allocation's result. Those go.
+//! - If the allocation is in a cycle, the block of one trip is out of reach when the next is made: its
+//!   address is not in memory, and only in block parameters that the allocation dominates.
+
+use clipo_ir::{Body, Contents, FunctionEditor, Symbols};
+use clipo_manager::{CallGraph, ModuleAnalysis, Notes, PassContext, Transform};
+use clipo_memory::{Base, LibraryCall, Pointer, int_constant};
+use clipo_td_dsa::{FunctionView, Location, ModRef, TdDsa};
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{
+    Block, Inst, InstBuilder, MemFlagsData, Opcode, StackSlotData, StackSlotKind, Value, types,
+};
+
+use crate::shared::{Cfg, Dominators, Quirks, edges_of, has_foreign_regions, set_of};
+
+/// The largest block that is moved.
+const MAX_SIZE: u32 = 256;
+/// How many bytes a frame may gain. In a recursive function it is one block of the largest size.
+const MAX_FRAME_GROWTH: u32 = 1024;
+/// What `malloc` promises, and the most that a slot is given.
+const ALIGN: u32 = 16;
+/// How many allocations of a function are looked at, since each costs a sweep over it.
+const MAX_CANDIDATES: usize = 32;
+
+/// The pass `heap2stack`.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct HeapToStack;
+
+impl Transform for HeapToStack {
+    fn run(&self, cx: &mut PassContext<'_>) {
+        let calls = cx.analysis::<CallGraph>();
+        let symbols = cx.module().symbols();
+        let allocating = (cx.module().bodies())
+            .filter(|&(f, _)| calls.callees(f).iter().any(|&callee| symbols.is_import(callee)))
+            .filter(|(_, body)| body.insts().any(|i| Allocation::of(symbols, body, i).is_some()));
+        let allocating = set_of(allocating.map(|(function, _)| function));
+        if allocating.is_empty() {
+            return;
+        }
+        let (dsa, sccs) = (cx.analysis::<TdDsa>(), calls.call_sccs());
+        cx.edit_functions(|editor, notes| {
+            if allocating.contains(editor.symbol()) {
+                let is_recursive = sccs.scc_of(editor.symbol()).is_some_and(|s| sccs.is_cyclic(s));
+                promote_all(
+                    editor,
+                    notes,
+                    &dsa,
+                    if is_recursive { MAX_SIZE } else { MAX_FRAME_GROWTH },
+                );
+            }
+        });
+    }
+
+    fn may_use(&self, analysis: &str) -> bool {
+        [CallGraph::NAME, TdDsa::NAME].contains(&analysis)
+    }
+}
+
+/// A plain call that allocates a small constant number of bytes.
+struct Allocation {
+    call: Inst,
+    address: Value,
+    /// Rounded up to a whole number of words.
+    size: u32,
+    is_zeroed: bool,
+}
+
+impl Allocation {
+    fn of(symbols: &Symbols, body: &Body, call: Inst) -> Option<Self> {
+        let func = body.func();
+        let (Opcode::Call, &[address]) =
+            (func.dfg.insts[call].opcode(), func.dfg.inst_results(call))
+        else {
+            return None;
+        };
+        let LibraryCall::Allocate { size, align, contents } = LibraryCall::of(symbols, body, call)?
+        else {
+            return None;
+        };
+        let number = |value| u32::try_from(int_constant(func, value)?).ok();
+        let size =
+            size.into_iter().try_fold(1_u32, |size, factor| size.checked_mul(number(factor)?))?;
+        let align = align.map_or(Some(ALIGN), number)?;
+        let is_suitable = (1..=MAX_SIZE).contains(&size)
+            && ALIGN.is_multiple_of(align)
+            && contents != Contents::Unknown
+            && func.dfg.value_type(address) == symbols.target().pointer_type();
+        let is_zeroed = contents == Contents::Zeroed;
+        is_suitable.then(|| Self { call, address, size: size.next_multiple_of(8), is_zeroed })
+    }
+
+    fn promote(&self, editor: &mut FunctionEditor<'_>) {
+        let data = StackSlotData::new(StackSlotKind::ExplicitSlot, self.size, ALIGN.ilog2() as u8);
+        let func = editor.func_mut();
+        let (slot, ty) = (func.create_sized_stack_slot(data), func.dfg.value_type(self.address));
+        func.dfg.detach_inst_results(self.call);
+        let mut cursor = editor.before(self.call);
+        cursor.ins().with_result(self.address).stack_addr(ty, slot, 0);
+        if self.is_zeroed {
+            let zero = cursor.ins().iconst(types::I64, 0);
+            for offset in (0..self.size as i32).step_by(8) {
+                cursor.ins().store(MemFlagsData::trusted(), zero, self.address, offset);
+            }
+        }
+        editor.remove_inst(self.call);
+    }
+}
+
+fn promote_all(editor: &mut FunctionEditor<'_>, notes: &mut Notes, dsa: &TdDsa, mut room: u32) {
+    let (function, symbols, body) = (editor.symbol(), editor.symbols(), editor.body());
+    let cfg = Cfg::new(body.func());
+    let frame = Frame {
+        symbols,
+        body,
+        view: dsa.function(function, body),
+        quirks: Quirks::of(symbols, body),
+        dominators: Dominators::new(&cfg),
+        cfg,
+    };
+    let allocations = body.insts().filter_map(|inst| Allocation::of(symbols, body, inst));
+    let mut chosen = Vec::new();
+    for allocation in allocations.take(MAX_CANDIDATES) {
+        let (call, size) = (Some(allocation.call), allocation.size);
+        let verdict =
+            if size <= room { frame.frees_of(&allocation) } else { Err("the frame is full") };
+        match verdict {
+            Err(reason) => {
+                notes.missed(function, call, || format!("the block stays on the heap: {reason}"));
+            }
+            Ok(frees) => {
+                let describe = || format!("moved a block of {size} bytes to the stack");
+                if notes.rewrite("allocations moved", function, call, describe) {
+                    room -= size;
+                    chosen.push((allocation, frees));
+                }
+            }
+        }
+    }
+    for (allocation, frees) in chosen {
+        allocation.promote(editor);
+        frees.into_iter().for_each(|free| editor.remove_inst(free));
+    }
+}
+
+/// A function, with what is needed to judge its allocations.
+struct Frame<'a> {
+    symbols: &'a Symbols,
+    body: &'a Body,
+    view: FunctionView<'a>,
+    quirks: Quirks,
+    cfg: Cfg,
+    dominators: Dominators,
+}
+
+impl Frame<'_> {
+    /// The calls that free `allocation`, or why it cannot become a slot.
+    fn frees_of(&self, allocation: &Allocation) -> Result<Vec<Inst>, &'static str> {
+        let (func, address) = (self.body.func(), allocation.address);
+        if self.quirks.has_hidden_edges() || self.quirks.reads_frame {
+            return Err("the function calls setjmp or looks at its frame");
+        }
+        if self.view.outlives_frame(address) {
+            return Err("it may outlive the function");
+        }
+        let home = func.layout.inst_block(allocation.call).filter(|&home| self.cfg.reaches(home));
+        let home = home.ok_or("it is never allocated")?;
+        if self.is_in_cycle(home) {
+            self.check_trips(home, address)?;
+        }
+        let whole = Location::new(address, allocation.size);
+        let mut frees = Vec::new();
+        for call in self.body.insts().filter(|&inst| func.dfg.insts[inst].opcode().is_call()) {
+            let opcode = func.dfg.insts[call].opcode();
+            match LibraryCall::of(self.symbols, self.body, call) {
+                Some(LibraryCall::Free { address: freed })
+                    if opcode == Opcode::Call
+                        && !func.dfg.has_results(call)
+                        && Pointer::of(self.body, freed)
+                            == (Pointer { base: Base::Value(address), offset: 0 }) =>
+                {
+                    frees.push(call);
+                }
+                _ if opcode.is_return() && self.view.modref(call, whole) != ModRef::NONE => {
+                    return Err("a tail call uses it");
+                }
+                Some(
+                    LibraryCall::Copy { .. }
+                    | LibraryCall::Fill { .. }
+                    | LibraryCall::Allocate { .. },
+                ) => {}
+                _ if self.view.modref(call, whole).modifies => {
+                    return Err("a call may free it, and may also free something else");
+                }
+                _ => {}
+            }
+        }
+        Ok(frees)
+    }
+
+    fn is_in_cycle(&self, home: Block) -> bool {
+        let func = self.body.func();
+        let (mut seen, mut pending) = (EntitySet::new(), vec![home]);
+        while let Some(block) = pending.pop() {
+            pending.extend(edges_of(func, block).map(|e| e.to(func)).filter(|&to| seen.insert(to)));
+        }
+        seen.contains(home)
+    }
+
+    /// A value whose definition the allocation dominates cannot be live when that runs again, so the
+    /// old address could only get there through memory or through another block parameter.
+    fn check_trips(&self, home: Block, address: Value) -> Result<(), &'static str> {
+        let func = self.body.func();
+        let is_below = |block| block != home && self.dominators.dominates(home, block);
+        let others = self.cfg.order().iter().skip(1).filter(|&&block| !is_below(block));
+        let mut params = others.flat_map(|&block| func.dfg.block_params(block));
+        if self.view.is_stored(address) || params.any(|&p| self.view.same_object(p, address)) {
+            Err("it may still be in use on the next trip round the loop")
+        } else if has_foreign_regions(func) {
+            // The calls were fences between trips that use the same bytes under different regions.
+            Err("it is in a loop of a function with alias regions")
+        } else {
+            Ok(())
+        }
+    }
+}
