@@ -9,7 +9,7 @@
 //! for one missing result may both compute it.
 
 use std::any::{Any, TypeId};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 
 use clipo_ir::{Edit, Item, Module, Symbol};
@@ -67,6 +67,10 @@ pub(crate) struct Cache {
     body_changed_at: SecondaryMap<Symbol, Revision>,
     tables: RwLock<Vec<Arc<Table>>>,
     options: FxHashMap<&'static str, Options>,
+    /// The analyses that the pipeline has named so far.
+    pub(crate) named: Vec<&'static str>,
+    /// Some result depends on `named`.
+    pub(crate) is_named_read: AtomicBool,
     pub(crate) schedules: Mutex<Vec<ScheduleStats>>,
 }
 
@@ -108,7 +112,7 @@ impl Table {
 impl Cache {
     /// An empty cache that computes what this one would.
     pub(crate) fn fresh(&self) -> Self {
-        Self { options: self.options.clone(), ..Self::default() }
+        Self { options: self.options.clone(), named: self.named.clone(), ..Self::default() }
     }
 
     fn tables(&self) -> Vec<Arc<Table>> {
@@ -151,6 +155,14 @@ impl Cache {
     pub(crate) fn set_options(&mut self, analysis: &'static str, options: &Options) {
         if self.options(analysis) != *options {
             self.options.insert(analysis, options.clone());
+            self.retain_for(|_| false);
+        }
+    }
+
+    /// Changes which analyses are on. That empties the cache if some result asked.
+    pub(crate) fn change_named(&mut self, change: impl FnOnce(&mut Vec<&'static str>)) {
+        change(&mut self.named);
+        if std::mem::take(self.is_named_read.get_mut()) {
             self.retain_for(|_| false);
         }
     }

@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::ops::{Deref, Index};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use clipo_ir::{Body, Module, Symbol, Symbols};
@@ -88,6 +89,12 @@ impl<'a> Context<'a> {
     /// The options with which the pipeline last named `analysis`.
     pub fn options(&self, analysis: &str) -> Options {
         self.session.cache.options(analysis)
+    }
+
+    /// Whether the pipeline has named `analysis`, which is how a user turns it on.
+    pub fn is_on(&self, analysis: &str) -> bool {
+        self.session.cache.is_named_read.store(true, Ordering::Relaxed);
+        self.session.cache.named.contains(&analysis)
     }
 
     /// The result of a module analysis.

@@ -137,7 +137,7 @@ impl PassManager {
         observer: &mut dyn Observer,
     ) -> Result<(), RunError> {
         self.lent = None;
-        self.state.named.clear();
+        self.state.cache.change_named(Vec::clear);
         self.run_steps(&pipeline.steps, &|_| false, observer).map(|_changed| ())
     }
 
@@ -176,7 +176,7 @@ impl PassManager {
                     self.run_pass(name, observer, |state, _| {
                         state.cache.set_options(name, options);
                         state.held.retain(|held| held != *name);
-                        state.named.push(name);
+                        state.cache.change_named(|named| named.push(name));
                         (analysis.hold)(state)
                     })?;
                 }

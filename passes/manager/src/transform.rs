@@ -30,8 +30,6 @@ pub(crate) struct State {
     pub(crate) module: Module,
     pub(crate) cache: Cache,
     pub(crate) held: Held,
-    /// The analyses that the pipeline has named so far.
-    pub(crate) named: Vec<&'static str>,
     /// The symbols that the current pass has changed.
     pub(crate) changed: Vec<Symbol>,
     /// The first function in which the current pass panicked.
@@ -92,7 +90,7 @@ impl PassContext<'_> {
 
     /// Whether the pipeline named `analysis` before this pass, which is how a user turns it on.
     pub fn is_on(&self, analysis: &str) -> bool {
-        self.state.named.contains(&analysis)
+        self.state.cache.named.contains(&analysis)
     }
 
     /// The pass's counters and remarks.
