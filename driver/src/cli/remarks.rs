@@ -8,7 +8,7 @@ use super::Args;
 use super::args::RemarkFormat;
 
 /// The counter under which a pass reports facts that only an export kept it from using.
-const BLOCKED_BY_EXPORT: &str = "blocked-by-export";
+const BLOCKED_BY_EXPORT: &str = "functions open to outside callers";
 
 pub(crate) fn text(args: &Args, manager: &PassManager, only: Option<&Name>) -> String {
     let remarks = manager.remarks().iter().filter(|r| only.is_none_or(|name| r.symbol == *name));

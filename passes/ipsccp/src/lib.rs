@@ -1,1 +1,99 @@
 //! Interprocedural sparse conditional constant propagation for Cranelift.
+//!
+//! The analysis is optimistic: it starts from the functions that outside code can call, and believes
+//! of each value only what some path from there has shown. It has three stages, each parallel.
+//!
+//! 1. `flow` turns each function into steps over facts of the `lattice`.
+//! 2. `solve` runs the steps to a fixpoint, with `transfer` and `eval` for the arithmetic. Functions
+//!    talk through `cells`: arguments, results, taken addresses and `fields` of memory.
+//! 3. `rewrite` writes the constants, and deletes what control never reaches.
+//!
+//! [`Sccp`] is the same with no cells. No trap is ever folded away, and no call is deleted unless
+//! control never reaches it.
+
+mod cells;
+mod contents;
+mod eval;
+mod fields;
+mod flow;
+mod lattice;
+mod report;
+mod rewrite;
+mod solve;
+mod transfer;
+
+use clipo_ir::FunctionEditor;
+use clipo_manager::{Notes, PassContext, Transform};
+use clipo_td_dsa::TdDsa;
+use clipo_trouts::Trouts;
+use cranelift_codegen::ir::{Function, Inst, Value};
+
+pub use eval::{Evaluation, Operation, literal};
+pub use report::Findings;
+
+use flow::Flow;
+use rewrite::Demand;
+use solve::{Solution, Solver};
+
+/// The pass `ipsccp`. With pointer analysis on, it also sees through memory and function pointers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Ipsccp;
+
+impl Transform for Ipsccp {
+    fn run(&self, cx: &mut PassContext<'_>) {
+        let trouts = cx.analysis::<Trouts>();
+        let dsa = TdDsa::is_on(cx).then(|| cx.analysis::<TdDsa>());
+        let mut solution = Solution::of(cx.module(), &trouts, dsa.as_deref());
+        let demand = Demand::new(cx.module().symbols(), &trouts);
+        let (editor, notes) = cx.edit();
+        report::explain(editor.module(), &trouts, &solution, notes);
+        // Results that nobody else holds follow the edits without being copied.
+        drop((trouts, dsa));
+        cx.edit_functions(|editor, notes| match solution.flow(editor.symbol()) {
+            Some(flow) if solution.is_called(editor.symbol()) => {
+                rewrite::apply(editor, notes, flow, Some((&solution, &demand)));
+            }
+            _ => rewrite::make_unreachable(editor, notes),
+        });
+        solution.discard_flows();
+        cx.edit_functions(|editor, notes| demand.drop_unused_results(editor, notes));
+    }
+
+    fn may_use(&self, analysis: &str) -> bool {
+        analysis != "callgraph"
+    }
+}
+
+/// The pass `sccp`, which is [`sccp`] on every function.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sccp;
+
+impl Transform for Sccp {
+    fn run(&self, cx: &mut PassContext<'_>) {
+        cx.edit_functions(sccp);
+    }
+
+    fn may_use(&self, _analysis: &str) -> bool {
+        false
+    }
+}
+
+/// Propagates constants within one function, and deletes its dead blocks and instructions.
+///
+/// Of the rest of the module it uses only `readonly` data and the models of imports.
+pub fn sccp(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
+    let symbols = editor.symbols();
+    let flow = Solver::alone(Flow::of(symbols, editor.symbol(), editor.body(), None), symbols);
+    rewrite::apply(editor, notes, &flow, None);
+}
+
+/// Visits all that `inst` uses, with aliases resolved.
+fn for_each_operand(func: &Function, inst: Inst, mut visit: impl FnMut(Value)) {
+    let dfg = &func.dfg;
+    let visit = |value| visit(dfg.resolve_aliases(value));
+    // Cranelift's general iterator is several times slower than a slice.
+    match dfg.insts[inst].opcode().is_branch() {
+        true => dfg.inst_values(inst).for_each(visit),
+        false => dfg.inst_args(inst).iter().copied().for_each(visit),
+    }
+}

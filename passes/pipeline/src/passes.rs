@@ -1,6 +1,7 @@
 //! The table of clipo's passes.
 
 use clipo_bu_dsa::BuDsa;
+use clipo_ipsccp::{Findings, Ipsccp, Sccp};
 use clipo_local_dsa::LocalDsa;
 use clipo_manager::{CallGraph, Registry};
 use clipo_td_dsa::TdDsa;
@@ -25,6 +26,9 @@ pub fn registry() -> Registry {
     passes.add_analysis::<Trouts>("the users of each function, data object and slot", &[]);
 
     // Constants.
+    passes.add_analysis::<Findings>("what is known of each argument, result and global", &[]);
+    passes.add_transform("ipsccp", "propagate constants and ranges across calls", &[], |_| Ipsccp);
+    passes.add_transform("sccp", "propagate constants and ranges in each function", &[], |_| Sccp);
 
     // Rewrites across functions.
     passes

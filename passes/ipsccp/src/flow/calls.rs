@@ -1,0 +1,143 @@
+//! Steps for calls, entries and returns, which all go through the cells of a function's interface.
+
+use clipo_ir::{Call, Callee, Effect, Symbol};
+use clipo_memory::model_of_call;
+use cranelift_codegen::entity::EntityRef;
+use cranelift_codegen::ir::{ArgumentPurpose, Inst, InstructionData, Value};
+use smallvec::SmallVec;
+
+use super::lower::Lowering;
+use super::{Action, Site, Slot};
+use crate::cells::{Cell, Interface};
+
+/// An indirect call with more candidates than this leaves them open to any arguments.
+const MAX_CANDIDATES: usize = 128;
+
+pub(super) type Slots = SmallVec<[Slot; 4]>;
+
+/// Where the facts at a direct call go.
+#[derive(Clone, Copy)]
+pub(super) enum Route {
+    /// Into the callee and back.
+    Through(Interface),
+    /// Nowhere. The callee may run, with any arguments, and the call may give anything.
+    Around(Option<Interface>),
+    /// Nowhere, and the call does not return.
+    Away,
+}
+
+impl Lowering<'_> {
+    fn interface(&self, function: Symbol) -> Option<Interface> {
+        self.surroundings?.layout.interface(function)
+    }
+
+    /// Waits for a caller, and takes its arguments.
+    pub(super) fn enter(&mut self) {
+        let Some(interface) = self.interface(self.function) else { return };
+        let params = self.body.params();
+        let slots = self.receive(interface.params(), params.len());
+        for ((&param, slot), abi) in params.iter().zip(slots).zip(&self.func.signature.params) {
+            // The callee gets the address of a copy.
+            let is_copied = matches!(abi.purpose, ArgumentPurpose::StructArgument(_));
+            self.flow.slot_of[param] = if is_copied { Slot::ANY } else { slot };
+        }
+        if let Some(limit) = self.body.stack_limit_symbol() {
+            self.take(limit);
+        }
+    }
+
+    /// Hands `results` to the callers.
+    pub(super) fn leave(&mut self, results: &[Slot]) {
+        if let Some(interface) = self.interface(self.function) {
+            self.send(interface.results(), results);
+        }
+        self.step(Action::Stop, &[], None);
+    }
+
+    pub(super) fn slots(&self, values: &[Value]) -> Slots {
+        values.iter().map(|&value| self.slot(value)).collect()
+    }
+
+    /// The steps of a call of any form, up to its return. Gives the slots of its results, or too few.
+    pub(super) fn call(&mut self, inst: Inst) -> Slots {
+        let Some(call) = self.body.call(inst) else { return Slots::new() };
+        let callee = match call.callee {
+            Callee::Direct(callee) => callee,
+            Callee::Indirect(address) => return self.dispatch(address, call),
+        };
+        match self.route(inst, callee, call) {
+            Route::Through(interface) => {
+                self.send(interface.params(), &self.slots(call.args));
+                return self.receive(interface.results(), call.signature.returns.len());
+            }
+            Route::Around(Some(interface)) => self.send(interface.params(), &[]),
+            Route::Around(None) if self.symbols.data(callee).is_some() => self.take(callee),
+            Route::Around(None) => {}
+            Route::Away => drop(self.step(Action::Stop, &[], None)),
+        }
+        Slots::new()
+    }
+
+    fn route(&mut self, inst: Inst, callee: Symbol, call: Call<'_>) -> Route {
+        // A `try_call` has a signature of its own, so its route is not shared.
+        let shared = match self.func.dfg.insts[inst] {
+            InstructionData::Call { func_ref, .. } => Some(func_ref.index()),
+            _ => None,
+        };
+        if let Some(route) = shared.and_then(|index| self.routes[index]) {
+            return route;
+        }
+        let model = || model_of_call(self.symbols, self.body, inst);
+        let route = match self.interface(callee) {
+            Some(interface)
+                if !call.is_patchable && interface.serves(self.symbols, call.signature) =>
+            {
+                Route::Through(interface)
+            }
+            None if model().is_some_and(|model| model.has(&Effect::NoReturn)) => Route::Away,
+            interface => Route::Around(interface),
+        };
+        if let Some(index) = shared {
+            self.routes[index] = Some(route);
+        }
+        route
+    }
+
+    fn dispatch(&mut self, address: Value, call: Call<'_>) -> Slots {
+        let dsa = self.surroundings.and_then(|all| all.dsa);
+        let mut callees = dsa.map(|dsa| dsa.callees(self.function, address)).unwrap_or_default();
+        if callees.known.len() > MAX_CANDIDATES {
+            let unlisted = &mut self.flow.unlisted_callees;
+            if !unlisted.ends_with(&callees.known) {
+                unlisted.extend(&callees.known);
+            }
+            callees = Default::default();
+        }
+        let results: Slots = call.signature.returns.iter().map(|_| self.new_slot()).collect();
+        self.step(Action::Dispatch(self.flow.sites.len() as u32), &[self.slot(address)], None);
+        self.flow.sites.push(Site {
+            signature: call.signature.clone(),
+            args: self.slots(call.args).into_vec(),
+            results: results.to_vec(),
+            candidates: callees.known,
+            is_complete: callees.is_complete,
+        });
+        results
+    }
+
+    /// Fills `cells` from `slots`, and those beyond with anything.
+    fn send(&mut self, cells: impl Iterator<Item = Cell>, slots: &[Slot]) {
+        for (index, cell) in cells.enumerate() {
+            self.step(Action::Send(cell), &[slots.get(index).copied().unwrap_or(Slot::ANY)], None);
+        }
+    }
+
+    /// Waits for all of `cells`, of which the first `count` hold values.
+    fn receive(&mut self, cells: impl Iterator<Item = Cell>, count: usize) -> Slots {
+        let slots: Slots = (0..count).map(|_| self.new_slot()).collect();
+        for (index, cell) in cells.enumerate() {
+            self.step(Action::Receive(cell), &[], slots.get(index).copied());
+        }
+        slots
+    }
+}

@@ -1,0 +1,66 @@
+//! Rewrites a function by what the solver found. Each change is correct by itself, so bisection may
+//! stop at any of them.
+
+mod control;
+mod results;
+mod sweep;
+mod values;
+
+use clipo_ir::FunctionEditor;
+use clipo_manager::Notes;
+use cranelift_codegen::ir::{Inst, Opcode};
+
+pub(crate) use control::make_unreachable;
+pub(crate) use results::Demand;
+
+use crate::flow::Flow;
+use crate::solve::{Solution, World};
+
+struct Rewriter<'a, 'm> {
+    editor: &'a mut FunctionEditor<'m>,
+    notes: &'a mut Notes,
+    flow: &'a Flow,
+    world: World<'a>,
+    solution: Option<&'a Solution>,
+}
+
+/// Applies `flow` to its function. `demand` learns which results of calls are still used.
+pub(crate) fn apply(
+    editor: &mut FunctionEditor<'_>,
+    notes: &mut Notes,
+    flow: &Flow,
+    module: Option<(&Solution, &Demand)>,
+) {
+    let (symbols, solution) = (editor.symbols(), module.map(|(solution, _)| solution));
+    let world = solution.map_or(World { symbols, shared: None }, |all| all.world(symbols));
+    let is_outermost = module.is_some_and(|(_, demand)| demand.is_outermost(editor.symbol()));
+    let mut rewriter = Rewriter { editor, notes, flow, world, solution };
+    rewriter.rewrite_values(is_outermost);
+    if !flow.pins_blocks {
+        rewriter.rewrite_control();
+    }
+    let remains = sweep::remove_dead_code(editor, notes);
+    if let Some((_, demand)) = module {
+        demand.add_calls_of(editor, &remains);
+    }
+}
+
+impl Rewriter<'_, '_> {
+    /// Asks leave for one rewrite at `inst`.
+    fn may(
+        &mut self,
+        counter: &'static str,
+        inst: Inst,
+        describe: impl FnOnce() -> String,
+    ) -> bool {
+        self.notes.rewrite(counter, self.editor.symbol(), Some(inst), describe)
+    }
+
+    fn opcode(&self, inst: Inst) -> Opcode {
+        self.editor.func().dfg.insts[inst].opcode()
+    }
+
+    fn is_present(&self, inst: Inst) -> bool {
+        self.editor.func().layout.inst_block(inst).is_some()
+    }
+}
