@@ -3,13 +3,14 @@
 use clipo_bu_dsa::BuDsa;
 use clipo_ipsccp::{Findings, Ipsccp, Sccp};
 use clipo_local_dsa::LocalDsa;
-use clipo_manager::{CallGraph, Registry};
+use clipo_manager::{CallGraph, Registry, Transform};
 use clipo_td_dsa::TdDsa;
 use clipo_transforms as transforms;
 use clipo_trouts::Trouts;
 
 /// What `-O` runs.
-const DEFAULT: &str = "";
+const DEFAULT: &str = "globaldce,sroa,globalopt,td-dsa,ipsccp,devirt,specialize,deadargs,globaldce,\
+    inline,globaldce,tail-recursion,rotate,td-dsa,heap2stack,memopt,globalopt,ipsccp,globaldce,sroa,if-convert,small-copies,layout";
 
 /// A registry of all of clipo's passes, to which others can be added.
 pub fn registry() -> Registry {
@@ -73,6 +74,52 @@ pub fn registry() -> Registry {
         });
 
     // Inlining and rewrites within a function.
+    passes.add_transform(
+        "inline",
+        "inline calls, bottom-up",
+        transforms::Inline::OPTIONS,
+        transforms::Inline::new,
+    );
+    add_plain::<transforms::Simplify>(
+        &mut passes,
+        "simplify",
+        "fold values, thread jumps, merge blocks, delete dead code",
+    );
+    add_plain::<transforms::Sroa>(
+        &mut passes,
+        "sroa",
+        "split stack slots and promote them to SSA values",
+    );
+    add_plain::<transforms::SmallCopies>(
+        &mut passes,
+        "small-copies",
+        "make loads and stores of small copies and fills",
+    );
+    add_plain::<transforms::TailRecursion>(
+        &mut passes,
+        "tail-recursion",
+        "make a loop of a function's tail calls of itself",
+    );
+    add_plain::<transforms::Rotate>(&mut passes, "rotate", "move the test of a loop to its bottom");
+    add_plain::<transforms::IfConvert>(
+        &mut passes,
+        "if-convert",
+        "replace small branches with select",
+    );
+    add_plain::<transforms::Layout>(
+        &mut passes,
+        "layout",
+        "let likely edges fall through, and mark cold blocks",
+    );
 
     passes
+}
+
+/// Adds a transform that has no options.
+fn add_plain<T: Transform + Default + 'static>(
+    passes: &mut Registry,
+    name: &'static str,
+    summary: &'static str,
+) {
+    passes.add_transform(name, summary, &[], |_| T::default());
 }

@@ -141,3 +141,20 @@ pub(crate) fn retain_params(
     }
     cfg.preds(block).iter().for_each(|edge| edge.retain_args(editor.func_mut(), &kept));
 }
+
+/// Replaces each parameter of `block` for which `replacement` gives a value, and drops its arguments.
+pub(crate) fn replace_params(
+    editor: &mut FunctionEditor<'_>,
+    cfg: &Cfg,
+    block: Block,
+    replacement: impl Fn(Value) -> Option<Value>,
+) {
+    let params = editor.func().dfg.block_params(block).iter();
+    let pairs: SmallVec<[_; 8]> =
+        params.filter_map(|&param| Some((param, replacement(param)?))).collect();
+    if !pairs.is_empty() {
+        retain_params(editor, cfg, block, |param| replacement(param).is_none());
+        let dfg = &mut editor.func_mut().dfg;
+        pairs.into_iter().for_each(|(param, value)| dfg.change_to_alias(param, value));
+    }
+}

@@ -1,5 +1,7 @@
 //! The dominator tree, by the Semi-NCA algorithm of Georgiadis and Tarjan.
 
+use std::ops::Range;
+
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::ir::Block;
@@ -53,6 +55,12 @@ impl Dominators {
     /// Whether every path to the reachable block `b` goes through `a`. A block dominates itself.
     pub(crate) fn dominates(&self, a: Block, b: Block) -> bool {
         self.nodes[b].position.wrapping_sub(self.nodes[a].position) < self.nodes[a].size
+    }
+
+    /// The positions in the preorder of the blocks that `block` dominates, itself first.
+    pub(crate) fn subtree(&self, block: Block) -> Range<u32> {
+        let Node { position, size, .. } = self.nodes[block];
+        position..position + size
     }
 
     /// A preorder of the tree in which, as in reverse postorder, only back edges go backwards.

@@ -1,5 +1,7 @@
 //! What a function does that hides values or control from the visible flow.
 
+use std::fmt;
+
 use clipo_ir::{Body, Symbols};
 use clipo_memory::returns_twice;
 use cranelift_codegen::entity::EntitySet;
@@ -51,6 +53,19 @@ impl Quirks {
     /// Whether control may enter a block by a way that no branch shows.
     pub(crate) fn has_hidden_edges(self) -> bool {
         self.calls_setjmp || self.takes_block_address
+    }
+}
+
+/// The gravest of them, as the predicate of a remark.
+impl fmt::Display for Quirks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self { calls_setjmp: true, .. } => "calls a function that returns twice",
+            Self { takes_block_address: true, .. } => "takes the address of a handler",
+            Self { reads_frame: true, .. } => "reads its own frame",
+            Self { has_stack_maps: true, .. } => "has stack maps",
+            _ => "has no quirks",
+        })
     }
 }
 

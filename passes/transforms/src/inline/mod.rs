@@ -1,0 +1,215 @@
+//! `inline`: calls are replaced by the bodies that they call, from the leaves of the call graph up.
+//!
+//! Each function is simplified, takes in its callees, is simplified again, and only then is weighed
+//! for its own callers. Cycles are cut beforehand, so the members of a large SCC run in parallel too.
+//! The calls inside an inlined body were weighed in that body, and are not weighed again.
+
+mod import;
+mod legality;
+mod order;
+pub(crate) mod policy;
+mod splice;
+mod summary;
+
+use std::sync::OnceLock;
+
+use clipo_ir::{Body, Callee, FunctionEditor, Symbol};
+use clipo_manager::{CallGraph, Finished, Notes, Options, PassContext, Transform};
+use cranelift_codegen::entity::EntityRef;
+use cranelift_codegen::ir::Inst;
+
+use self::order::Order;
+use self::policy::{Budget, Choice, Extent, Site};
+use self::summary::Summary;
+use crate::copies::{Width, expand_small_copies};
+use crate::shared::{Cfg, Dominators, Loops, Quirks, cold_blocks, drop_own_regions};
+use crate::sroa::{Reasons, promote_and_simplify};
+
+/// Inlines calls where a cost model says that it pays.
+#[derive(Clone, Copy, Debug)]
+pub struct Inline {
+    threshold: u32,
+    is_partial: bool,
+}
+
+impl Inline {
+    /// The options that [`new`](Self::new) reads.
+    pub const OPTIONS: &[&str] = &["threshold=N", "no-partial"];
+
+    /// An inliner with the options of a pipeline.
+    pub fn new(options: &Options) -> Self {
+        let threshold = options.number("threshold").map(|n| n.min(u16::MAX.into()) as u32);
+        Self {
+            threshold: threshold.unwrap_or(policy::THRESHOLD),
+            is_partial: !options.has("no-partial"),
+        }
+    }
+}
+
+impl Transform for Inline {
+    fn run(&self, cx: &mut PassContext<'_>) {
+        let call_graph = cx.analysis::<CallGraph>();
+        let order = Order::new(cx.module(), &call_graph);
+        let summaries: Vec<_> =
+            (0..cx.module().symbols().capacity()).map(|_| OnceLock::new()).collect();
+        cx.edit_bottom_up(&order.tasks, |_, editors, finished, notes| {
+            let inliner =
+                Inliner { options: *self, order: &order, summaries: &summaries, finished };
+            for editor in editors {
+                let summary = inliner.visit(editor, notes);
+                summaries[editor.symbol().index()].get_or_init(|| summary);
+            }
+        });
+    }
+
+    fn may_use(&self, analysis: &str) -> bool {
+        matches!(analysis, "callgraph" | "call-edges")
+    }
+}
+
+struct Inliner<'a, 'm> {
+    options: Inline,
+    order: &'a Order,
+    summaries: &'a [OnceLock<Summary>],
+    finished: &'a Finished<'m>,
+}
+
+/// A call that is worth inlining.
+struct Candidate<'a> {
+    call: Inst,
+    callee: Symbol,
+    body: &'a Body,
+    summary: &'a Summary,
+    choice: Choice,
+}
+
+impl Inliner<'_, '_> {
+    fn visit(&self, editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> Summary {
+        let quirks = Quirks::of(editor.symbols(), editor.body());
+        promote_and_simplify(editor, quirks, Reasons::Withhold, notes);
+        if quirks.has_hidden_edges() || quirks.reads_frame {
+            notes.missed(editor.symbol(), None, || {
+                format!("nothing is inlined here: the function {quirks}")
+            });
+            return Summary::of(editor, quirks, 0);
+        }
+        expand_small_copies(editor, Width::Scalars, notes);
+        let mut height = self.inline_callees(editor, None, notes);
+        let mut summary = Summary::of(editor, quirks, height);
+        if summary.is_small_and_recursive() {
+            let own = editor.body().clone();
+            height = height.max(self.inline_callees(editor, Some((&own, &summary)), notes));
+            summary = Summary::of(editor, quirks, height);
+        }
+        summary
+    }
+
+    /// Inlines the calls of finished functions, or with `own` those of the function itself. It gives
+    /// the length of the longest chain of calls that was flattened.
+    fn inline_callees(
+        &self,
+        editor: &mut FunctionEditor<'_>,
+        own: Option<(&Body, &Summary)>,
+        notes: &mut Notes,
+    ) -> u32 {
+        let (symbols, caller) = (editor.symbols(), editor.symbol());
+        let mut chosen = self.choose(editor, own, notes);
+        chosen.retain(|Candidate { call, callee, choice, .. }| {
+            let (counter, what) = match choice.extent {
+                Extent::Whole => ("calls inlined", ""),
+                Extent::FastPath => ("fast paths inlined", "the fast path of "),
+            };
+            notes.rewrite(counter, caller, Some(*call), || {
+                format!("inlined {what}{}", symbols.name(*callee))
+            })
+        });
+        if chosen.is_empty() {
+            return 0;
+        }
+        let keeps_regions =
+            legality::regions_can_merge(editor.body(), chosen.iter().map(|it| it.body));
+        // From last to first, splitting a block moves each of its instructions once.
+        for Candidate { call, body, summary, choice, .. } in chosen.iter().rev() {
+            splice::splice(editor, *call, body, summary.blocks(choice.extent), choice.extent);
+        }
+        drop_own_regions(editor);
+        if !keeps_regions {
+            splice::drop_regions(editor);
+        }
+        promote_and_simplify(editor, Quirks::default(), Reasons::Withhold, notes);
+        chosen.iter().map(|it| it.summary.height + 1).max().unwrap_or(0)
+    }
+
+    /// The calls to inline, in the order in which their blocks hold them.
+    fn choose<'a>(
+        &'a self,
+        editor: &FunctionEditor<'_>,
+        own: Option<(&'a Body, &'a Summary)>,
+        notes: &mut Notes,
+    ) -> Vec<Candidate<'a>> {
+        let (symbols, caller, func) = (editor.symbols(), editor.symbol(), editor.func());
+        let direct = |inst| match editor.body().call(inst)?.callee {
+            Callee::Direct(callee) if !symbols.is_import(callee) => Some((inst, callee)),
+            _ => None,
+        };
+        let is_in_turn = |&(_, callee): &(Inst, Symbol)| own.is_none() || callee == caller;
+        let calls: Vec<_> = editor.body().insts().filter_map(direct).filter(is_in_turn).collect();
+        if calls.is_empty() {
+            return Vec::new();
+        }
+        let cfg = Cfg::new(func);
+        let (loops, cold) = (Loops::new(&cfg, &Dominators::new(&cfg)), cold_blocks(func, &cfg));
+        let is_recursive = self.order.is_recursive(caller);
+        let mut weigh = |(call, callee)| {
+            let block = func.layout.inst_block(call).expect("the call is in the layout");
+            let verdict =
+                own.or_else(|| self.finished(caller, callee)).ok_or("it closes a cycle of calls");
+            let verdict = verdict.and_then(|(body, summary)| {
+                legality::check(editor, call, callee, body, summary)?;
+                let site = Site {
+                    func,
+                    call,
+                    depth: loops.depth(block),
+                    is_cold: cold.contains(block),
+                    is_only_use: own.is_none() && self.order.has_one_use(callee),
+                    is_recursive: own.is_some(),
+                };
+                Ok(Candidate {
+                    call,
+                    callee,
+                    body,
+                    summary,
+                    choice: site.weigh(summary, self.options)?,
+                })
+            });
+            verdict.map_err(|reason| refuse(editor, call, callee, reason, notes)).ok()
+        };
+        let mut candidates: Vec<_> = calls.into_iter().filter_map(&mut weigh).enumerate().collect();
+        candidates.sort_by_key(|(_, candidate)| candidate.choice.rank);
+        let mut budget = Budget::new(editor.body(), is_recursive);
+        candidates.retain(|(_, Candidate { call, callee, choice, .. })| {
+            budget
+                .spend(choice)
+                .map_err(|reason| refuse(editor, *call, *callee, reason, notes))
+                .is_ok()
+        });
+        candidates.sort_unstable_by_key(|&(position, _)| position);
+        candidates.into_iter().map(|(_, candidate)| candidate).collect()
+    }
+
+    fn finished(&self, caller: Symbol, callee: Symbol) -> Option<(&Body, &Summary)> {
+        self.order.waits_for(caller, callee).then_some(())?;
+        self.finished.body(callee).zip(self.summaries[callee.index()].get())
+    }
+}
+
+fn refuse(
+    editor: &FunctionEditor<'_>,
+    call: Inst,
+    callee: Symbol,
+    reason: &str,
+    notes: &mut Notes,
+) {
+    let name = editor.symbols().name(callee);
+    notes.missed(editor.symbol(), Some(call), || format!("{name} is not inlined: {reason}"));
+}

@@ -1,0 +1,80 @@
+//! `rotate`: a loop that tests at its top gets a copy of that test before it, and so tests at its bottom.
+//!
+//! That saves a jump on each trip, and makes the body the header, whose loads then surely run.
+
+use clipo_ir::FunctionEditor;
+use clipo_manager::{Notes, PassContext, Transform};
+use cranelift_codegen::ir::{Function, Opcode};
+use smallvec::SmallVec;
+
+use crate::shared::{Cfg, Dominators, Duplicates, Edge, Loop, Loops, Quirks, edges_of};
+use crate::simplify::simplify;
+
+/// The most instructions that are copied.
+const MAX_HEADER: usize = 12;
+
+/// Moves the test of a loop from its top to its bottom.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Rotate;
+
+impl Transform for Rotate {
+    fn run(&self, cx: &mut PassContext<'_>) {
+        cx.edit_functions(|editor, notes| {
+            let quirks = Quirks::of(editor.symbols(), editor.body());
+            if !quirks.has_hidden_edges() && rotate_loops(editor, notes) {
+                simplify(editor, quirks, notes);
+            }
+        });
+    }
+
+    fn may_use(&self, _analysis: &str) -> bool {
+        false
+    }
+}
+
+fn rotate_loops(editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> bool {
+    let cfg = Cfg::new(editor.func());
+    let loops = Loops::new(&cfg, &Dominators::new(&cfg));
+    let chosen: Vec<_> =
+        loops.iter().filter(|&id| tests_at_top(editor.func(), &cfg, &loops, id)).collect();
+    if chosen.is_empty() || !Duplicates::are_cheap(&cfg) {
+        return false;
+    }
+    let mut duplicates = Duplicates::default();
+    let mut changed = false;
+    for id in chosen {
+        let header = loops.header(id);
+        let test = editor.func().layout.last_inst(header);
+        if notes.rewrite("loops rotated", editor.symbol(), test, || "rotated a loop".into()) {
+            let is_entry = |edge: &Edge| !loops.contains(id, edge.from);
+            let entries: SmallVec<[_; 4]> =
+                cfg.preds(header).iter().copied().filter(is_entry).collect();
+            duplicates.copy(editor, header, &entries, None);
+            changed = true;
+        }
+    }
+    if changed {
+        duplicates.finish(editor);
+    }
+    changed
+}
+
+/// Whether a small header may leave the loop, and no block that goes back to it may.
+fn tests_at_top(func: &Function, cfg: &Cfg, loops: &Loops, id: Loop) -> bool {
+    let header = loops.header(id);
+    let ends_in = |block, opcode| {
+        func.layout.last_inst(block).is_some_and(|it| func.dfg.insts[it].opcode() == opcode)
+    };
+    let leaves = |block| {
+        ends_in(block, Opcode::Brif)
+            && edges_of(func, block).any(|edge| !loops.contains(id, edge.to(func)))
+    };
+    let mut latches = cfg.preds(header).iter().filter(|edge| loops.contains(id, edge.from));
+    // A header that leads straight to other headers would merge their loops with this one.
+    let enters_loop = || edges_of(func, header).any(|edge| cfg.starts_cycle(edge.to(func)));
+    leaves(header)
+        && !enters_loop()
+        && Duplicates::can_copy(func, header, MAX_HEADER)
+        && !latches.any(|edge| leaves(edge.from))
+}

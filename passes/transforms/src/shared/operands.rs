@@ -1,0 +1,78 @@
+//! Small services on single instructions and values.
+
+use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, SourceLoc, Value, ValueDef};
+use smallvec::SmallVec;
+
+/// Visits all that `inst` uses, the arguments of its edges included, with aliases resolved.
+#[inline]
+pub(crate) fn for_each_operand(func: &Function, inst: Inst, mut visit: impl FnMut(Value)) {
+    let dfg = &func.dfg;
+    match dfg.insts[inst].opcode().is_branch() {
+        true => dfg.inst_values(inst).for_each(|value| visit(dfg.resolve_aliases(value))),
+        false => dfg.inst_args(inst).iter().for_each(|&value| visit(dfg.resolve_aliases(value))),
+    }
+}
+
+/// Replaces all that `inst` uses. `map` sees no aliases.
+pub(crate) fn map_operands(func: &mut Function, inst: Inst, mut map: impl FnMut(Value) -> Value) {
+    let dfg = &mut func.stencil.dfg;
+    if !dfg.insts[inst].opcode().is_branch() {
+        for index in 0..dfg.inst_args(inst).len() {
+            dfg.inst_args_mut(inst)[index] = map(dfg.resolve_aliases(dfg.inst_args(inst)[index]));
+        }
+        return;
+    }
+    // Reading and writing may visit an exception table's operands in different orders, so one way does both.
+    let mut operands = SmallVec::<[Value; 16]>::new();
+    dfg.map_inst_values(inst, |value| {
+        operands.push(value);
+        value
+    });
+    operands.iter_mut().for_each(|value| *value = map(dfg.resolve_aliases(*value)));
+    dfg.overwrite_inst_values(inst, operands.into_iter());
+}
+
+/// The instruction whose first result is `value`.
+#[inline]
+pub(crate) fn definition(func: &Function, value: Value) -> Option<&InstructionData> {
+    match func.dfg.value_def(value) {
+        ValueDef::Result(inst, 0) => Some(&func.dfg.insts[inst]),
+        _ => None,
+    }
+}
+
+/// The value of an `iconst`, zero-extended.
+#[inline]
+pub(crate) fn constant_bits(func: &Function, value: Value) -> Option<u64> {
+    match definition(func, value)? {
+        InstructionData::UnaryImm { opcode: Opcode::Iconst, imm } => Some(imm.bits() as u64),
+        _ => None,
+    }
+}
+
+/// A word whose lowest `bits` bits are set.
+pub(crate) fn low_bits(bits: u32) -> u64 {
+    u64::MAX.checked_shr(64 - bits.min(64)).unwrap_or(0)
+}
+
+/// Gives `inst` a source location. The default one would become the base of all later ones, and void them.
+pub(crate) fn copy_srcloc(srcloc: SourceLoc, func: &mut Function, inst: Inst) {
+    if !srcloc.is_default() {
+        func.set_srcloc(inst, srcloc);
+    }
+}
+
+/// Roughly how many machine instructions `inst` becomes.
+pub(crate) fn size_of(func: &Function, inst: Inst) -> u32 {
+    match func.dfg.insts[inst] {
+        InstructionData::BranchTable { table, .. } => {
+            5 + func.dfg.jump_tables[table].as_slice().len() as u32
+        }
+        data => match data.opcode() {
+            Opcode::Iconst | Opcode::StackAddr | Opcode::Ireduce | Opcode::Uextend => 0,
+            Opcode::Jump | Opcode::Return => 0,
+            opcode if opcode.is_call() => 2 + func.dfg.inst_args(inst).len() as u32,
+            _ => 1,
+        },
+    }
+}

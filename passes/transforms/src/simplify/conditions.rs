@@ -1,0 +1,90 @@
+//! What taking an edge proves, and which comparisons that decides.
+
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
+use cranelift_codegen::ir::{Function, InstructionData, Value};
+
+use crate::shared::{Edge, constant_bits, definition};
+
+/// One side of a comparison.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Term {
+    Value(Value),
+    Constant(u64),
+}
+
+impl Term {
+    pub(super) fn of(func: &Function, value: Value) -> Self {
+        constant_bits(func, value)
+            .map_or_else(|| Self::Value(func.dfg.resolve_aliases(value)), Self::Constant)
+    }
+}
+
+/// A comparison of two scalar integers.
+#[derive(Clone, Copy)]
+pub(super) struct Condition {
+    pub(super) cond: IntCC,
+    pub(super) left: Value,
+    pub(super) right: Term,
+}
+
+impl Condition {
+    /// The condition that `value` is not zero.
+    pub(super) fn of(func: &Function, value: Value) -> Self {
+        match definition(func, value) {
+            Some(&InstructionData::IntCompare { cond, args: [left, right], .. }) => {
+                Self { cond, left: func.dfg.resolve_aliases(left), right: Term::of(func, right) }
+            }
+            _ => {
+                let left = func.dfg.resolve_aliases(value);
+                Self { cond: IntCC::NotEqual, left, right: Term::Constant(0) }
+            }
+        }
+    }
+
+    /// What holds when `edge` is taken, if it leaves a `brif`.
+    pub(super) fn on_edge(func: &Function, edge: Edge) -> Option<Self> {
+        let InstructionData::Brif { arg, .. } = func.dfg.insts[edge.branch] else { return None };
+        let tested = Self::of(func, arg);
+        Some(if edge.index == 0 {
+            tested
+        } else {
+            Self { cond: tested.cond.complement(), ..tested }
+        })
+    }
+
+    /// The constant that `left` must be.
+    pub(super) fn fixed_value(self) -> Option<u64> {
+        match (self.cond, self.right) {
+            (IntCC::Equal, Term::Constant(bits)) => Some(bits),
+            _ => None,
+        }
+    }
+
+    /// Whether `asked` holds, if this condition settles it.
+    pub(super) fn decides(self, asked: Self) -> Option<bool> {
+        let cond = match (asked.left, asked.right) {
+            (left, right) if (left, right) == (self.left, self.right) => asked.cond,
+            (left, Term::Value(right)) if (right, Term::Value(left)) == (self.left, self.right) => {
+                asked.cond.swap_args()
+            }
+            _ => return None,
+        };
+        match outcomes(self.cond) & outcomes(cond) {
+            0 => Some(false),
+            common => (common == outcomes(self.cond)).then_some(true),
+        }
+    }
+}
+
+/// The ways in which two integers can relate that satisfy `cond`, a bit each: equal, then the four
+/// pairs of a signed and an unsigned order.
+fn outcomes(cond: IntCC) -> u8 {
+    match cond {
+        IntCC::Equal => 0b00001,
+        IntCC::SignedLessThan => 0b00110,
+        IntCC::SignedGreaterThan => 0b11000,
+        IntCC::UnsignedLessThan => 0b01010,
+        IntCC::UnsignedGreaterThan => 0b10100,
+        _ => 0b11111 ^ outcomes(cond.complement()),
+    }
+}
