@@ -7,5 +7,7 @@ mod exceptions;
 pub mod generate;
 mod machine;
 mod trial;
+#[cfg(test)]
+mod upkeep;
 
 pub use trial::random_pipeline;

@@ -84,6 +84,7 @@ pub use clipo_manager as manager;
 pub use clipo_memory as memory;
 pub use clipo_td_dsa as td_dsa;
 pub use clipo_trouts as trouts;
+pub use cranelift_codegen as codegen;
 pub use error::Error;
 pub use optimizer::Optimizer;
 pub use passes::registry;
