@@ -9,7 +9,7 @@ use clipo::ir::Module;
 use clipo::manager::{PassManager, Pipeline};
 use clipo::td_dsa::TdDsa;
 use clipo_tests::campaign::Campaign;
-use clipo_tests::checker::Trace;
+use clipo_tests::checker::{Coverage, Trace};
 use clipo_tests::generate::Program;
 
 /// Hunts for miscompiles and wrong answers with generated programs.
@@ -37,6 +37,9 @@ enum Command {
         /// The passes to run first
         #[arg(default_value = "td-dsa")]
         pipeline: String,
+        /// Follow every access, and not a sample of the hot ones
+        #[arg(long)]
+        full: bool,
     },
 }
 
@@ -61,21 +64,29 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
             println!("fuzz print {seed} | driver --passes='{passes}' --opt-bisect-limit={limit} -");
         }
         Command::Work(campaign) => campaign.work(),
-        Command::Trace { file, argument, pipeline } => return trace(&file, &argument, &pipeline),
+        Command::Trace { file, argument, pipeline, full } => {
+            let coverage = if full { Coverage::Full } else { Coverage::Sampled };
+            return trace(&file, &argument, &pipeline, coverage);
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
 
 /// Reports on standard error, since the program has standard output.
-fn trace(file: &Path, argument: &str, pipeline: &str) -> Result<ExitCode, Box<dyn Error>> {
+fn trace(
+    file: &Path,
+    argument: &str,
+    pipeline: &str,
+    coverage: Coverage,
+) -> Result<ExitCode, Box<dyn Error>> {
     let module = Module::parse(&file.to_string_lossy(), &std::fs::read_to_string(file)?)?;
     let mut manager = PassManager::new(module);
     manager.run(&Pipeline::parse(pipeline, &clipo::registry())?)?;
     let (analysis, module) = manager.analysis::<TdDsa>();
-    let trace = Trace::of_command(module, argument)?;
+    let trace = Trace::of_command(module, argument, coverage)?;
     let wrong = trace.judge_dsa(module, analysis);
     wrong.iter().for_each(|claim| eprintln!("{claim}"));
-    let (accesses, refuted) = (trace.accesses, trace.refuted().len());
-    eprintln!("{accesses} accesses refute {refuted} claims, of which td-dsa makes {}", wrong.len());
+    eprintln!("followed {} of {} accesses", trace.followed, trace.accesses);
+    eprintln!("refuted {} claims, of which td-dsa makes {}", trace.refuted().len(), wrong.len());
     Ok(u8::from(!wrong.is_empty()).into())
 }

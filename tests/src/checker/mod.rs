@@ -12,6 +12,7 @@ mod claim;
 mod dsa;
 mod library;
 mod probes;
+mod sampler;
 mod shadow;
 mod tracer;
 
@@ -24,6 +25,7 @@ use clipo_driver::Jit;
 use cranelift_codegen::data_value::DataValue;
 
 pub use claim::{Claim, Site, SiteId, Touch};
+pub use sampler::Coverage;
 
 use crate::exceptions;
 use crate::machine::{Fallible, call_main, link};
@@ -37,6 +39,8 @@ pub struct Trace {
     refuted: Vec<Claim>,
     /// How many loads, stores and atomics ran.
     pub accesses: u64,
+    /// How many of them were followed.
+    pub followed: u64,
     /// Accesses to no live object of the program. Only memory of the C library explains one.
     pub strays: Vec<SiteId>,
     /// What `%main` returned.
@@ -46,14 +50,14 @@ pub struct Trace {
 impl Trace {
     /// Runs a module whose `%main` is like a generated one, with its imports defined in `outside`.
     pub fn of_generated(module: &Module, outside: &str) -> Fallible<Self> {
-        Self::record(module, outside, call_main)
+        Self::record(module, outside, Coverage::Full, call_main)
     }
 
     /// Runs a C program with one argument. What it prints goes to this process's standard output.
-    pub fn of_command(module: &Module, argument: &str) -> Fallible<Self> {
+    pub fn of_command(module: &Module, argument: &str, coverage: Coverage) -> Fallible<Self> {
         let words = [CString::new("program")?, CString::new(argument)?];
         let argv = [words[0].as_ptr(), words[1].as_ptr(), std::ptr::null()];
-        Self::record(module, "", |module, jit| {
+        Self::record(module, "", coverage, |module, jit| {
             let main = module.symbols().find(&Name::text("main")).ok_or("there is no %main")?;
             Ok(jit.call(main, &[DataValue::I32(2), DataValue::I64(argv.as_ptr() as i64)])?)
         })
@@ -62,6 +66,7 @@ impl Trace {
     fn record(
         module: &Module,
         outside: &str,
+        coverage: Coverage,
         run: impl FnOnce(&Module, &mut Jit<'_>) -> Fallible<Vec<DataValue>>,
     ) -> Fallible<Self> {
         let mut probed = link(module, outside)?;
@@ -69,7 +74,7 @@ impl Trace {
         exceptions::lower(&mut probed, &[PROBE, "_setjmp"]);
         let mut jit = Jit::with_imports(&probed, &library::imports())?;
         let addresses = library::read_table(&jit, &table);
-        let tracer = Tracer::new(sites, module.symbols(), probed.symbols(), &addresses);
+        let tracer = Tracer::new(sites, module.symbols(), probed.symbols(), &addresses, coverage);
         let (tracer, results) = library::while_tracing(tracer, || run(&probed, &mut jit));
         Ok(Self { results: results?, ..tracer.finish() })
     }

@@ -47,6 +47,8 @@ pub(super) type Mark = fn(SiteId) -> Claim;
 pub(super) struct Object {
     pub(super) extent: Range<u64>,
     pub(super) born: Time,
+    /// The same for objects that were made alike, such as by one chain of calls.
+    pub(super) origin: u64,
     pub(super) data: Option<Symbol>,
     /// For each `Touch`, when it last happened. Both start at birth.
     pub(super) last: [Time; 2],
@@ -89,10 +91,10 @@ impl Shadow {
         self.objects[object].extent.contains(&address).then_some(object)
     }
 
-    pub(super) fn create(&mut self, extent: Range<u64>, born: Time) -> ObjectId {
+    pub(super) fn create(&mut self, extent: Range<u64>, born: Time, origin: u64) -> ObjectId {
         let id = self.dead.pop().unwrap_or_else(|| self.objects.push(Object::default()));
         self.reset(extent.clone(), Some(id));
-        self.objects[id] = Object { extent, born, last: [born; 2], ..Object::default() };
+        self.objects[id] = Object { extent, born, origin, last: [born; 2], ..Object::default() };
         id
     }
 

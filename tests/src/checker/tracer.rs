@@ -1,12 +1,14 @@
 //! Turns what the probes report into refuted claims.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 
 use clipo::ir::{Symbol, Symbols};
 use cranelift_codegen::entity::SecondaryMap;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::probes::{Probe, Sites, is_foreign};
+use super::sampler::{Coverage, Sampler};
 use super::shadow::{Mark, ObjectId, Shadow, Time, Visit, words};
 use super::{Claim, SiteId, Touch, Trace};
 
@@ -59,7 +61,7 @@ pub(super) struct Tracer {
     /// The least and greatest distance of an access from an object's first one, or from a data object's start.
     distances: FxHashMap<(SiteId, Result<SiteId, Symbol>), [i64; 2]>,
     strays: FxHashSet<SiteId>,
-    accesses: u64,
+    sampler: Sampler,
 }
 
 impl Record {
@@ -96,12 +98,18 @@ fn remember<T>(list: &mut Vec<T>, item: T) {
 
 impl Tracer {
     /// `own` are the symbols of the module under test, and `linked` those that run.
-    pub(super) fn new(sites: Sites, own: &Symbols, linked: &Symbols, at: &[(u64, Symbol)]) -> Self {
+    pub(super) fn new(
+        sites: Sites,
+        own: &Symbols,
+        linked: &Symbols,
+        at: &[(u64, Symbol)],
+        coverage: Coverage,
+    ) -> Self {
         let mut shadow = Shadow::default();
         for &(address, symbol) in at {
             let is_own = !is_foreign(own, symbol);
             if let Some(data) = if is_own { own.data(symbol) } else { linked.data(symbol) } {
-                let id = shadow.create(address..address + data.size, 0);
+                let id = shadow.create(address..address + data.size, 0, address);
                 shadow.objects[id].data = is_own.then_some(symbol);
                 if !is_own {
                     shadow.objects[id].marks = vec![Claim::NoEscape, Claim::OnlyStoresWrite];
@@ -116,7 +124,7 @@ impl Tracer {
             runs: SecondaryMap::new(),
             distances: FxHashMap::default(),
             strays: FxHashSet::default(),
-            accesses: 0,
+            sampler: Sampler::new(coverage),
         }
     }
 
@@ -132,7 +140,14 @@ impl Tracer {
         let mut refuted: Vec<_> = refuted.into_iter().filter(is_own).collect();
         refuted.sort_unstable();
         let strays = self.strays.into_iter().collect();
-        Trace { sites, refuted, accesses: self.accesses, strays, results: Vec::new() }
+        Trace {
+            sites,
+            refuted,
+            accesses: self.sampler.seen,
+            followed: self.sampler.followed,
+            strays,
+            results: Vec::new(),
+        }
     }
 
     /// Handles one probe, and gives the depth of its activation.
@@ -148,7 +163,7 @@ impl Tracer {
         match probe {
             Probe::Enter { .. } => {}
             Probe::Slot { size } => {
-                frame.slots.push(self.shadow.create(operand..operand + u64::from(size), now))
+                frame.slots.push(self.shadow.create(operand..operand + u64::from(size), now, 0))
             }
             Probe::Header { index } => frame.headers[index as usize] = now,
             Probe::Call { callee: Some(callee) } => frame.call = Some((site, Some(callee), now)),
@@ -197,7 +212,9 @@ impl Tracer {
 
     /// The activation at `depth` runs again, so its call is over, however it ended.
     fn resume(&mut self, depth: usize) {
-        for frame in self.record.frames.drain(depth + 1..) {
+        while self.record.frames.len() > depth + 1
+            && let Some(frame) = self.record.frames.pop()
+        {
             frame.slots.into_iter().for_each(|slot| self.shadow.destroy(slot));
         }
         let frame = &mut self.record.frames[depth];
@@ -215,10 +232,12 @@ impl Tracer {
     }
 
     fn access(&mut self, site: SiteId, base: u64, touches: [(bool, Touch); 2], is_loaded: bool) {
-        self.accesses += 1;
         let location = self.record.sites[site].location.expect("an access has a location");
         let (address, size) = (base.wrapping_add_signed(location.offset), u64::from(location.size));
         let object = self.shadow.object_at(address);
+        if !self.sampler.follows(site, object.map_or(0, |id| self.shadow.objects[id].origin)) {
+            return;
+        }
         match object.filter(|&id| address + size <= self.shadow.objects[id].extent.end) {
             Some(id) => {
                 self.visit_object(site, id);
@@ -415,7 +434,9 @@ impl Tracer {
     pub(super) fn allocate(&mut self, address: u64, size: u64) {
         self.now += 1;
         if address != 0 && size > 0 {
-            self.shadow.create(address..address + size, self.now);
+            let calls = self.record.frames.iter().rev().take(6).filter_map(|frame| frame.call);
+            let origin = calls.fold(0, |hash, (site, ..)| FxBuildHasher.hash_one((hash, site)));
+            self.shadow.create(address..address + size, self.now, origin);
         }
     }
 

@@ -1,0 +1,112 @@
+//! Real programs, from the folder that `CLIPO_SHARED` names, through the driver and `cc`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use clipo_tests::random_pipeline;
+use tempfile::TempDir;
+
+const PROGRAMS: [&str; 5] = ["shapes", "zlib", "collections", "lua", "sqlite"];
+
+struct Subject {
+    name: &'static str,
+    folder: TempDir,
+}
+
+fn corpus() -> PathBuf {
+    let beside_checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared");
+    std::env::var_os("CLIPO_SHARED").map_or(beside_checkout, PathBuf::from).join("corpus")
+}
+
+/// What a command prints. It must succeed.
+fn output(command: &mut Command) -> Vec<u8> {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{command:?} ended with {}:\n{complaint}", output.status);
+    output.stdout
+}
+
+impl Subject {
+    fn unpack(name: &'static str) -> Self {
+        let subject = Self { name, folder: TempDir::new().unwrap() };
+        let text =
+            output(Command::new("xz").arg("-dc").arg(corpus().join(format!("{name}.clif.xz"))));
+        fs::write(subject.file("clif"), text).unwrap();
+        subject
+    }
+
+    fn file(&self, extension: &str) -> PathBuf {
+        self.folder.path().join(self.name).with_extension(extension)
+    }
+
+    /// `cargo test --workspace` builds the driver beside this crate's own binary.
+    fn drive(&self, flags: &[&str]) -> Vec<u8> {
+        output(
+            Command::new(crate::fuzz().with_file_name("driver")).args(flags).arg(self.file("clif")),
+        )
+    }
+
+    fn assert_prints(&self, command: &mut Command, expectation: &str, context: &[&str]) {
+        let expected = fs::read_to_string(corpus().join(format!("{}.{expectation}", self.name)));
+        let printed = String::from_utf8_lossy(&output(command)).into_owned();
+        assert_eq!(printed, expected.unwrap(), "{} after {context:?}", self.name);
+    }
+}
+
+fn all_print_the_same_after(flags: &[&str]) {
+    for subject in PROGRAMS.map(Subject::unpack) {
+        let (object, binary) = (subject.file("o"), subject.file("exe"));
+        fs::write(&object, subject.drive(&[flags, &["--emit=obj"]].concat())).unwrap();
+        output(Command::new("cc").arg(object).arg("-lm").arg("-o").arg(&binary));
+        subject.assert_prints(Command::new("timeout").arg("120").arg(binary), "expected", flags);
+    }
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn programs_survive_constant_propagation() {
+    all_print_the_same_after(&["--passes=bu-dsa,ipsccp"]);
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn programs_survive_kept_analyses() {
+    let passes = "--passes=trouts,td-dsa,ipsccp,trouts,td-dsa,ipsccp";
+    all_print_the_same_after(&[passes, "--verify-analyses"]);
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn programs_survive_the_default_pipeline_once_and_twice() {
+    all_print_the_same_after(&["-O"]);
+    all_print_the_same_after(&["-O", "-O"]);
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn programs_survive_a_random_order() {
+    all_print_the_same_after(&["--passes", &random_pipeline(1), "--verify-each"]);
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn threads_do_not_change_the_output() {
+    for subject in PROGRAMS.map(Subject::unpack) {
+        for passes in ["--passes=bu-dsa,ipsccp", "-O"] {
+            let [one, two, seven] =
+                ["1", "2", "7"].map(|n| subject.drive(&[passes, "--threads", n]));
+            assert!(one == two && one == seven, "{} differs under {passes}", subject.name);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn runs_refute_no_answer() {
+    for subject in PROGRAMS.map(Subject::unpack) {
+        let mut trace = Command::new(crate::fuzz());
+        trace.arg("trace").arg(subject.file("clif")).arg("1");
+        subject.assert_prints(&mut trace, "quick.expected", &["probes"]);
+    }
+}

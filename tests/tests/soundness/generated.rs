@@ -1,0 +1,109 @@
+//! Campaigns over generated programs. `CLIPO_SEEDS=N` sets the number of seeds of every one.
+
+use clipo::manager::PassKind;
+use clipo_tests::campaign::{Campaign, Job, Outcome};
+use clipo_tests::generate::Program;
+
+/// Each campaign starts from its own seed, so that together they see more programs.
+fn hold(job: Job, first: u64, count: u64, pipelines: &[&str]) -> Outcome {
+    let count = std::env::var("CLIPO_SEEDS").map_or(count, |count| count.parse().unwrap());
+    let pipelines = pipelines.iter().map(|&pipeline| pipeline.to_owned()).collect();
+    let campaign = Campaign { job, seeds: first..first + count, pipelines, limit: None };
+    let outcome = campaign.run(crate::fuzz()).unwrap();
+    assert!(outcome.failures.is_empty(), "{outcome}docs/testing.md says how to bisect a seed");
+    assert_eq!(outcome.counts["programs"], count);
+    outcome
+}
+
+#[test]
+fn a_seed_always_gives_the_same_program() {
+    assert_eq!(Program::generate(1).module, Program::generate(1).module);
+    assert_ne!(Program::generate(1).module, Program::generate(2).module);
+}
+
+#[test]
+fn programs_have_every_construct() {
+    let programs: Vec<_> = (0..200).map(Program::generate).collect();
+    let constructs = "%malloc %calloc %realloc %free %memcpy %memmove %memset %qsort %snprintf \
+        %longjmp %host_throw %outside_f %outside_g preemptible readonly reloc stack_addr br_table \
+        call_indirect return_call try_call atomic_rmw sload8 i128 f32 i64x2 bswap bitcast.f64";
+    for construct in constructs.split_whitespace() {
+        let count = programs.iter().filter(|program| program.module.contains(construct)).count();
+        assert!(count > 0, "no program has {construct}");
+    }
+}
+
+#[test]
+fn a_crash_is_blamed_on_its_seed_and_the_rest_still_run() {
+    let campaign = Campaign { job: Job::Compare, seeds: 3..5, pipelines: vec![], limit: None };
+    let outcome = campaign.run("false".as_ref()).unwrap();
+    assert_eq!(outcome.failures.iter().map(|failure| failure.seed).collect::<Vec<_>>(), [3, 4]);
+}
+
+#[test]
+fn results_survive_each_pass_alone() {
+    hold(Job::Compare, 0, 6, &["each"]);
+}
+
+#[test]
+fn results_survive_the_usual_pipelines() {
+    hold(Job::Compare, 100, 24, &["bu-dsa,ipsccp", "default", "default,default"]);
+}
+
+#[test]
+fn results_survive_random_orders() {
+    hold(Job::Compare, 200, 24, &["random"]);
+}
+
+#[test]
+fn threads_do_not_change_the_output() {
+    hold(Job::Threads, 300, 4, &["bu-dsa,ipsccp", "default", "random"]);
+}
+
+#[test]
+fn runs_refute_no_answer() {
+    hold(Job::Check, 400, 36, &["td-dsa"]);
+    hold(Job::Check, 500, 8, &["random"]);
+}
+
+#[test]
+#[ignore = "takes half a minute"]
+fn results_survive_each_pass_and_each_pass_fires() {
+    let outcome = hold(Job::Compare, 10_000, 300, &["each"]);
+    let random = hold(Job::Compare, 11_000, 300, &["random"]);
+    for pass in clipo::registry().passes().filter(|pass| pass.kind == PassKind::Transform) {
+        let fired = outcome.counts.get(pass.name).max(random.counts.get(pass.name));
+        assert!(fired >= Some(&10), "{} changed only {fired:?} programs", pass.name);
+    }
+}
+
+#[test]
+#[ignore = "takes half a minute"]
+fn results_of_2000_programs_survive_constant_propagation() {
+    hold(Job::Compare, 20_000, 2000, &["ipsccp", "bu-dsa,ipsccp"]);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn results_of_5000_programs_survive_the_default_pipeline() {
+    hold(Job::Compare, 30_000, 5000, &["default", "default,default"]);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn results_of_5000_programs_survive_random_orders() {
+    hold(Job::Compare, 30_000, 5000, &["random"]);
+}
+
+#[test]
+#[ignore = "takes half a minute"]
+fn runs_of_2000_programs_refute_no_answer() {
+    hold(Job::Check, 40_000, 2000, &["td-dsa"]);
+    let coarse = [
+        "local-dsa<no-fields>,td-dsa",
+        "local-dsa<indirect-calls>,td-dsa",
+        "bu-dsa<budget=4>,td-dsa",
+    ];
+    hold(Job::Check, 50_000, 100, &coarse);
+    hold(Job::Check, 60_000, 300, &["random"]);
+}
