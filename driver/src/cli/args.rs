@@ -65,7 +65,7 @@ pub(crate) struct Args {
     /// Show an analysis, such as callgraph, td-dsa, alias-eval, trouts or ipsccp
     #[arg(long, value_name = "NAME", help_heading = "Output")]
     pub(crate) print: Vec<String>,
-    /// The form of --print
+    /// The form of --print, and of a plain --remarks
     #[arg(long, default_value = "text", help_heading = "Output")]
     pub(crate) format: Format,
     /// Confine --print, --print-after, --print-changed and --remarks to one function
@@ -80,8 +80,8 @@ pub(crate) struct Args {
     pub(crate) time_passes: bool,
     /// Show what each pass did and what it could not do, with places and reasons
     #[arg(long, value_name = "FORMAT", num_args = 0..=1, require_equals = true)]
-    #[arg(default_missing_value = "text", help_heading = WATCHING)]
-    pub(crate) remarks: Option<RemarkFormat>,
+    #[arg(help_heading = WATCHING)]
+    pub(crate) remarks: Option<Option<RemarkFormat>>,
     /// Show the module after each run of these passes, or of `all`
     #[arg(long, value_name = "PASS", value_delimiter = ',', help_heading = WATCHING)]
     pub(crate) print_after: Vec<String>,
@@ -132,6 +132,13 @@ impl Args {
     /// Whether answers or reports take the place of the module.
     pub(crate) fn asks(&self) -> bool {
         !(self.query.is_empty() && self.print.is_empty())
+    }
+
+    pub(crate) fn wants_json_remarks(&self) -> bool {
+        self.remarks.is_some_and(|format| match format {
+            Some(format) => format == RemarkFormat::Json,
+            None => self.format == Format::Json,
+        })
     }
 
     /// What becomes of the module.

@@ -11,6 +11,8 @@ mod program;
 mod progress;
 mod remarks;
 mod tables;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 use std::io::{IsTerminal, stderr, stdout};
@@ -44,7 +46,11 @@ pub fn main() -> ExitCode {
         .init();
     failure::record_panics();
 
-    let outcome = catch_panic(|| run(&args, &clipo::registry()));
+    let outcome = catch_panic(|| {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(args.threads.map_or(0, usize::from));
+        pool.use_current_thread().build_global().map_err(Failure::usage)?;
+        run(&args, &clipo::registry())
+    });
     match outcome.unwrap_or_else(|cause| Err(Failure::Bug { cause, command: args.reproducer() })) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
@@ -60,8 +66,6 @@ fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
     }
     let pipeline = Pipeline::parse(&args.pipeline(), registry).map_err(Failure::usage)?;
     check_usage(args, registry)?;
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(args.threads.map_or(0, usize::from));
-    pool.use_current_thread().build_global().map_err(Failure::usage)?;
 
     let sources = input::read_all(&args.inputs)?;
     let progress = Progress::start(!args.print_changed && args.print_after.is_empty());
@@ -147,8 +151,8 @@ fn check_usage(args: &Args, registry: &Registry) -> Result<(), Failure> {
         Emit::Obj if args.output_file().is_none() && stdout().is_terminal() => {
             "an object file is not for a terminal: give -o FILE"
         }
-        _ if args.format != Format::Text && args.print.is_empty() => {
-            "--format is the form of --print; for remarks, write --remarks=json"
+        _ if args.format != Format::Text && args.print.is_empty() && args.remarks.is_none() => {
+            "--format is the form of --print or --remarks, and neither is given"
         }
         _ => return Ok(()),
     };

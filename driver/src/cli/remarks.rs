@@ -5,14 +5,13 @@ use clipo::manager::{PassManager, Remark, RemarkKind};
 use serde_json::json;
 
 use super::Args;
-use super::args::RemarkFormat;
 
 /// The counter under which a pass reports facts that only an export kept it from using.
 const BLOCKED_BY_EXPORT: &str = "functions open to outside callers";
 
 pub(crate) fn text(args: &Args, manager: &PassManager, only: Option<&Name>) -> String {
     let remarks = manager.remarks().iter().filter(|r| only.is_none_or(|name| r.symbol == *name));
-    if args.remarks == Some(RemarkFormat::Json) {
+    if args.wants_json_remarks() {
         return format!("{:#}\n", remarks.map(as_json).collect::<serde_json::Value>());
     }
     let mut text: String = remarks.map(as_line).collect();
