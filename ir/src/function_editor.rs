@@ -7,6 +7,7 @@ use cranelift_codegen::ir::{
 };
 use smallvec::SmallVec;
 
+use crate::finder::Finder;
 use crate::{Body, Edit, Item, Name, Symbol, Symbols};
 
 /// Rewrites one function, and logs what it does.
@@ -18,11 +19,19 @@ pub struct FunctionEditor<'m> {
     symbol: Symbol,
     body: &'m mut Body,
     symbols: &'m Symbols,
+    finders: Finders,
+}
+
+#[derive(Debug, Default)]
+struct Finders {
+    signatures: Finder,
+    callees: Finder,
+    globals: Finder,
 }
 
 impl<'m> FunctionEditor<'m> {
     pub(crate) fn new(symbol: Symbol, body: &'m mut Body, symbols: &'m Symbols) -> Self {
-        Self { symbol, body, symbols }
+        Self { symbol, body, symbols, finders: Finders::default() }
     }
 
     /// The function's symbol.
@@ -117,11 +126,9 @@ impl<'m> FunctionEditor<'m> {
 
     /// A reference to `signature`, which is declared if need be.
     pub fn import_signature(&mut self, signature: &Signature) -> SigRef {
-        let known = self.func().dfg.signatures.iter().find(|(_, known)| *known == signature);
-        match known {
-            Some((sig_ref, _)) => sig_ref,
-            None => self.func_mut().import_signature(signature.clone()),
-        }
+        let known = &self.body.func.dfg.signatures;
+        let found = self.finders.signatures.find(known.len(), |sig_ref| &known[sig_ref], signature);
+        found.unwrap_or_else(|| self.func_mut().import_signature(signature.clone()))
     }
 
     /// A plain reference to `callee` with `signature`, which is declared if need be.
@@ -138,13 +145,13 @@ impl<'m> FunctionEditor<'m> {
         colocated: bool,
         patchable: bool,
     ) -> FuncRef {
-        let fits = |data: &ExtFuncData| {
-            (data.signature, data.colocated, data.patchable) == (signature, colocated, patchable)
+        let Body { callees, func, .. } = &*self.body;
+        let key_of = |func_ref: FuncRef| {
+            let data = &func.dfg.ext_funcs[func_ref];
+            (callees[func_ref], data.signature, data.colocated, data.patchable)
         };
-        let known = (self.body.callees.iter()).find(|&(func_ref, &known)| {
-            known == callee && fits(&self.func().dfg.ext_funcs[func_ref])
-        });
-        if let Some((func_ref, _)) = known {
+        let key = (callee, signature, colocated, patchable);
+        if let Some(func_ref) = self.finders.callees.find(callees.len(), key_of, key) {
             return func_ref;
         }
         let name = self.name(callee).to_external(self.func_mut());
@@ -168,10 +175,8 @@ impl<'m> FunctionEditor<'m> {
     ) -> GlobalValue {
         let name = self.name(symbol).to_external(self.func_mut());
         let data = GlobalValueData::Symbol { name, offset: offset.into(), colocated, tls };
-        let known = (self.body.globals.iter()).find(|&(global, known)| {
-            known.expand() == Some(symbol) && self.func().global_values[global] == data
-        });
-        if let Some((global, _)) = known {
+        let known = &self.body.func.global_values;
+        if let Some(global) = self.finders.globals.find(known.len(), |gv| &known[gv], &data) {
             return global;
         }
         self.body.globals.push(symbol.into());

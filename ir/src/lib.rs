@@ -12,6 +12,7 @@ mod body;
 mod data;
 mod edit;
 mod editor;
+mod finder;
 mod function_editor;
 mod model;
 mod module;
@@ -36,3 +37,6 @@ pub use symbols::{Declaration, Definition, Linkage, Symbol, Symbols};
 pub use target::Target;
 pub use trivia::RunLine;
 pub use verify::VerifyError;
+
+/// Functions differ so much in size that longer tasks would leave threads idle at the end.
+const FUNCTIONS_PER_TASK: usize = 16;

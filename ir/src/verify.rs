@@ -12,7 +12,7 @@ use cranelift_codegen::verifier::verify_function;
 use rayon::prelude::*;
 use target_lexicon::Triple;
 
-use crate::{Body, Definition, Module, Name, Place, Symbol, Target};
+use crate::{Body, Definition, FUNCTIONS_PER_TASK, Module, Name, Place, Symbol, Target};
 
 /// A function or a data object that is not valid.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -32,7 +32,7 @@ impl Module {
     pub fn verify(&self) -> Result<(), VerifyError> {
         let verifier = Verifier::new(self.symbols.target());
         let bodies: Vec<_> = self.bodies().collect();
-        let fault = bodies.par_iter().find_map_first(|&(symbol, body)| {
+        let fault = bodies.par_iter().with_max_len(FUNCTIONS_PER_TASK).find_map_first(|&(symbol, body)| {
             // What is as it was read was verified then.
             let checked = if body.is_as_read { Ok(()) } else { verifier.check(body.func()) };
             let checked = checked.and_then(|()| self.check_uses(symbol, body));

@@ -33,7 +33,7 @@ pub(super) fn define_all(
     }
 
     let (bodies, isa): (Vec<_>, _) = (module.bodies().collect(), output.isa());
-    let compiled: Vec<_> = (bodies.par_iter())
+    let compiled: Vec<_> = (bodies.par_iter().with_max_len(16))
         .map_init(Context::new, |context, &(symbol, body)| {
             Ok((symbol, compile(module, body, isa, home, context).map_err(fault(symbol))?))
         })

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use cranelift_codegen::entity::packed_option::ReservedValue;
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::entities::AnyEntity;
-use cranelift_codegen::ir::{ConstantPool, Function, Inst, InstructionData};
+use cranelift_codegen::ir::{ConstantPool, Function, Inst, InstructionData, Value};
 use cranelift_reader::{ParseOptions, SourceMap, parse_test};
 
 use super::outline::FunctionText;
-use super::upgrade::{TrapCodes, Upgraded, mend, upgrade};
+use super::upgrade::{Mend, TrapCodes, Upgraded, mend, needs_shortcuts, upgrade};
 use super::{At, ReadError, directive};
 use crate::trivia::run_line_callee;
 use crate::verify::{Verifier, panic_message};
@@ -65,16 +65,7 @@ pub(super) fn read<'t>(
 
 fn read_body(source: &FunctionText, shared: &Shared) -> Result<Box<Body>, ReadError> {
     let pointer_type = shared.verifier.target.pointer_type();
-    let upgraded = || upgrade(source, pointer_type, &shared.trap_codes);
-    let report = |(lines, cause): Fault| source.at.down(lines).error(cause);
-    // The reader refuses every old form, but it misreads a lost name.
-    let ((mut func, map), mends) = match parse(source, source.text) {
-        Ok(parsed) if !source.text.contains("userextname") => (parsed, Vec::new()),
-        parsed => match upgraded()? {
-            Some(Upgraded { text, mends }) => (parse(source, &text).map_err(report)?, mends),
-            None => (parsed.map_err(report)?, Vec::new()),
-        },
-    };
+    let (mut func, map, mends) = parse_any_version(source, shared)?;
     let line_of = |entity| Some(source.at.down(map.location(entity)?.line_number - 1));
     let mut lines = SecondaryMap::with_capacity(func.dfg.num_insts());
     for inst in (0..func.dfg.num_insts()).map(Inst::new) {
@@ -100,6 +91,27 @@ fn read_body(source: &FunctionText, shared: &Shared) -> Result<Box<Body>, ReadEr
     (body.place, body.lines) = (Some(source.at.place()), lines);
     body.is_as_read = !had_gaps;
     Ok(body)
+}
+
+/// Parses the function, and says what its upgraded instructions still lack.
+fn parse_any_version(
+    source: &FunctionText,
+    shared: &Shared,
+) -> Result<(Function, SourceMap, Vec<(Value, Mend)>), ReadError> {
+    let report = |(lines, cause): Fault| source.at.down(lines).error(cause);
+    // The reader refuses every old form, but it misreads a lost name.
+    if !(source.text.contains("userextname") || needs_shortcuts(source.text))
+        && let Ok((func, map)) = parse(source, source.text)
+    {
+        return Ok((func, map, Vec::new()));
+    }
+    let pointer_type = shared.verifier.target.pointer_type();
+    let Upgraded { text, mends, names } = upgrade(source, pointer_type, &shared.trap_codes)?;
+    let (mut func, map) = parse(source, &text).map_err(report)?;
+    for name in names {
+        func.declare_imported_user_function(name);
+    }
+    Ok((func, map, mends))
 }
 
 /// How many lines into a function the reader stopped, and why. Old text has one in every function,

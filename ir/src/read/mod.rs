@@ -29,7 +29,7 @@ pub(crate) use limits::MAX_BLOCKS;
 pub use limits::MAX_FILE_SIZE;
 
 use crate::verify::Verifier;
-use crate::{Module, Place};
+use crate::{FUNCTIONS_PER_TASK, Module, Place};
 use function::Shared;
 use outline::Outline;
 use upgrade::TrapCodes;
@@ -116,7 +116,7 @@ fn try_each<'a, T: Sync, U: Send>(
     work: impl Fn(&'a T) -> Result<U, ReadError> + Sync,
 ) -> Result<Vec<U>, ReadError> {
     let first_failure = AtomicUsize::new(usize::MAX);
-    let results = items.par_iter().enumerate().map(|(index, item)| {
+    let results = items.par_iter().with_max_len(FUNCTIONS_PER_TASK).enumerate().map(|(index, item)| {
         let result = (index < first_failure.load(Relaxed)).then(|| work(item))?;
         Some(result.inspect_err(|_| _ = first_failure.fetch_min(index, Relaxed)).map_err(Box::new))
     });

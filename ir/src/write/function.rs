@@ -35,6 +35,10 @@ pub(super) fn write(out: &mut String, module: &Module, symbol: Symbol, body: &Bo
     if func.dfg.num_blocks() > MAX_BLOCKS as usize {
         for (index, block) in func.layout.blocks().enumerate() {
             p.blocks[block] = Block::new(index).into();
+            if index == MAX_BLOCKS as usize {
+                let name = symbols.name(symbol);
+                tracing::warn!("{name} has more blocks than Cranelift's reader takes back");
+            }
         }
     }
 

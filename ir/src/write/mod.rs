@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use crate::trivia::Trivia;
-use crate::{DataObject, Linkage, Module, Name, Symbol, Symbols};
+use crate::{DataObject, FUNCTIONS_PER_TASK, Linkage, Module, Name, Symbol, Symbols};
 
 /// How many bytes go on one `;! bytes` line.
 const BYTES_PER_LINE: usize = 64;
@@ -27,7 +27,7 @@ impl Module {
         let (directives, functions) = rayon::join(
             || Directives(self).to_string(),
             || {
-                (bodies.par_iter())
+                (bodies.par_iter().with_max_len(FUNCTIONS_PER_TASK))
                     .map(|&(symbol, body)| {
                         let mut text = self.trivia.above.get(&symbol).cloned().unwrap_or_default();
                         function::write(&mut text, self, symbol, body);

@@ -5,18 +5,20 @@
 //! [`Mend`] that completes it once the function is parsed.
 
 mod mend;
+mod shortcuts;
 mod tokens;
 mod traps;
 
 use std::ops::Range;
 
 use cranelift_codegen::ir::immediates::Imm64;
-use cranelift_codegen::ir::{Type, Value};
+use cranelift_codegen::ir::{Type, UserExternalName, Value};
 
 use super::limits::entities_above;
 use super::outline::FunctionText;
 use super::{LOST_NAMES, ReadError, count_line_ends};
 pub(super) use mend::{Mend, mend};
+pub(super) use shortcuts::needs_shortcuts;
 use tokens::{Token, number_of, tokens};
 pub(super) use traps::TrapCodes;
 
@@ -48,14 +50,16 @@ pub(super) struct Upgraded {
     pub(super) text: String,
     /// Each with the result of its stand-in.
     pub(super) mends: Vec<(Value, Mend)>,
+    /// The function's table of numbered names, to which the text refers by position.
+    pub(super) names: Vec<UserExternalName>,
 }
 
-/// The function in today's terms, or `None` if it has no old form.
+/// The function in today's terms.
 pub(super) fn upgrade(
     source: &FunctionText,
     pointer_type: Type,
     trap_codes: &TrapCodes,
-) -> Result<Option<Upgraded>, ReadError> {
+) -> Result<Upgraded, ReadError> {
     let values = entities_above(source.text, 0).filter(|&(_, prefix, _)| prefix == "v");
     let mut upgrader = Upgrader {
         text: source.text,
@@ -241,11 +245,10 @@ impl<'a> Upgrader<'a> {
         end
     }
 
-    fn finish(mut self) -> Option<Upgraded> {
-        if self.edits.is_empty() {
-            return None;
-        }
-        let brace = self.tokens.iter().position(|token| token.text == "{")?;
+    fn finish(mut self) -> Upgraded {
+        let brace = self.tokens.iter().position(|token| token.text == "{").unwrap_or(0);
+        self.shorten_aliases();
+        let names = self.index_names(brace);
         for (number, (name, id)) in self.regions.clone().into_iter().enumerate() {
             let end = self.tokens[brace].start + 1;
             self.edits.push((end..end, format!(" region{number} = {id} \"{name}\" ")));
@@ -263,7 +266,7 @@ impl<'a> Upgrader<'a> {
             text.extend([&self.text[done..range.start.max(done)], new]);
             done = done.max(range.end);
         }
-        Some(Upgraded { text: text + &self.text[done..], mends: self.mends })
+        Upgraded { text: text + &self.text[done..], mends: self.mends, names }
     }
 
     /// The text of a token, which is empty past the end.
