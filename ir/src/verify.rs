@@ -32,14 +32,15 @@ impl Module {
     pub fn verify(&self) -> Result<(), VerifyError> {
         let verifier = Verifier::new(self.symbols.target());
         let bodies: Vec<_> = self.bodies().collect();
-        let fault = bodies.par_iter().with_max_len(FUNCTIONS_PER_TASK).find_map_first(|&(symbol, body)| {
-            // What is as it was read was verified then.
-            let checked = if body.is_as_read { Ok(()) } else { verifier.check(body.func()) };
-            let checked = checked.and_then(|()| self.check_uses(symbol, body));
-            let (entity, cause) = checked.err()?;
-            let inst = if let AnyEntity::Inst(inst) = entity { Some(inst) } else { None };
-            Some((symbol, body.place(inst), cause))
-        });
+        let fault =
+            bodies.par_iter().with_max_len(FUNCTIONS_PER_TASK).find_map_first(|&(symbol, body)| {
+                // What is as it was read was verified then.
+                let checked = if body.is_as_read { Ok(()) } else { verifier.check(body.func()) };
+                let checked = checked.and_then(|()| self.check_uses(symbol, body));
+                let (entity, cause) = checked.err()?;
+                let inst = if let AnyEntity::Inst(inst) = entity { Some(inst) } else { None };
+                Some((symbol, body.place(inst), cause))
+            });
         let fault = fault.or_else(|| {
             self.symbols.data_objects().find_map(|(symbol, data)| {
                 let cause = data.relocs().iter().find_map(|r| self.check_use(r.target).err())?;

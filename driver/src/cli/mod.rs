@@ -43,6 +43,7 @@ pub fn main() -> ExitCode {
         .with_ansi(stderr().is_terminal())
         .without_time()
         .with_target(false)
+        .log_internal_errors(false)
         .init();
     failure::record_panics();
 

@@ -40,7 +40,8 @@ fn bad_input() {
     folder.driver(&["missing.clif"]).fails(1, "missing.clif: ");
     folder.driver(&["empty"]).fails(1, "empty: this folder has no `.clif` files");
     folder.driver(&["p.clif", "p.clif"]).fails(1, "%double is defined twice");
-    driver_on(&PROGRAM.replace("return v1", "return"), &[]).fails(1, "<stdin>:6: %double is invalid");
+    driver_on(&PROGRAM.replace("return v1", "return"), &[])
+        .fails(1, "<stdin>:6: %double is invalid");
 }
 
 #[test]

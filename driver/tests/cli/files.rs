@@ -6,7 +6,9 @@ use crate::{Folder, PROGRAM, driver, driver_on};
 
 #[test]
 fn with_no_passes_the_module_comes_back() {
-    for outcome in [driver(&[]), driver(&["--passes="]), driver(&["-o", "-"]), driver_on(PROGRAM, &[])] {
+    for outcome in
+        [driver(&[]), driver(&["--passes="]), driver(&["-o", "-"]), driver_on(PROGRAM, &[])]
+    {
         let outcome = outcome.succeeds();
         assert_eq!((&*outcome.stdout, &*outcome.stderr), (PROGRAM, ""));
     }

@@ -83,7 +83,8 @@ fn finish(command: &mut Command, input: &str) -> Outcome {
     let mut child = command.spawn().unwrap();
     child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
     let output = child.wait_with_output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|b| String::from_utf8_lossy(&b).into());
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|b| String::from_utf8_lossy(&b).into());
     Outcome { status: output.status.code(), stdout, stderr }
 }
 

@@ -69,7 +69,8 @@ fn run_lines_take_wide_values_and_numbered_names() {
 #[test]
 #[cfg(unix)]
 fn a_trap_names_its_run_line() {
-    let calling = |code| format!("function %f() {{\nfn0 = %absent()\nblock0:\n{code}\n}}\n; run: %f() == []");
+    let calling =
+        |code| format!("function %f() {{\nfn0 = %absent()\nblock0:\n{code}\n}}\n; run: %f() == []");
     driver_on(&calling("trap user1"), &["--run"]).fails(1, "<stdin>:6: the call trapped");
     driver_on(&calling("call fn0()\nreturn"), &["--run"]).fails(1, "nothing defines absent");
     let endless = calling("call fn0()\nreturn").replace("%absent", "%f");

@@ -39,7 +39,11 @@ fn code_after_a_pass() {
 fn remarks() {
     watch(&["--remarks"]).says("p.clif:").says("ipsccp applied in %main: ");
     let remarks: Vec<Value> = serde_json::from_str(&watch(&["--remarks=json"]).stderr).unwrap();
-    assert!(remarks.iter().any(|r| r["pass"] == "ipsccp" && r["file"] == "p.clif" && r["line"].is_u64()));
+    assert!(
+        remarks
+            .iter()
+            .any(|r| r["pass"] == "ipsccp" && r["file"] == "p.clif" && r["line"].is_u64())
+    );
     driver(&["--passes=ipsccp", "--remarks"]).says("ipsccp missed in %double: ");
 }
 

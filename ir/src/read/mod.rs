@@ -116,10 +116,15 @@ fn try_each<'a, T: Sync, U: Send>(
     work: impl Fn(&'a T) -> Result<U, ReadError> + Sync,
 ) -> Result<Vec<U>, ReadError> {
     let first_failure = AtomicUsize::new(usize::MAX);
-    let results = items.par_iter().with_max_len(FUNCTIONS_PER_TASK).enumerate().map(|(index, item)| {
-        let result = (index < first_failure.load(Relaxed)).then(|| work(item))?;
-        Some(result.inspect_err(|_| _ = first_failure.fetch_min(index, Relaxed)).map_err(Box::new))
-    });
+    let results =
+        items.par_iter().with_max_len(FUNCTIONS_PER_TASK).enumerate().map(|(index, item)| {
+            let result = (index < first_failure.load(Relaxed)).then(|| work(item))?;
+            Some(
+                result
+                    .inspect_err(|_| _ = first_failure.fetch_min(index, Relaxed))
+                    .map_err(Box::new),
+            )
+        });
     results.collect::<Vec<_>>().into_iter().flatten().collect::<Result<_, _>>().map_err(|e| *e)
 }
 

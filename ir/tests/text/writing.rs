@@ -151,7 +151,8 @@ fn a_function_with_thousands_of_names_and_aliases_keeps_them_apart() {
     let lines = |line: fn(u32) -> String| (0..5000).map(line).collect::<String>();
     let callees = lines(|n| format!("fn{n} = u{}:{}()\n", n % 2, n / 4));
     let aliases = lines(|n| format!("v{} -> v{n}\n", n + 2));
-    let text = format!("function %f(i8, i8) {{\n{callees}block0(v0: i8, v1: i8):\n{aliases}return\n}}");
+    let text =
+        format!("function %f(i8, i8) {{\n{callees}block0(v0: i8, v1: i8):\n{aliases}return\n}}");
     let output = written(&parse(&text));
     for line in ["fn4998 = u0:1249 ", "fn4999 = u1:1249 ", "v5000 -> v0\n", "v5001 -> v1\n"] {
         assert_holds(&output, line);
