@@ -27,7 +27,7 @@ pub struct FunctionResults<A>(Vec<Option<Arc<A>>>);
 #[derive(Debug)]
 pub struct SccResults<A> {
     call_graph: Arc<CallGraph>,
-    results: PrimaryMap<Scc, Arc<A>>,
+    results: Arc<PrimaryMap<Scc, Arc<A>>>,
 }
 
 /// An SCC analysis's view: a [`Context`], one SCC, and the results of those below it.
@@ -153,7 +153,7 @@ impl<'a> Context<'a> {
             },
         );
         let results = finished.into_iter().filter_map(OnceLock::into_inner).collect();
-        SccResults { call_graph, results }
+        SccResults { call_graph, results: Arc::new(results) }
     }
 
     /// Runs the tasks `0..count` in parallel, each after those that it `waits_for`, and traces them.
@@ -263,6 +263,12 @@ impl<A> SccResults<A> {
     /// The SCCs with their results, callees first.
     pub fn iter(&self) -> impl Iterator<Item = (Scc, &Arc<A>)> {
         self.results.iter()
+    }
+}
+
+impl<A> Clone for SccResults<A> {
+    fn clone(&self) -> Self {
+        Self { call_graph: self.call_graph.clone(), results: self.results.clone() }
     }
 }
 

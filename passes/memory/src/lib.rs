@@ -3,8 +3,12 @@
 
 mod access;
 mod address;
+mod arithmetic;
 mod models;
+mod steps;
 
 pub use access::Access;
 pub use address::{Base, Pointer, int_constant};
-pub use models::{LibraryCall, is_library_data, model_of, model_of_call, returns_twice};
+pub use arithmetic::{Arithmetic, Origin};
+pub use steps::Steps;
+pub use models::{LibraryCall, has_model, is_library_data, model_of, model_of_call, returns_twice};

@@ -78,14 +78,23 @@ pub fn model_of<'a>(
     if let Some(model) = &symbols[callee].model {
         return (model.arity() <= signature.params.len()).then_some(&**model);
     }
-    if !symbols.is_import(callee) || !symbols.uses_library_models() {
+    let row = library_row(symbols, callee)?;
+    row.fits(signature, symbols.target().pointer_type()).then_some(&row.model)
+}
+
+/// Whether some signature would give `symbol` a model, so that it is known to be a function.
+pub fn has_model(symbols: &Symbols, symbol: Symbol) -> bool {
+    symbols[symbol].model.is_some() || library_row(symbols, symbol).is_some()
+}
+
+fn library_row(symbols: &Symbols, symbol: Symbol) -> Option<&'static Row> {
+    if !symbols.is_import(symbol) || !symbols.uses_library_models() {
         return None;
     }
-    let row = match symbols.name(callee) {
+    match symbols.name(symbol) {
         Name::LibCall(libcall) => LIBRARY.get(&*libcall.to_string()),
-        _ => LIBRARY.get(without_rust_mangling(symbols.link_name(callee)?)),
-    }?;
-    row.fits(signature, symbols.target().pointer_type()).then_some(&row.model)
+        _ => LIBRARY.get(without_rust_mangling(symbols.link_name(symbol)?)),
+    }
 }
 
 /// Since Rust 1.88 the allocator's entry points are mangled as members of the crate `__rustc`.

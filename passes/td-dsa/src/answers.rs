@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::BitOr;
 
+use clipo_dsgraph::Flags;
 use clipo_ir::Symbol;
 use clipo_memory::Access;
 use cranelift_codegen::ir::Value;
@@ -41,7 +42,7 @@ pub enum Alias {
     No,
     /// They may.
     May,
-    /// They start at the same byte, or are known to share one.
+    /// They start at the same byte.
     Must,
 }
 
@@ -55,6 +56,10 @@ pub struct ModRef {
 }
 
 impl ModRef {
+    pub(crate) fn of(effects: Flags) -> Self {
+        Self { modifies: effects.contains(Flags::MODIFIED), reads: effects.contains(Flags::READ) }
+    }
+
     /// It leaves the memory alone.
     pub const NONE: Self = Self { modifies: false, reads: false };
     /// It may do anything.

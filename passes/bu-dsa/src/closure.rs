@@ -1,0 +1,341 @@
+//! Cloning callees into a graph and resolving its indirect calls, until nothing more follows.
+
+use cranelift_codegen::ir::AbiParam;
+use clipo_dsgraph::{AccessTypes, Cell, Embedding, Flags, Graph, IndirectCall, Interface, Join, Node, Site};
+use clipo_ir::{Symbol, Symbols};
+use clipo_local_dsa::{Argument, ModelledCall, signatures_agree};
+use clipo_memory::{Steps, model_of, returns_twice};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::openness::Openness;
+use crate::summary::Summary;
+
+/// A call with more targets than this shares one clone of each with the graph's other such calls.
+const FEW_TARGETS: usize = 4;
+/// So does a call that this many resolved calls have brought in, which ends recursion through pointers.
+const MAX_DEPTH: u8 = 3;
+/// So does every call, once the graph has this many nodes.
+const MAX_NODES: usize = 1 << 20;
+
+/// One clone of a callee's summary.
+#[derive(Debug)]
+pub struct Instance {
+    /// The callee.
+    pub callee: Symbol,
+    /// Each node of the summary that was cloned, with the cell that its origin became.
+    pub images: Vec<(Node, Cell)>,
+}
+
+/// What some indirect calls were found to call, in one graph.
+#[derive(Debug)]
+pub struct Resolution {
+    /// The instructions.
+    pub sites: SmallVec<[Site; 1]>,
+    /// The known targets, in order.
+    pub callees: Vec<Symbol>,
+    /// There may be others, from outside.
+    pub is_open: bool,
+    /// Unknown code, a handler or a collector may run.
+    pub runs_outside: bool,
+    /// A target is like `setjmp`.
+    pub returns_twice: bool,
+    /// It is not the instructions that call the targets, but the library functions that they call.
+    pub is_callback: bool,
+}
+
+/// A graph with its callees cloned in.
+#[derive(Debug)]
+pub struct Closed {
+    /// The graph, which is tidy.
+    pub graph: Graph,
+    /// The clones.
+    pub instances: Vec<Instance>,
+    /// The indirect calls that were resolved here.
+    pub resolutions: Vec<Resolution>,
+    pub(crate) direct_calls: usize,
+}
+
+/// An indirect call, and what has been done about it.
+pub(crate) struct Pending {
+    pub(crate) call: IndirectCall,
+    found: Resolution,
+    depth: u8,
+}
+
+pub(crate) struct Closure<'a> {
+    pub(crate) graph: Graph,
+    pub(crate) joins: Vec<Join>,
+    pub(crate) calls: Vec<Pending>,
+    pub(crate) calls_unknown: bool,
+    symbols: &'a Symbols,
+    summary_of: &'a dyn Fn(Symbol) -> &'a Summary,
+    /// The functions whose calls here all share one interface, with the clone unless they are members.
+    merged: FxHashMap<Symbol, (Interface, Option<u32>)>,
+    instances: Vec<Instance>,
+    resolutions: Vec<Resolution>,
+    direct_calls: usize,
+    embedding: Embedding,
+}
+
+impl<'a> Closure<'a> {
+    pub(crate) fn new(graph: Graph, symbols: &'a Symbols, summary_of: &'a dyn Fn(Symbol) -> &'a Summary) -> Self {
+        Self {
+            graph,
+            joins: Vec::new(),
+            calls: Vec::new(),
+            calls_unknown: false,
+            symbols,
+            summary_of,
+            merged: FxHashMap::default(),
+            instances: Vec::new(),
+            resolutions: Vec::new(),
+            direct_calls: 0,
+            embedding: Embedding::default(),
+        }
+    }
+
+    /// Adds a graph with its loose ends, and gives the amount by which its node numbers grow.
+    pub(crate) fn append(&mut self, graph: &Graph, joins: &[Join], calls: &[IndirectCall]) -> u32 {
+        let base = self.graph.append(graph);
+        self.joins.extend(joins.iter().map(|join| join.map(|cell| cell.renumbered(base))));
+        calls.iter().for_each(|call| self.add_call(call.map(|cell| cell.renumbered(base)), 0));
+        base
+    }
+
+    /// Says that the body of `function` is part of the graph.
+    pub(crate) fn add_member(&mut self, function: Symbol, interface: Interface) {
+        self.merged.insert(function, (interface, None));
+    }
+
+    fn add_call(&mut self, call: IndirectCall, depth: u8) {
+        let found = Resolution {
+            sites: SmallVec::new(),
+            callees: Vec::new(),
+            is_open: false,
+            runs_outside: false,
+            returns_twice: false,
+            is_callback: call.signature.is_none(),
+        };
+        self.calls.push(Pending { call, found, depth });
+    }
+
+    /// Adds a direct call, and gives the position of its clone unless the callee is a member.
+    pub(crate) fn call_directly(&mut self, callee: Symbol, operands: &Interface, fits: bool) -> Option<u32> {
+        self.direct_calls += 1;
+        self.call_function(callee, operands, fits, 0)
+    }
+
+    /// Adds a call by unknown code.
+    pub(crate) fn call_from_outside(&mut self, function: Symbol) {
+        let (interface, _) = self.clone_summary(function, &Interface::default(), true, 0);
+        interface.inputs.iter().flatten().for_each(|&cell| self.graph.mark(cell, Flags::FROM_OUTSIDE));
+        interface.outputs.iter().flatten().for_each(|&cell| self.graph.mark(cell, Flags::ESCAPED));
+    }
+
+    fn call_function(&mut self, callee: Symbol, operands: &Interface, fits: bool, depth: u8) -> Option<u32> {
+        let is_member = matches!(self.merged.get(&callee), Some((_, None)));
+        if fits && !is_member && depth <= MAX_DEPTH && self.graph.capacity() < MAX_NODES {
+            return Some(self.clone_summary(callee, operands, false, depth).1);
+        }
+        if !self.merged.contains_key(&callee) {
+            let (interface, instance) = self.clone_summary(callee, &Interface::default(), true, depth);
+            self.merged.insert(callee, (interface, Some(instance)));
+        }
+        let (interface, instance) = &self.merged[&callee];
+        if fits {
+            let pairs = interface.inputs.iter().zip(&operands.inputs).chain(interface.outputs.iter().zip(&operands.outputs));
+            pairs.filter_map(|(own, given)| own.zip(*given)).for_each(|(own, given)| self.graph.unify(own, given));
+        } else {
+            mix(&mut self.graph, interface.cells().chain(operands.cells()));
+        }
+        *instance
+    }
+
+    /// Clones what the parameters of `callee` reach, and the results that are given or, if `whole`, all.
+    fn clone_summary(&mut self, callee: Symbol, operands: &Interface, whole: bool, depth: u8) -> (Interface, u32) {
+        let summary = (self.summary_of)(callee);
+        let (graph, embedding) = (&mut self.graph, &mut self.embedding);
+        let own = summary.interface(callee);
+        let mut interface = Interface::default();
+        for (position, cell) in own.inputs.iter().enumerate() {
+            let given = operands.inputs.get(position).copied().flatten();
+            interface.inputs.push(cell.map(|cell| embedding.bind(graph, cell, given)));
+        }
+        for (position, cell) in own.outputs.iter().enumerate() {
+            let given = operands.outputs.get(position).copied().flatten();
+            let cell = cell.filter(|_| whole || given.is_some());
+            interface.outputs.push(cell.map(|cell| embedding.bind(graph, cell, given)));
+        }
+        let mut image = |cell| embedding.bind(graph, cell, None);
+        self.joins.extend(summary.loose_ends.joins.iter().map(|join| join.map(&mut image)));
+        let calls: Vec<_> = summary.loose_ends.calls.iter().map(|call| call.map(&mut image)).collect();
+        // The callee's frame is not the caller's.
+        let images = embedding.finish(graph, &summary.graph, Flags::STACK);
+        calls.into_iter().for_each(|call| self.add_call(call, depth));
+        self.instances.push(Instance { callee, images });
+        (interface, self.instances.len() as u32 - 1)
+    }
+
+    /// Settles all that does not depend on the open nodes, and says which those are.
+    pub(crate) fn close(&mut self, openness: impl Fn(&Self) -> Openness) -> Openness {
+        loop {
+            Join::settle(&mut self.joins, &mut self.graph);
+            let open = openness(self);
+            if !(self.resolve_calls(&open) || self.assume_the_worst(&open)) {
+                return open;
+            }
+        }
+    }
+
+    /// Acts on what complete nodes turn out to lack, and says whether there was any such.
+    fn assume_the_worst(&mut self, open: &Openness) -> bool {
+        let graph = &self.graph;
+        let is_complete = |cell: Cell| !open.contains(graph, cell);
+        let is_unset = |cell: Cell| !graph.flags(cell.node).intersects(Flags::OBJECT | Flags::NUMBER);
+        let is_forced = |join: &mut Join| {
+            graph.flags(join.from.node).contains(Flags::OBJECT) && is_unset(join.rival) && is_complete(join.rival)
+        };
+        let forced: Vec<_> = self.joins.extract_if(.., is_forced).collect();
+        let accessed = graph.nodes().filter(|&node| graph.flags(node).intersects(Flags::ACCESSED));
+        let used = accessed.map(Cell::from).chain(self.calls.iter().map(|pending| pending.call.target));
+        let is_literal = |cell: &Cell| {
+            let flags = graph.flags(cell.node);
+            flags.has_literal_address() && !flags.contains(Flags::UNKNOWN) && is_complete(*cell)
+        };
+        let literals: Vec<_> = used.filter(is_literal).collect();
+        forced.iter().for_each(|join| join.fire(&mut self.graph));
+        literals.iter().for_each(|&cell| self.graph.mark(cell, Flags::FROM_OUTSIDE));
+        !forced.is_empty() || !literals.is_empty()
+    }
+
+    /// Follows each call whose target is complete to its new callees, and says whether there were any.
+    fn resolve_calls(&mut self, open: &Openness) -> bool {
+        if self.calls.is_empty() {
+            return false;
+        }
+        self.graph.sort_functions();
+        if self.merge_calls(open) {
+            return true;
+        }
+        let mut news = Vec::new();
+        for (position, pending) in self.calls.iter().enumerate() {
+            let target = self.graph.root(pending.call.target.node);
+            let opens = !pending.found.is_open && self.graph.flags(target).contains(Flags::UNKNOWN);
+            let targets = self.graph.functions_of(target);
+            if !open.contains(&self.graph, pending.call.target) && (opens || targets.len() > pending.found.callees.len()) {
+                news.push((position, opens, targets.collect::<Vec<_>>()));
+            }
+        }
+        let has_news = !news.is_empty();
+        for (position, opens, targets) in news {
+            let Pending { call, found, depth } = &mut self.calls[position];
+            let depth = if targets.len() > FEW_TARGETS { u8::MAX } else { depth.saturating_add(1) };
+            let (call, done) = (call.clone(), std::mem::replace(&mut found.callees, targets.clone()));
+            found.is_open |= opens;
+            let mut runs_outside = opens && self.call_unknown(&call);
+            for &callee in targets.iter().filter(|callee| done.binary_search(callee).is_err()) {
+                runs_outside |= self.follow(&call, callee, depth);
+                self.calls[position].found.returns_twice |= returns_twice(self.symbols, callee);
+            }
+            self.calls[position].found.runs_outside |= runs_outside;
+        }
+        has_news
+    }
+
+    /// Makes one call of those with the same signature and the same large set of targets, and says
+    /// whether there were any.
+    fn merge_calls(&mut self, open: &Openness) -> bool {
+        let mut leaders = FxHashMap::default();
+        let mut followers = Vec::new();
+        for (position, Pending { call, .. }) in self.calls.iter().enumerate() {
+            let target = self.graph.root(call.target.node);
+            if self.graph.functions_of(target).len() > FEW_TARGETS && !open.contains(&self.graph, call.target) {
+                let key = (target, call.signature.as_deref(), call.operands.inputs.len());
+                let leader = *leaders.entry(key).or_insert(position);
+                followers.extend((leader != position).then_some((leader, position)));
+            }
+        }
+        for &(leader, follower) in followers.iter().rev() {
+            let Pending { call, .. } = self.calls.swap_remove(follower);
+            let Pending { call: kept, found, .. } = &mut self.calls[leader];
+            kept.sites.extend(call.sites);
+            let Interface { inputs, outputs } = &mut kept.operands;
+            for (kept, cell) in inputs.iter_mut().chain(outputs).zip(call.operands.positions()) {
+                match (*kept, cell) {
+                    (Some(kept), Some(cell)) => self.graph.unify(kept, cell),
+                    // The callees have not seen this cell yet.
+                    (None, Some(_)) => (*kept, found.callees, found.is_open) = (cell, Vec::new(), false),
+                    _ => {}
+                }
+            }
+        }
+        !followers.is_empty()
+    }
+
+    fn call_unknown(&mut self, call: &IndirectCall) -> bool {
+        call.operands.call_outside(&mut self.graph);
+        self.calls_unknown = true;
+        true
+    }
+
+    /// Adds one callee of `call`, and says whether that itself lets outside code run.
+    fn follow(&mut self, call: &IndirectCall, callee: Symbol, depth: u8) -> bool {
+        let symbols = self.symbols;
+        if let Some(own) = symbols.signature(callee).filter(|_| symbols.is_exact(callee)) {
+            let fits = match &call.signature {
+                Some(signature) => signatures_agree(own, signature),
+                None => {
+                    let pointer = AbiParam::new(symbols.target().pointer_type());
+                    own.params.len() == call.operands.inputs.len() && own.params.iter().all(|&param| param == pointer)
+                }
+            };
+            self.call_function(callee, &call.operands, fits, depth);
+            return false;
+        }
+        let signature = call.signature.as_deref().filter(|_| symbols.is_import(callee));
+        let Some((model, signature)) = signature.and_then(|s| Some((model_of(symbols, callee, s)?, s))) else {
+            return self.call_unknown(call);
+        };
+        let argument = |(cell, param): (&Option<Cell>, &AbiParam)| Argument {
+            spot: Some(cell.unwrap_or_else(|| self.graph.add_node(Flags::TORN)).into()),
+            value: Steps::ANY,
+            may_carry: cell.is_some(),
+            is_wide: param.value_type == symbols.target().pointer_type(),
+        };
+        let args: Vec<_> = call.operands.inputs.iter().zip(&signature.params).map(argument).collect();
+        let modelled = ModelledCall { sites: &call.sites, args: &args, results: &call.operands.outputs, format: None };
+        let mut callbacks = Vec::new();
+        let site = modelled.apply(model, &mut self.graph, &mut callbacks);
+        callbacks.into_iter().for_each(|callback| self.add_call(callback, depth));
+        site.runs_outside
+    }
+
+    /// Records what was found of the calls, and gives those for which `is_live` says that there is more.
+    pub(crate) fn take_calls(&mut self, is_live: impl Fn(&Graph, &IndirectCall) -> bool) -> Vec<IndirectCall> {
+        let mut live = Vec::new();
+        for Pending { call, found, .. } in std::mem::take(&mut self.calls) {
+            if found.is_open || !found.callees.is_empty() {
+                self.resolutions.push(Resolution { sites: call.sites.clone(), ..found });
+            }
+            live.extend(is_live(&self.graph, &call).then_some(call));
+        }
+        live
+    }
+
+    pub(crate) fn finish(mut self) -> Closed {
+        self.take_calls(|_, _| false);
+        self.graph.tidy();
+        let Self { graph, instances, resolutions, direct_calls, .. } = self;
+        Closed { graph, instances, resolutions, direct_calls }
+    }
+}
+
+/// Assumes the worst of a call that does not fit its callee: any argument may land in any parameter
+/// or result, whole or in part, and so may what a struct argument points to.
+fn mix(graph: &mut Graph, mut cells: impl Iterator<Item = Cell>) {
+    let Some(first) = cells.next() else { return };
+    graph.mark(first, Flags::TORN | Flags::READ);
+    graph.link(first, 1, AccessTypes::NONE, Some(first));
+    cells.for_each(|cell| graph.unify(first, cell));
+}

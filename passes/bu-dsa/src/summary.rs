@@ -1,0 +1,160 @@
+//! What an SCC tells its callers and the globals graph, and how its graph is divided between them.
+
+use clipo_dsgraph::{Cell, Extent, Extraction, Flags, Graph, IndirectCall, Interface, Join, Label, Node};
+use clipo_ir::Symbol;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+
+use crate::openness::{MAX_ROUNDS, Openness};
+
+/// Calls and sums that wait for more to be known.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct LooseEnds {
+    pub(crate) joins: Vec<Join>,
+    pub(crate) calls: Vec<IndirectCall>,
+}
+
+/// What a caller clones.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Summary {
+    pub(crate) graph: Graph,
+    /// Each member's parameters and results, in order.
+    pub(crate) interfaces: Vec<(Symbol, Interface)>,
+    pub(crate) loose_ends: LooseEnds,
+}
+
+/// What the globals graph takes in.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Contribution {
+    pub(crate) graph: Graph,
+    pub(crate) loose_ends: LooseEnds,
+    pub(crate) escaped_functions: Vec<Symbol>,
+    pub(crate) calls_unknown: bool,
+}
+
+impl LooseEnds {
+    fn cells(&self) -> impl Iterator<Item = Cell> {
+        let joined = self.joins.iter().flat_map(|join| [join.from, join.to, join.rival]);
+        joined.chain(self.calls.iter().flat_map(|call| call.operands.cells().chain([call.target])))
+    }
+
+    fn len(&self) -> usize {
+        self.joins.len() + self.calls.len()
+    }
+
+    pub(crate) fn map(&self, mut map: impl FnMut(Cell) -> Cell) -> Self {
+        Self {
+            joins: self.joins.iter().map(|join| join.map(&mut map)).collect(),
+            calls: self.calls.iter().map(|call| call.map(&mut map)).collect(),
+        }
+    }
+
+    fn share(&self, graph: &mut Graph) {
+        self.cells().for_each(|cell| graph.mark(cell, Flags::SHARED));
+    }
+
+    /// Takes out, and shares, those that the globals graph must settle: they wait for nothing that a
+    /// caller could tell, or the budget has no room for them.
+    pub(crate) fn divide(&mut self, graph: &mut Graph, open: &Openness, interfaces: &[(Symbol, Interface)], budget: usize) -> Self {
+        let mut global = Self::default();
+        self.move_settled(&mut global, graph, open);
+        enforce_budget(graph, interfaces, self, budget);
+        self.move_settled(&mut global, graph, open);
+        global
+    }
+
+    fn move_settled(&mut self, global: &mut Self, graph: &mut Graph, open: &Openness) {
+        for round in 0.. {
+            if round == MAX_ROUNDS {
+                self.share(graph);
+            }
+            let is_settled = |cell: Cell| graph.flags(cell.node).contains(Flags::SHARED) || !open.contains(graph, cell);
+            let more = Self {
+                joins: self.joins.extract_if(.., |join| is_settled(join.from) && is_settled(join.rival)).collect(),
+                calls: self.calls.extract_if(.., |call| is_settled(call.target)).collect(),
+            };
+            if more.len() == 0 {
+                return;
+            }
+            more.share(graph);
+            global.joins.extend(more.joins);
+            global.calls.extend(more.calls);
+        }
+    }
+}
+
+/// Shares each parameter or result that reaches more than `budget` nodes, and the loose ends if they do.
+fn enforce_budget(graph: &mut Graph, interfaces: &[(Symbol, Interface)], loose_ends: &LooseEnds, budget: usize) {
+    if graph.capacity() <= budget && loose_ends.len() <= budget {
+        return;
+    }
+    let (mut last_seen_by, mut walks) = (SecondaryMap::<Node, u32>::new(), 0);
+    let mut is_over = |graph: &Graph, start: &mut dyn Iterator<Item = Cell>| {
+        let mut count = 0;
+        walks += 1;
+        graph.walk(start, |node| {
+            let is_new = std::mem::replace(&mut last_seen_by[node], walks) != walks;
+            count += usize::from(is_new);
+            is_new && count <= budget && !graph.flags(node).contains(Flags::SHARED)
+        });
+        count > budget
+    };
+    for cell in interfaces.iter().flat_map(|(_, interface)| interface.cells()) {
+        if is_over(graph, &mut [cell].into_iter()) {
+            graph.mark(cell, Flags::SHARED);
+        }
+    }
+    if loose_ends.len() > budget || is_over(graph, &mut loose_ends.cells()) {
+        loose_ends.share(graph);
+    }
+}
+
+/// Gives a label to each shared node that a summary will stop at and that has none.
+pub(crate) fn label_boundary(graph: &mut Graph, interfaces: &[(Symbol, Interface)], loose_ends: &LooseEnds) {
+    let mut seen = EntitySet::with_capacity(graph.capacity());
+    graph.labels().iter().for_each(|(cell, _)| _ = seen.insert(graph.root(cell.node)));
+    let mut boundary = Vec::new();
+    let roots = interfaces.iter().flat_map(|(_, interface)| interface.cells()).chain(loose_ends.cells());
+    graph.walk(roots, |node| {
+        let (is_new, is_shared) = (seen.insert(node), graph.flags(node).contains(Flags::SHARED));
+        boundary.extend((is_new && is_shared).then_some(node));
+        is_new && !is_shared
+    });
+    for (number, node) in boundary.into_iter().enumerate() {
+        graph.add_label(node.into(), Label::Exported(interfaces[0].0, number as u32));
+    }
+}
+
+impl Summary {
+    /// The summary of a tidy graph, and the original of each of its nodes.
+    pub(crate) fn extract(graph: &Graph, interfaces: &[(Symbol, Interface)], loose_ends: &LooseEnds) -> (Self, Vec<Node>) {
+        let mut kept = Extraction::new(graph);
+        let interfaces = (interfaces.iter())
+            .map(|(function, interface)| (*function, interface.map(|cell| kept.keep(cell))))
+            .collect();
+        let loose_ends = loose_ends.map(|cell| kept.keep(cell));
+        let (graph, originals) = kept.finish(Extent::UpToShared);
+        (Self { graph, interfaces, loose_ends }, originals)
+    }
+
+    pub(crate) fn interface(&self, member: Symbol) -> &Interface {
+        &self.interfaces[self.interfaces.partition_point(|&(function, _)| function < member)].1
+    }
+}
+
+impl Contribution {
+    /// The shared part of a tidy graph, and the original of each of its nodes.
+    pub(crate) fn extract(graph: &Graph, loose_ends: &LooseEnds, calls_unknown: bool) -> (Self, Vec<Node>) {
+        let mut kept = Extraction::new(graph);
+        let loose_ends = loose_ends.map(|cell| kept.keep(cell));
+        let shared = graph.nodes().filter(|&node| graph.flags(node).contains(Flags::SHARED));
+        shared.for_each(|node| _ = kept.keep(node.into()));
+        let (shared, originals) = kept.finish(Extent::Whole);
+        let escaped_functions = escaped_functions(graph).collect();
+        (Self { graph: shared, loose_ends, escaped_functions, calls_unknown }, originals)
+    }
+}
+
+pub(crate) fn escaped_functions(graph: &Graph) -> impl Iterator<Item = Symbol> {
+    let escaped = graph.functions().iter().filter(|&&(node, _)| graph.flags(node).contains(Flags::ESCAPED));
+    escaped.map(|&(_, function)| function)
+}

@@ -1,0 +1,360 @@
+//! The pass over a function's instructions. Calls are in `calls.rs`.
+
+use clipo_dsgraph::{AccessTypes, Cell, Flags, Graph, Interface, Join};
+use clipo_ir::{Body, Symbol, Symbols};
+use clipo_manager::Options;
+use clipo_memory::{Access, Arithmetic, Origin, Steps};
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{
+    BlockArg, DebugTag, Function, Inst, InstructionData, Opcode, StackSlot, Type, Value,
+};
+use rustc_hash::FxHashMap;
+
+use crate::demand::Demand;
+use crate::globals::{number_flags, symbol_cell};
+use crate::{LocalGraph, Shape, Spot};
+
+const SLOT: Flags = Flags::STACK.union(Flags::MEMORY);
+
+/// How much an operand of a sum looks like its base. A wrong guess costs only precision.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Role {
+    Index,
+    #[default]
+    Either,
+    Dereferenced,
+    Object,
+}
+
+pub(crate) struct Builder<'a> {
+    pub(crate) function: Symbol,
+    pub(crate) body: &'a Body,
+    pub(crate) func: &'a Function,
+    pub(crate) symbols: &'a Symbols,
+    pub(crate) arithmetic: &'a Arithmetic,
+    pub(crate) demand: Demand,
+    pub(crate) pointer: Type,
+    pub(crate) calls_are_indirect: bool,
+    pub(crate) shape: Shape,
+    /// Where returned values go. A declared allocator shows its callers other cells.
+    pub(crate) returns: Vec<Cell>,
+    pub(crate) sites: Vec<(Inst, u32)>,
+    /// The results of each `try_call`, which reach block parameters rather than values.
+    pub(crate) try_results: FxHashMap<Inst, Interface>,
+    cells: SecondaryMap<Value, Option<Cell>>,
+    spreads: FxHashMap<Value, Steps>,
+    roles: SecondaryMap<Value, Role>,
+    slots: SecondaryMap<StackSlot, Option<Cell>>,
+    dynamic_slots: Option<Cell>,
+    reads_own_frame: bool,
+}
+
+impl<'a> Builder<'a> {
+    pub(crate) fn build(function: Symbol, body: &Body, symbols: &Symbols, options: &Options) -> LocalGraph {
+        let pointer = symbols.target().pointer_type();
+        let arithmetic = Arithmetic::new(body, pointer);
+        let mut builder = Builder {
+            function,
+            body,
+            func: body.func(),
+            symbols,
+            arithmetic: &arithmetic,
+            demand: Demand::new(body, symbols, &arithmetic),
+            pointer,
+            calls_are_indirect: options.has("indirect-calls"),
+            shape: Shape {
+                graph: Graph::new(pointer.bytes()),
+                interface: Interface::default(),
+                sites: Vec::new(),
+                calls: Vec::new(),
+                joins: Vec::new(),
+                synchronizes: false,
+                calls_unknown: false,
+            },
+            returns: Vec::new(),
+            sites: Vec::new(),
+            try_results: FxHashMap::default(),
+            cells: SecondaryMap::with_capacity(body.func().dfg.num_values()),
+            spreads: FxHashMap::default(),
+            roles: SecondaryMap::new(),
+            slots: SecondaryMap::new(),
+            dynamic_slots: None,
+            reads_own_frame: false,
+        };
+        builder.visit_all();
+        let Builder { mut shape, cells, spreads, slots, sites, .. } = builder;
+        if options.has("no-fields") {
+            let nodes: Vec<_> = shape.graph.nodes().collect();
+            nodes.into_iter().for_each(|node| shape.graph.mark(node.into(), Flags::FOLDED));
+        }
+        LocalGraph::compacted(shape, cells, spreads, slots, sites)
+    }
+
+    fn visit_all(&mut self) {
+        let (func, blocks) = (self.func, self.arithmetic.blocks());
+        self.enter();
+        for (position, &block) in blocks.iter().enumerate() {
+            for &param in func.dfg.block_params(block) {
+                if position != 0 && self.demand.is_needed(param) {
+                    self.define_fresh(param, Flags::empty());
+                }
+            }
+            func.layout.block_insts(block).for_each(|inst| self.visit(inst));
+        }
+        for &param in blocks.iter().flat_map(|&block| func.dfg.block_params(block)) {
+            self.receive_arguments(param);
+        }
+        if let Some(limit) = self.body.stack_limit_symbol() {
+            let cell = symbol_cell(&mut self.shape.graph, self.symbols, limit);
+            self.shape.graph.mark(cell, Flags::ESCAPED | Flags::READ);
+        }
+        for (slot, data) in func.sized_stack_slots.iter() {
+            if self.reads_own_frame || data.key.is_some() {
+                self.expose_slot(slot);
+            }
+        }
+    }
+
+    fn receive_arguments(&mut self, param: Value) {
+        let Some(cell) = self.cells[param] else { return };
+        for (arg, branch) in self.arithmetic.arguments(param) {
+            let result = |index: u32| *self.try_results.get(&branch)?.outputs.get(index as usize)?;
+            match arg {
+                BlockArg::Value(value) => self.flow(value, cell),
+                BlockArg::TryCallRet(index) if let Some(result) = result(index) => {
+                    self.shape.graph.unify(cell, result);
+                }
+                _ => self.shape.graph.mark(cell, Flags::FROM_OUTSIDE),
+            }
+        }
+    }
+
+    fn visit(&mut self, inst: Inst) {
+        let (func, dfg) = (self.func, &self.func.dfg);
+        for tag in func.debug_tags.get(inst) {
+            if let DebugTag::StackSlot(slot) = tag {
+                self.expose_slot(*slot);
+            }
+        }
+        let (opcode, results) = (dfg.insts[inst].opcode(), dfg.inst_results(inst));
+        if let Some(access) = Access::of(func, inst) {
+            return self.access(access, opcode);
+        }
+        if let Some(call) = self.body.call(inst) {
+            return self.call(inst, call);
+        }
+        if opcode == Opcode::Return {
+            for (position, &value) in dfg.inst_args(inst).iter().enumerate() {
+                self.flow(value, self.returns[position]);
+            }
+        } else if let Some(sources) = Arithmetic::sources(func, inst) {
+            self.compute(opcode, sources, results);
+        } else if let Some(cell) = self.object_address(inst) {
+            self.roles[results[0]] = Role::Object;
+            self.define(results[0], cell.into());
+        } else if !matches!(opcode, Opcode::Jump | Opcode::Trap | Opcode::Nop) {
+            // The frame, the pinned register, another stack, a fence, or an opcode newer than this code.
+            self.reads_own_frame |= matches!(opcode, Opcode::GetFramePointer | Opcode::GetStackPointer);
+            self.shape.synchronizes |= opcode.other_side_effects() || opcode.can_load() || opcode.can_store();
+            self.shape.calls_unknown |= opcode == Opcode::StackSwitch;
+            dfg.inst_args(inst).iter().for_each(|&arg| self.escape(arg));
+            results.iter().for_each(|&result| _ = self.define_fresh(result, Flags::FROM_OUTSIDE));
+        }
+    }
+
+    fn object_address(&mut self, inst: Inst) -> Option<Cell> {
+        let (cell, offset) = match self.func.dfg.insts[inst] {
+            InstructionData::StackAddr { stack_slot, offset, .. } => (self.slot(stack_slot), offset.into()),
+            InstructionData::DynamicStackAddr { .. } => {
+                let graph = &mut self.shape.graph;
+                (*self.dynamic_slots.get_or_insert_with(|| graph.add_node(SLOT | Flags::FOLDED)), 0)
+            }
+            InstructionData::FuncAddr { func_ref, .. } => {
+                let cell = self.shape.graph.add_node(Flags::empty());
+                self.shape.graph.add_function(cell, self.body.callee_symbol(func_ref));
+                (cell, 0)
+            }
+            _ => {
+                let (symbol, offset) = self.body.address_taken(inst)?;
+                (symbol_cell(&mut self.shape.graph, self.symbols, symbol), offset)
+            }
+        };
+        Some(self.shape.graph.shift(cell, offset))
+    }
+
+    fn access(&mut self, access: Access, opcode: Opcode) {
+        let spot = self.address(access.address).plus(&mut self.shape.graph, Steps::constant(access.offset));
+        let mut effects = Flags::empty();
+        effects.set(Flags::READ, access.reads());
+        effects.set(Flags::MODIFIED, access.writes());
+        self.shape.graph.mark(spot.cell, effects);
+        self.shape.synchronizes |= access.is_atomic;
+
+        let word = self.pointer.bytes();
+        let loaded = access.loaded.filter(|&value| self.demand.is_needed(value));
+        let is_plain = |value| !self.arithmetic.may_carry(value) && self.arithmetic.origin(value) == Origin::Number;
+        if loaded.is_none() && spot.spread.stride != 0 {
+            // No address moves, so the index need not cost the node its fields.
+            let is_ragged = spot.spread.span.is_none() && !spot.spread.stride.is_multiple_of(word.into());
+            match access.stored {
+                None => return,
+                Some(value) if is_plain(value) && is_ragged => return self.shape.graph.mark(spot.cell, Flags::SMEARED),
+                Some(_) => {}
+            }
+        }
+        let carried = access.stored.filter(|&value| self.arithmetic.may_carry(value));
+        let carried = carried.map(|value| self.operand(value));
+        let link = spot.link(&mut self.shape.graph, access.size as i32, AccessTypes::of(access.ty), carried);
+        if let (Some(value), None) = (access.stored, carried) {
+            self.flow(value, link);
+        }
+        let is_swapped = access.flags.explicit_endianness().is_some_and(|order| order != self.symbols.target().endianness());
+        let value_type = access.loaded.or(access.stored).map(|value| self.func.dfg.value_type(value));
+        if access.size < word || is_swapped || value_type != Some(access.ty) || opcode == Opcode::AtomicRmw {
+            self.shape.graph.mark(link, Flags::TORN);
+        }
+        if let Some(value) = loaded {
+            self.define(value, link.into());
+        }
+    }
+
+    fn compute(&mut self, opcode: Opcode, sources: &[Value], results: &[Value]) {
+        let Some(&result) = results.first() else { return };
+        let source = |index: usize| self.func.dfg.resolve_aliases(sources[index]);
+        let ty = self.func.dfg.value_type(result);
+        let is_sum = matches!(opcode, Opcode::Iadd | Opcode::Isub) && ty == self.pointer;
+        if !results.iter().any(|&result| self.demand.is_needed(result)) {
+            return;
+        }
+        let spot = match opcode {
+            _ if is_sum => self.sum(result, source(0), source(1), opcode == Opcode::Isub),
+            Opcode::Select | Opcode::SelectSpectreGuard => {
+                let cell = self.shape.graph.add_node(Flags::empty());
+                sources.iter().for_each(|&source| self.flow(source, cell));
+                Some(cell.into())
+            }
+            Opcode::Bitcast if !ty.is_vector() && !self.func.dfg.value_type(source(0)).is_vector() => {
+                Some(self.spot(source(0)))
+            }
+            _ => None,
+        };
+        let spot = spot.unwrap_or_else(|| {
+            self.roles[result] = Role::Index;
+            self.scramble(sources).into()
+        });
+        if self.arithmetic.origin(result) == Origin::Address && self.roles[result] != Role::Object {
+            self.shape.graph.mark(spot.cell, Flags::FROM_OUTSIDE);
+        }
+        results.iter().for_each(|&result| self.define(result, spot));
+    }
+
+    /// Where `a + b` or `a - b` points, unless neither looks like an address.
+    fn sum(&mut self, result: Value, a: Value, b: Value, subtracts: bool) -> Option<Spot> {
+        let role = |value| match self.roles[value] {
+            _ if !self.arithmetic.may_carry(value) => None,
+            role if self.demand.is_dereferenced(value) => Some(role.max(Role::Dereferenced)),
+            role => Some(role),
+        };
+        let (base, index) = if subtracts || role(a) >= role(b) { (a, b) } else { (b, a) };
+        let (base_role, index_role) = (role(base).filter(|&role| role != Role::Index)?, role(index));
+        self.roles[result] = base_role;
+        let spot = self.spot(base);
+        if index_role.is_some() {
+            let (base, index) = (spot.cell, self.spot(index).cell);
+            if subtracts {
+                self.shape.graph.mark(index, Flags::SCRAMBLED);
+                if index_role != Some(Role::Index) {
+                    self.roles[result] = Role::Either;
+                }
+            } else if (base_role, index_role) == (Role::Either, Some(Role::Either)) {
+                let to = self.shape.graph.add_node(Flags::empty());
+                self.shape.joins.push(Join { from: base, to, rival: index });
+                self.shape.joins.push(Join { from: index, to, rival: base });
+                return Some(to.into());
+            }
+            self.shape.joins.push(Join { from: index, to: base, rival: base });
+        }
+        let steps = self.arithmetic.steps(index);
+        Some(spot.plus(&mut self.shape.graph, if subtracts { steps.times(-1) } else { steps }))
+    }
+
+    /// The cell of a value that is some unknown function of `sources`.
+    fn scramble(&mut self, sources: &[Value]) -> Cell {
+        let mut cells = sources.iter().filter_map(|&source| self.cells[self.func.dfg.resolve_aliases(source)]);
+        let graph = &mut self.shape.graph;
+        let first = cells.next().unwrap_or_else(|| graph.add_node(Flags::empty()));
+        graph.mark(first, Flags::TORN);
+        cells.for_each(|cell| graph.unify(first, cell));
+        first
+    }
+
+    pub(crate) fn define(&mut self, value: Value, spot: Spot) {
+        self.cells[value] = Some(spot.cell);
+        if spot.spread != Steps::ZERO {
+            self.spreads.insert(value, spot.spread);
+        }
+    }
+
+    /// Gives `value` a node of its own. A value narrower than an address can hold only a piece of one.
+    pub(crate) fn define_fresh(&mut self, value: Value, mut flags: Flags) -> Cell {
+        if self.func.dfg.value_type(value).bytes() < self.pointer.bytes() {
+            flags |= Flags::TORN;
+        }
+        let cell = self.shape.graph.add_node(flags);
+        self.define(value, cell.into());
+        cell
+    }
+
+    /// Where `value` points. A number gets a new node each time, so nothing is unified through it.
+    pub(crate) fn spot(&mut self, value: Value) -> Spot {
+        let value = self.func.dfg.resolve_aliases(value);
+        match self.cells[value] {
+            Some(cell) => Spot { cell, spread: self.spreads.get(&value).copied().unwrap_or(Steps::ZERO) },
+            None => {
+                debug_assert!(!self.arithmetic.may_carry(value), "{value} is needed, and defined by now");
+                self.shape.graph.add_node(number_flags(self.arithmetic.origin(value))).into()
+            }
+        }
+    }
+
+    /// Like [`spot`](Self::spot), for a value that is used as an address. A constant one is outside memory.
+    pub(crate) fn address(&mut self, value: Value) -> Spot {
+        let spot = self.spot(value);
+        if self.cells[value].is_none() {
+            self.shape.graph.mark(spot.cell, Flags::FROM_OUTSIDE);
+        }
+        spot
+    }
+
+    /// The cell of a value that goes somewhere else.
+    pub(crate) fn operand(&mut self, value: Value) -> Cell {
+        self.spot(value).settle(&mut self.shape.graph)
+    }
+
+    /// Makes `value` one of the values of `cell`.
+    fn flow(&mut self, value: Value, cell: Cell) {
+        let value = self.func.dfg.resolve_aliases(value);
+        if self.arithmetic.may_carry(value) {
+            let operand = self.operand(value);
+            self.shape.graph.unify(cell, operand);
+        } else {
+            self.shape.graph.mark(cell, number_flags(self.arithmetic.origin(value)));
+        }
+    }
+
+    pub(crate) fn escape(&mut self, value: Value) {
+        if let Some(cell) = self.cells[self.func.dfg.resolve_aliases(value)] {
+            self.shape.graph.mark(cell, Flags::ESCAPED);
+        }
+    }
+
+    fn slot(&mut self, slot: StackSlot) -> Cell {
+        *self.slots[slot].get_or_insert_with(|| self.shape.graph.add_node(SLOT))
+    }
+
+    /// Lets a collector, a debugger or a stack walker at `slot`.
+    pub(crate) fn expose_slot(&mut self, slot: StackSlot) {
+        let cell = self.slot(slot);
+        self.shape.graph.mark(cell, Flags::ESCAPED);
+    }
+}

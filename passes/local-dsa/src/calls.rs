@@ -1,0 +1,167 @@
+//! Both sides of a call: a function's own parameters and results, and its call instructions.
+
+use std::sync::Arc;
+
+use clipo_dsgraph::{Cell, Flags, IndirectCall, Interface, Site};
+use clipo_ir::{Call, Callee, Effect, Model, Symbol};
+use clipo_memory::{Steps, model_of_call, returns_twice};
+use cranelift_codegen::ir::{ArgumentPurpose, ExceptionTableData, ExceptionTableItem, Inst, Value};
+use smallvec::{SmallVec, smallvec};
+
+use crate::builder::Builder;
+use crate::format::constant_string;
+use crate::library::{allocation_flags, copy, uses_argument};
+use crate::{Argument, CallSite, DirectCall, ModelledCall, signatures_agree};
+
+/// The values that an unwinder reads to choose a handler.
+pub(crate) fn contexts(table: &ExceptionTableData) -> impl Iterator<Item = Value> {
+    table.items().filter_map(|item| match item {
+        ExceptionTableItem::Context(value) => Some(value),
+        _ => None,
+    })
+}
+
+impl Builder<'_> {
+    /// Makes the cells of the parameters and results.
+    pub(crate) fn enter(&mut self) {
+        let signature = &self.func.signature;
+        for (&param, abi) in self.body.params().iter().zip(&signature.params) {
+            let own = self.demand.is_needed(param).then(|| self.define_fresh(param, Flags::empty()));
+            let seen = match (own, abi.purpose) {
+                (Some(own), ArgumentPurpose::StructArgument(size)) => {
+                    let graph = &mut self.shape.graph;
+                    let original = graph.add_node(Flags::READ);
+                    graph.mark(own, Flags::STACK | Flags::MEMORY | Flags::OVERWRITTEN);
+                    copy(graph, own.into(), original.into(), Steps::constant(size.into()));
+                    Some(original)
+                }
+                _ => own,
+            };
+            self.shape.interface.inputs.push(seen);
+        }
+        self.returns = signature.returns.iter().map(|_| self.shape.graph.add_node(Flags::empty())).collect();
+        self.shape.interface.outputs = self.returns.iter().copied().map(Some).collect();
+        if let Some(model) = &self.symbols[self.function].model {
+            self.hide_pool(model);
+        }
+    }
+
+    /// Shows the callers of a declared allocator only new and freed objects. The body sees its blocks
+    /// leave for unknown code and come back from it.
+    fn hide_pool(&mut self, model: &Model) {
+        let (graph, Interface { inputs, outputs }) = (&mut self.shape.graph, &mut self.shape.interface);
+        let mut block = None;
+        for effect in model.effects() {
+            if let Effect::Frees(index) | Effect::Reallocates(index) = effect
+                && let Some(input) = inputs.get_mut(usize::from(*index))
+            {
+                let freed = graph.add_node(Flags::EFFECTS);
+                input.replace(freed).inspect(|&own| graph.mark(own, Flags::FROM_OUTSIDE | Flags::ESCAPED));
+                if matches!(effect, Effect::Reallocates(_)) {
+                    graph.mark(freed, Flags::HEAP | Flags::MEMORY);
+                    block = Some(freed);
+                }
+            }
+        }
+        let block = block.or_else(|| Some(graph.add_node(allocation_flags(model.allocates()?))));
+        if let (Some(block), Some(output)) = (block, outputs.first_mut()) {
+            output.replace(block).inspect(|&own| graph.mark(own, Flags::ESCAPED));
+        }
+    }
+
+    pub(crate) fn call(&mut self, inst: Inst, call: Call<'_>) {
+        let dfg = &self.func.dfg;
+        let site = Site { function: self.function, index: self.shape.sites.len() as u32 };
+        self.sites.push((inst, site.index));
+        let outputs = self.call_results(inst, call);
+        let mut facts = match (model_of_call(self.symbols, self.body, inst), call.callee) {
+            (Some(model), _) => self.modelled_call(site, model, call, outputs),
+            (None, Callee::Direct(callee)) if self.symbols.signature(callee).is_some() && self.symbols.is_exact(callee) => {
+                let operands = self.operands(call, outputs);
+                self.direct_call(site, callee, call, operands)
+            }
+            (None, Callee::Direct(_)) => {
+                call.args.iter().for_each(|&arg| self.escape(arg));
+                Interface { inputs: SmallVec::new(), outputs }.call_outside(&mut self.shape.graph);
+                self.shape.calls_unknown = true;
+                CallSite { runs_outside: true, ..CallSite::default() }
+            }
+            (None, Callee::Indirect(target)) => {
+                let (target, operands) = (self.address(target).cell, self.operands(call, outputs));
+                self.indirect_call(site, target, call, operands)
+            }
+        };
+        facts.returns_twice = matches!(call.callee, Callee::Direct(callee) if returns_twice(self.symbols, callee));
+        for entry in dfg.user_stack_map_entries(inst).unwrap_or_default() {
+            self.expose_slot(entry.slot);
+            facts.runs_outside = true;
+        }
+        if let Some(table) = dfg.insts[inst].exception_table() {
+            contexts(&dfg.exception_tables[table]).for_each(|context| self.escape(context));
+        }
+        self.shape.sites.push(facts);
+    }
+
+    fn call_results(&mut self, inst: Inst, call: Call<'_>) -> SmallVec<[Option<Cell>; 1]> {
+        let data = &self.func.dfg.insts[inst];
+        if data.opcode().is_return() {
+            return self.returns.iter().copied().map(Some).collect();
+        }
+        if data.exception_table().is_none() {
+            let results = self.func.dfg.inst_results(inst).iter();
+            return results.map(|&r| self.demand.is_needed(r).then(|| self.define_fresh(r, Flags::empty()))).collect();
+        }
+        let results = call.signature.returns.iter();
+        let outputs: SmallVec<_> = results.map(|_| Some(self.shape.graph.add_node(Flags::empty()))).collect();
+        self.try_results.insert(inst, Interface { inputs: SmallVec::new(), outputs: outputs.clone() });
+        outputs
+    }
+
+    fn operands(&mut self, call: Call<'_>, outputs: SmallVec<[Option<Cell>; 1]>) -> Interface {
+        let dfg = &self.func.dfg;
+        let input = |&arg: &Value| {
+            // A narrow parameter is taken for a number anyway.
+            let is_narrow = dfg.value_type(arg).bytes() < self.pointer.bytes();
+            (!is_narrow || self.arithmetic.may_carry(dfg.resolve_aliases(arg))).then(|| self.operand(arg))
+        };
+        Interface { inputs: call.args.iter().map(input).collect(), outputs }
+    }
+
+    fn direct_call(&mut self, site: Site, callee: Symbol, call: Call<'_>, operands: Interface) -> CallSite {
+        if self.calls_are_indirect {
+            let target = self.shape.graph.add_node(Flags::empty());
+            self.shape.graph.add_function(target, callee);
+            return self.indirect_call(site, target, call, operands);
+        }
+        let fits = self.symbols.signature(callee).is_some_and(|own| signatures_agree(own, call.signature));
+        // One side may think that a struct is passed, and copy it.
+        let touches = operands.cells().filter(|_| !fits).map(|cell| (cell, Flags::READ)).collect();
+        CallSite { direct: Some(DirectCall { callee, operands, fits }), touches, ..CallSite::default() }
+    }
+
+    fn indirect_call(&mut self, site: Site, target: Cell, call: Call<'_>, operands: Interface) -> CallSite {
+        operands.cells().for_each(|cell| self.shape.graph.mark(cell, Flags::PASSED));
+        let signature = Some(Arc::new(call.signature.clone()));
+        self.shape.calls.push(IndirectCall { sites: smallvec![site], target, operands, signature });
+        CallSite { is_indirect: true, ..CallSite::default() }
+    }
+
+    fn modelled_call(&mut self, site: Site, model: &Model, call: Call<'_>, outputs: SmallVec<[Option<Cell>; 1]>) -> CallSite {
+        let argument = |(index, &arg): (usize, &Value)| {
+            let arg = self.func.dfg.resolve_aliases(arg);
+            Argument {
+                spot: uses_argument(model, index).then(|| self.spot(arg)),
+                value: self.arithmetic.steps(arg),
+                may_carry: self.arithmetic.may_carry(arg),
+                is_wide: self.func.dfg.value_type(arg) == self.pointer,
+            }
+        };
+        let args: SmallVec<[_; 4]> = call.args.iter().enumerate().map(argument).collect();
+        let format = model.effects().iter().find_map(|effect| match effect {
+            Effect::Formats(format, _) => constant_string(self.symbols, self.body, call.args[usize::from(*format)]),
+            _ => None,
+        });
+        let modelled = ModelledCall { sites: &[site], args: &args, results: &outputs, format: format.as_deref() };
+        modelled.apply(model, &mut self.shape.graph, &mut self.shape.calls)
+    }
+}

@@ -1,0 +1,314 @@
+//! What the model of a library function means for a graph.
+
+use clipo_dsgraph::{AccessTypes, Cell, Flags, Graph, IndirectCall, Interface, Site, TO_THE_END};
+use clipo_ir::{Contents, Effect, Model, Operand, Root};
+use clipo_memory::Steps;
+use smallvec::SmallVec;
+
+use crate::format::{Conversion, conversions};
+use crate::globals::library_cell;
+use crate::{CallSite, Spot};
+
+/// A copy of no more words than this keeps each apart from the others.
+const WORDS_KEPT_APART: u64 = 32;
+const WRITTEN: Flags = Flags::MODIFIED.union(Flags::OVERWRITTEN);
+
+/// One argument of a modelled call.
+#[derive(Clone, Copy, Debug)]
+pub struct Argument {
+    /// Where it points, if the model cares.
+    pub spot: Option<Spot>,
+    /// The integers that it may be.
+    pub value: Steps,
+    /// It may be computed from an address.
+    pub may_carry: bool,
+    /// It has the type of an address.
+    pub is_wide: bool,
+}
+
+/// A call of a function that has a model.
+#[derive(Clone, Copy, Debug)]
+pub struct ModelledCall<'a> {
+    /// The instructions that it stands for.
+    pub sites: &'a [Site],
+    /// At least as many arguments as the model names.
+    pub args: &'a [Argument],
+    /// The results that are of use.
+    pub results: &'a [Option<Cell>],
+    /// The `printf` format, if it is a constant.
+    pub format: Option<&'a [u8]>,
+}
+
+fn says_what_is_returned(model: &Model) -> bool {
+    model.effects().iter().any(|effect| match effect {
+        Effect::Allocates(_) | Effect::Reallocates(_) | Effect::Returns(_) | Effect::ReturnsNumber => true,
+        Effect::Derives(operands) => operands[0].root == Root::Result && operands[0].depth == 0,
+        _ => false,
+    })
+}
+
+/// Whether `model` lets an address in the argument at `index` go anywhere. A length does not.
+pub(crate) fn uses_argument(model: &Model, index: usize) -> bool {
+    let is = |position: &u8| usize::from(*position) == index;
+    let names = |operand: &Operand| match operand.root {
+        Root::Arg(position) => is(&position),
+        Root::ArgsFrom(first) => usize::from(first) <= index,
+        _ => false,
+    };
+    let uses = |effect: &Effect| match effect {
+        Effect::Size(_) | Effect::Align(_) => false,
+        Effect::Reallocates(arg) | Effect::Frees(arg) | Effect::Returns(arg) => is(arg),
+        Effect::Copies([to, other, _]) | Effect::Fills([to, other, _]) => is(to) || is(other),
+        Effect::Reads(all) | Effect::Writes(all) | Effect::Keeps(all) | Effect::Derives(all) => all.iter().any(names),
+        Effect::Calls(args) => args.iter().any(is),
+        Effect::Formats(format, values) => is(format) || names(values),
+        _ => false,
+    };
+    !says_what_is_returned(model) || model.effects().iter().any(uses)
+}
+
+pub(crate) fn allocation_flags(contents: Contents) -> Flags {
+    let held = match contents {
+        Contents::Uninitialized => Flags::empty(),
+        Contents::Zeroed => Flags::HOLDS_ZEROS,
+        _ => Flags::HOLDS_UNKNOWN | Flags::OVERWRITTEN,
+    };
+    Flags::HEAP | Flags::MEMORY | held
+}
+
+/// Unifies what two ranges hold, and not the objects that they are in.
+pub(crate) fn copy(graph: &mut Graph, to: Spot, from: Spot, length: Steps) {
+    let word = u64::from(graph.word());
+    let unit = length.divisor();
+    let is_few = unit <= WORDS_KEPT_APART * word;
+    let copy_range = |graph: &mut Graph, start: u64, size: u64| {
+        let size = i32::try_from(size).unwrap_or(TO_THE_END);
+        let [to, from] = [to, from].map(|spot| spot.plus(graph, Steps::constant(start as i64)));
+        let held = from.link(graph, size, AccessTypes::NONE, None);
+        to.link(graph, size, AccessTypes::NONE, Some(held))
+    };
+    let is_records = length.stride != 0 && is_few && unit > word && unit.is_multiple_of(word);
+    if is_records {
+        graph.add_stride(to.cell, unit);
+        graph.add_stride(from.cell, unit);
+    }
+    let last = if is_records || length.stride == 0 && is_few {
+        (0..unit).step_by(word as usize).map(|start| copy_range(graph, start, word.min(unit - start))).last()
+    } else {
+        Some(copy_range(graph, 0, length.unsigned_max().unwrap_or(u64::MAX)))
+    };
+    if let Some(last) = last.filter(|_| !unit.is_multiple_of(word)) {
+        graph.mark(last, Flags::TORN);
+    }
+}
+
+impl ModelledCall<'_> {
+    /// Adds what the call does to `graph`, and its callbacks to `calls`.
+    pub fn apply(&self, model: &Model, graph: &mut Graph, calls: &mut Vec<IndirectCall>) -> CallSite {
+        let mut applier = Applier {
+            call: self,
+            graph,
+            site: CallSite::default(),
+            result: self.results.first().copied().flatten(),
+            formatted: None,
+        };
+        for effect in model.effects() {
+            if let Effect::Formats(format, values) = effect {
+                applier.format(*format, *values);
+            }
+        }
+        model.effects().iter().for_each(|effect| applier.apply(effect, calls));
+        let explained = usize::from(says_what_is_returned(model));
+        for &result in self.results.iter().skip(explained).flatten() {
+            applier.derive_from_all(result);
+        }
+        applier.site
+    }
+}
+
+struct Applier<'a> {
+    call: &'a ModelledCall<'a>,
+    graph: &'a mut Graph,
+    site: CallSite,
+    result: Option<Cell>,
+    /// The operand that a format prints, with each value or string that ends up in the text.
+    formatted: Option<(Operand, Vec<(Spot, Conversion)>)>,
+}
+
+type Spots = SmallVec<[Spot; 2]>;
+
+impl Applier<'_> {
+    fn apply(&mut self, effect: &Effect, calls: &mut Vec<IndirectCall>) {
+        match effect {
+            Effect::Allocates(contents) => self.mark_result(allocation_flags(*contents)),
+            Effect::Reallocates(arg) => {
+                let old = self.arg(*arg);
+                self.touch(old, Flags::EFFECTS);
+                self.graph.mark(old.cell, Flags::HEAP | Flags::MEMORY);
+                self.give_back(*arg);
+            }
+            Effect::Frees(arg) => {
+                let freed = self.arg(*arg);
+                self.touch(freed, Flags::MODIFIED | Flags::FREED);
+            }
+            Effect::Reads(operands) => self.touch_all(operands, Flags::READ),
+            Effect::Writes(operands) => self.touch_all(operands, WRITTEN | Flags::SMEARED),
+            Effect::Keeps(operands) => {
+                for spot in operands.iter().flat_map(|&operand| self.spots(operand)).collect::<Spots>() {
+                    self.graph.mark(spot.cell, Flags::ESCAPED);
+                }
+                // Keeping is an effect, so the call cannot be dropped.
+                let library = library_cell(self.graph);
+                self.touch(library.into(), Flags::MODIFIED);
+            }
+            Effect::Copies([to, from, length]) => {
+                let (to, from) = (self.arg(*to), self.arg(*from));
+                self.touch(to, WRITTEN);
+                self.touch(from, Flags::READ);
+                copy(self.graph, to, from, self.call.args[usize::from(*length)].value);
+            }
+            Effect::Fills([to, byte, length]) => self.fill(*to, *byte, *length),
+            Effect::Returns(arg) => self.give_back(*arg),
+            Effect::ReturnsNumber => self.mark_result(Flags::TORN),
+            Effect::Derives(operands) => self.derive(operands[0], &operands[1..]),
+            Effect::Calls(args) => calls.push(self.callback(args[0], &args[1..])),
+            Effect::Size(_) | Effect::Align(_) | Effect::Formats(..) | Effect::ReturnsTwice => {}
+            // A collector or a handler runs.
+            _ => self.site.runs_outside = true,
+        }
+    }
+
+    fn arg(&mut self, index: u8) -> Spot {
+        self.spot_of(self.call.args[usize::from(index)])
+    }
+
+    fn spot_of(&mut self, argument: Argument) -> Spot {
+        argument.spot.unwrap_or_else(|| self.graph.add_node(Flags::NUMBER).into())
+    }
+
+    fn spots(&mut self, operand: Operand) -> Spots {
+        let mut spots = Spots::new();
+        match operand.root {
+            Root::Arg(index) => spots.push(self.arg(index)),
+            Root::ArgsFrom(first) => spots.extend(self.call.args.iter().skip(first.into()).filter_map(|arg| arg.spot)),
+            Root::Result => spots.extend(self.result.map(Spot::from)),
+            _ => spots.push(library_cell(self.graph).into()),
+        }
+        for _ in 0..operand.depth {
+            spots.iter_mut().for_each(|spot| *spot = spot.contents(self.graph).into());
+        }
+        spots
+    }
+
+    fn touch(&mut self, spot: Spot, flags: Flags) {
+        self.graph.mark(spot.cell, flags);
+        self.site.touches.push((spot.cell, flags & Flags::EFFECTS));
+    }
+
+    fn touch_all(&mut self, operands: &[Operand], flags: Flags) {
+        for &operand in operands {
+            self.spots(operand).into_iter().for_each(|spot| self.touch(spot, flags));
+        }
+    }
+
+    fn mark_result(&mut self, flags: Flags) {
+        self.result.inspect(|&result| self.graph.mark(result, flags));
+    }
+
+    fn give_back(&mut self, arg: u8) {
+        if let Some(result) = self.result {
+            let cell = self.arg(arg).settle(self.graph);
+            self.graph.unify(result, cell);
+        }
+    }
+
+    fn fill(&mut self, to: u8, byte: u8, length: u8) {
+        let (to, args) = (self.arg(to), self.call.args);
+        let (byte, length) = (args[usize::from(byte)], args[usize::from(length)].value);
+        let is_zero = byte.value.as_constant() == Some(0);
+        self.touch(to, if is_zero { Flags::MODIFIED | Flags::HOLDS_ZEROS } else { WRITTEN | Flags::HOLDS_NUMBERS });
+        if byte.may_carry {
+            let (held, byte) = (to.contents(self.graph), self.spot_of(byte));
+            self.graph.unify(held, byte.cell);
+        }
+        // A fill that is not of whole words may stop in the middle of an address.
+        let word = u64::from(self.graph.word());
+        match length.as_constant() {
+            _ if [length, to.spread].iter().all(|steps| steps.divisor().is_multiple_of(word)) => {}
+            Some(length @ 1..) if to.spread == Steps::ZERO => {
+                let last = self.graph.shift(to.cell, length - 1);
+                let held = self.graph.link(last, 1, AccessTypes::NONE, None);
+                self.graph.mark(held, Flags::TORN);
+            }
+            _ => self.graph.mark(to.cell, Flags::SMEARED),
+        }
+    }
+
+    fn derive(&mut self, target: Operand, sources: &[Operand]) {
+        for target in self.spots(target) {
+            self.graph.mark(target.cell, Flags::TORN);
+            for &source in sources {
+                let cells: Spots = match self.formatted.clone().filter(|(operand, _)| *operand == source) {
+                    Some((_, printed)) => (printed.into_iter())
+                        .map(|(spot, conversion)| match conversion {
+                            Conversion::Value => spot,
+                            Conversion::String => spot.contents(self.graph).into(),
+                        })
+                        .collect(),
+                    None => self.spots(source),
+                };
+                cells.into_iter().for_each(|source| self.graph.unify(target.cell, source.cell));
+            }
+        }
+    }
+
+    fn derive_from_all(&mut self, result: Cell) {
+        self.graph.mark(result, Flags::TORN);
+        for spot in self.call.args.iter().filter_map(|arg| arg.spot) {
+            self.graph.unify(result, spot.cell);
+        }
+        for (cell, flags) in self.site.touches.clone() {
+            if flags.contains(Flags::READ) {
+                let held = Spot { cell, spread: Steps::ANY }.contents(self.graph);
+                self.graph.unify(result, held);
+            }
+        }
+    }
+
+    fn callback(&mut self, target: u8, args: &[u8]) -> IndirectCall {
+        self.site.is_indirect = true;
+        let input = |&index: &u8| {
+            let cell = self.arg(index).cell;
+            self.graph.mark(cell, Flags::FOLDED | Flags::PASSED);
+            Some(cell)
+        };
+        let operands = Interface { inputs: args.iter().map(input).collect(), outputs: SmallVec::new() };
+        IndirectCall { sites: self.call.sites.into(), target: self.arg(target).cell, operands, signature: None }
+    }
+
+    fn format(&mut self, format: u8, values: Operand) {
+        let format = self.arg(format);
+        self.touch(format, Flags::READ);
+        let known = self.call.format.and_then(conversions);
+        let mut printed = Vec::new();
+        for (position, spot) in self.spots(values).into_iter().enumerate() {
+            let (is_wide, conversions) = match (values.root, values.depth, &known) {
+                (Root::ArgsFrom(first), 0, known) => (
+                    self.call.args[usize::from(first) + position].is_wide,
+                    known.as_ref().map(|known| known.get(position..=position).unwrap_or_default()),
+                ),
+                (_, _, known) => (true, known.as_deref()),
+            };
+            let may_be = |conversion| conversions.is_none_or(|all| all.contains(&conversion));
+            if may_be(Conversion::Value) {
+                printed.push((spot, Conversion::Value));
+            }
+            if may_be(Conversion::String) && is_wide {
+                let written = if known.is_none() { WRITTEN | Flags::SMEARED } else { Flags::empty() };
+                self.touch(spot, Flags::READ | written);
+                printed.push((spot, Conversion::String));
+            }
+        }
+        self.formatted = Some((values, printed));
+    }
+}

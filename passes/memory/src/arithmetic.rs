@@ -1,0 +1,272 @@
+//! What one function's own code says of its values: which can carry an address at all, and what
+//! each may add to one.
+
+use clipo_ir::Body;
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Block, BlockArg, Function, Inst, Opcode, Type, Value};
+use cranelift_codegen::traversals::Dfs;
+
+use crate::{Base, Pointer, Steps, int_constant};
+
+/// How often values are followed round loops before every block parameter is taken to carry.
+const MAX_ROUNDS: usize = 6;
+/// No machine maps the first page.
+const LOWEST_ADDRESS: i64 = 1 << 12;
+/// Where the smallest programs are loaded. Constants below it are far more often sizes.
+const LIKELY_ADDRESS: i64 = 1 << 22;
+
+/// What a value may be made of, from the least to the most like an address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Origin {
+    /// Constants that are no addresses, and comparisons.
+    #[default]
+    Number,
+    /// A constant that could be an outside address.
+    Literal,
+    /// A constant that looks like an outside address.
+    Address,
+}
+
+impl Origin {
+    /// What a constant of pointer width may be.
+    pub fn of_constant(value: i64, pointer: Type) -> Self {
+        let unsigned = if pointer.bits() < 64 { value & ((1 << pointer.bits()) - 1) } else { value };
+        match unsigned {
+            _ if value.unsigned_abs() < LOWEST_ADDRESS as u64 => Self::Number,
+            LOWEST_ADDRESS..LIKELY_ADDRESS => Self::Literal,
+            // The lower and upper halves of a 64-bit address space.
+            LIKELY_ADDRESS..0x100_0000_0000_0000 | -0x100_0000_0000_0000..-0x1_0000_0000 => Self::Address,
+            _ => Self::Number,
+        }
+    }
+}
+
+/// One argument that a branch passes to a block parameter.
+#[derive(Clone, Copy, Debug)]
+struct Incoming {
+    arg: BlockArg,
+    branch: Inst,
+    /// The position of the same parameter's previous argument, counted from 1.
+    previous: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Facts {
+    steps: Steps,
+    origin: Origin,
+    carries: bool,
+    last_incoming: u32,
+}
+
+/// Facts about the values of one function's reachable blocks. Values must not be aliases.
+#[derive(Debug)]
+pub struct Arithmetic {
+    blocks: Vec<Block>,
+    facts: SecondaryMap<Value, Facts>,
+    incoming: Vec<Incoming>,
+}
+
+impl Arithmetic {
+    /// Analyses `body`, whose addresses have the type `pointer`.
+    pub fn new(body: &Body, pointer: Type) -> Self {
+        let func = body.func();
+        let mut blocks: Vec<_> = Dfs::new().post_order_iter(func).collect();
+        blocks.reverse();
+        let mut facts = SecondaryMap::new();
+        facts.resize(func.dfg.num_values());
+        let mut this = Self { blocks, facts, incoming: Vec::new() };
+        this.gather_arguments(func);
+        body.params().iter().for_each(|&param| this.facts[param].carries = true);
+        for round in 0.. {
+            this.sweep(body, pointer, round == 0);
+            let mut changed = false;
+            for index in 0..this.blocks.len() {
+                for &param in func.dfg.block_params(this.blocks[index]) {
+                    changed |= this.join_origins(param);
+                    this.facts[param].carries |= round == MAX_ROUNDS;
+                }
+            }
+            if round > MAX_ROUNDS || !changed && round != MAX_ROUNDS {
+                break;
+            }
+        }
+        this
+    }
+
+    /// The reachable blocks, each after those that dominate it.
+    pub fn blocks(&self) -> &[Block] {
+        &self.blocks
+    }
+
+    /// Whether `value` may be computed from the address of an object.
+    pub fn may_carry(&self, value: Value) -> bool {
+        self.facts[value].carries
+    }
+
+    /// How much like an address the constants are that `value` may be, or be a distance from.
+    pub fn origin(&self, value: Value) -> Origin {
+        self.facts[value].origin
+    }
+
+    /// The integers that `value` may be, give or take the wrapping of a type narrower than an address.
+    pub fn steps(&self, value: Value) -> Steps {
+        self.facts[value].steps
+    }
+
+    /// What the branches of reachable blocks pass to a block parameter.
+    pub fn arguments(&self, param: Value) -> impl Iterator<Item = (BlockArg, Inst)> {
+        let at = |position: u32| self.incoming.get((position as usize).wrapping_sub(1));
+        std::iter::successors(at(self.facts[param].last_incoming), move |edge| at(edge.previous))
+            .map(|edge| (edge.arg, edge.branch))
+    }
+
+    /// The operands whose bits may reach a result of `inst`, if it only computes. A comparison
+    /// has none, and neither is the condition of a `select` one.
+    pub fn sources(func: &Function, inst: Inst) -> Option<&[Value]> {
+        let (opcode, args) = (func.dfg.insts[inst].opcode(), func.dfg.inst_args(inst));
+        match opcode {
+            Opcode::Icmp | Opcode::Fcmp | Opcode::Iconst | Opcode::Vconst => Some(&[]),
+            Opcode::F16const | Opcode::F32const | Opcode::F64const | Opcode::F128const => Some(&[]),
+            Opcode::Select | Opcode::SelectSpectreGuard => Some(&args[1..]),
+            _ if args.is_empty() || opcode.is_call() || opcode.can_load() || opcode.can_store() => None,
+            // These have a side effect only in that they may trap.
+            Opcode::UaddOverflowTrap => Some(args),
+            _ => (!opcode.other_side_effects()).then_some(args),
+        }
+    }
+
+    fn gather_arguments(&mut self, func: &Function) {
+        let dfg = &func.dfg;
+        for branch in self.blocks.iter().filter_map(|&block| func.layout.last_inst(block)) {
+            for edge in dfg.insts[branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables) {
+                let params = dfg.block_params(edge.block(&dfg.value_lists));
+                for (&param, arg) in params.iter().zip(edge.args(&dfg.value_lists)) {
+                    let arg = arg.map_value(|value| dfg.resolve_aliases(value));
+                    self.incoming.push(Incoming { arg, branch, previous: self.facts[param].last_incoming });
+                    self.facts[param].last_incoming = self.incoming.len() as u32;
+                }
+            }
+        }
+    }
+
+    fn sweep(&mut self, body: &Body, pointer: Type, is_first: bool) {
+        let func = body.func();
+        for index in 0..self.blocks.len() {
+            let block = self.blocks[index];
+            for &param in func.dfg.block_params(block) {
+                self.join_origins(param);
+                if is_first && index != 0 {
+                    self.facts[param].steps = self.param_steps(body, param, pointer);
+                }
+            }
+            for inst in func.layout.block_insts(block) {
+                let results = func.dfg.inst_results(inst);
+                if let ([result], true) = (results, is_first) {
+                    self.facts[*result].steps = self.result_steps(func, inst, *result);
+                }
+                for &result in results {
+                    (self.facts[result].carries, self.facts[result].origin) =
+                        self.result_origin(func, inst, result, pointer);
+                }
+            }
+        }
+    }
+
+    fn join_origins(&mut self, param: Value) -> bool {
+        let old = (self.may_carry(param), self.origin(param));
+        let new = self.arguments(param).fold(old, |(carries, origin), (arg, _)| match arg {
+            BlockArg::Value(value) => (carries || self.may_carry(value), origin.max(self.origin(value))),
+            _ => (true, origin),
+        });
+        (self.facts[param].carries, self.facts[param].origin) = new;
+        new != old
+    }
+
+    fn result_origin(&self, func: &Function, inst: Inst, result: Value, pointer: Type) -> (bool, Origin) {
+        let Some(sources) = Self::sources(func, inst) else { return (true, Origin::Number) };
+        let sources = sources.iter().map(|&source| func.dfg.resolve_aliases(source));
+        let carries = sources.clone().any(|source| self.may_carry(source));
+        if func.dfg.value_type(result).bits() < pointer.bits() {
+            return (carries, Origin::Number);
+        }
+        if let Some(constant) = self.steps(result).as_constant() {
+            return (carries, Origin::of_constant(constant, pointer));
+        }
+        // Factors, divisors and masks are not addresses, whatever their size.
+        let is_scale = |source: &Value| {
+            use Opcode::{Band, Imul, Sdiv, Smulhi, Srem, Udiv, Umulhi, Urem};
+            matches!(func.dfg.insts[inst].opcode(), Band | Imul | Umulhi | Smulhi | Udiv | Sdiv | Urem | Srem)
+                && self.steps(*source).as_constant().is_some()
+        };
+        let origins = sources.filter(|source| !is_scale(source)).map(|source| self.origin(source));
+        (carries, origins.max().unwrap_or_default())
+    }
+
+    /// Knows a choice between earlier values, and a counter that goes up or down by constants.
+    fn param_steps(&self, body: &Body, param: Value, pointer: Type) -> Steps {
+        if !body.func().dfg.value_type(param).is_int() {
+            return Steps::ANY;
+        }
+        let (mut starts, mut moves) = (None::<Steps>, Steps::ZERO);
+        for (arg, _) in self.arguments(param) {
+            let BlockArg::Value(value) = arg else { return Steps::ANY };
+            match Pointer::of(body, value) {
+                Pointer { base: Base::Value(base), offset } if base == param => {
+                    moves = moves.plus(Steps::ANY.times(offset));
+                }
+                // A value of a later block still counts as any integer here.
+                _ => starts = Some(starts.map_or(self.steps(value), |s| s.union(self.steps(value)))),
+            }
+        }
+        let steps = starts.unwrap_or_default().plus(moves);
+        let may_wrap = body.func().dfg.value_type(param) != pointer && steps.span.is_none();
+        if may_wrap { steps.wrapped() } else { steps }
+    }
+
+    fn result_steps(&self, func: &Function, inst: Inst, result: Value) -> Steps {
+        let (dfg, ty) = (&func.dfg, func.dfg.value_type(result));
+        if !ty.is_int() || ty.bits() > 64 {
+            return Steps::ANY;
+        }
+        let args = dfg.inst_args(inst);
+        let arg = |index: usize| self.steps(dfg.resolve_aliases(args[index]));
+        let bits = ty.bits();
+        let unsigned = |index| arg(index).extended(bits, false);
+        let constant = |index| arg(index).extended(bits, true).as_constant();
+        let amount = || arg(1).as_constant().map(|amount| amount as u32 & (bits - 1));
+        let at_most = |last: Option<u64>| last.map(|last| Steps::up_to(last, 1));
+        let steps = match dfg.insts[inst].opcode() {
+            Opcode::Iconst => int_constant(func, result).map(Steps::constant),
+            Opcode::Iadd => Some(arg(0).plus(arg(1))),
+            Opcode::Isub => Some(arg(0).plus(arg(1).times(-1))),
+            Opcode::Ineg => Some(arg(0).times(-1)),
+            Opcode::Imul => (constant(1).map(|k| arg(0).times(k))).or_else(|| Some(arg(1).times(constant(0)?))),
+            Opcode::Ishl => amount().map(|amount| arg(0).times(1 << amount)),
+            Opcode::Ushr => amount().map(|amount| match unsigned(0).as_constant() {
+                Some(value) => Steps::constant((value as u64 >> amount) as i64),
+                None => Steps::up_to(unsigned(0).unsigned_max().unwrap_or(u64::MAX) >> amount, 1),
+            }),
+            Opcode::Band => match (constant(0), constant(1)) {
+                (Some(a), Some(b)) => Some(Steps::constant(a & b)),
+                (Some(0), _) | (_, Some(0)) => Some(Steps::ZERO),
+                (Some(mask), None) | (None, Some(mask)) => {
+                    Some(Steps::up_to(mask as u64, 1 << mask.trailing_zeros().min(32)))
+                }
+                (None, None) => at_most(unsigned(0).unsigned_max().into_iter().chain(unsigned(1).unsigned_max()).min()),
+            },
+            Opcode::Urem => at_most(unsigned(1).unsigned_max().map(|divisor| divisor.saturating_sub(1))),
+            Opcode::Umin => at_most(unsigned(0).unsigned_max().into_iter().chain(unsigned(1).unsigned_max()).min()),
+            Opcode::Icmp | Opcode::Fcmp => at_most(Some(1)),
+            Opcode::Select | Opcode::SelectSpectreGuard => Some(arg(1).union(arg(2))),
+            Opcode::Ireduce => Some(if arg(0).span.is_some() { arg(0) } else { arg(0).wrapped() }),
+            Opcode::Uextend => Some(arg(0).extended(dfg.value_type(args[0]).bits(), false)),
+            Opcode::Sextend => Some(arg(0).extended(dfg.value_type(args[0]).bits(), true)),
+            Opcode::Uload8 => at_most(Some(u8::MAX.into())),
+            Opcode::Uload16 => at_most(Some(u16::MAX.into())),
+            Opcode::Uload32 => at_most(Some(u32::MAX.into())),
+            _ => None,
+        };
+        steps.unwrap_or_default()
+    }
+}

@@ -1,0 +1,85 @@
+//! How precise the alias answers are: all pairs of accesses in each function, counted.
+
+use std::fmt::{self, Write};
+
+use clipo_ir::{Body, Module, Symbol, Symbols};
+use clipo_manager::{Context, Format, ModuleAnalysis, ReportRequest};
+use clipo_memory::Access;
+use rayon::prelude::*;
+use serde_json::json;
+
+use crate::{Alias, TdDsa};
+
+/// The answers for every load-store and store-store pair of instructions within each function.
+#[derive(Debug)]
+pub struct AliasEval(Vec<(Symbol, Tally)>);
+
+/// How many pairs got each answer, in the order of [`Alias`].
+#[derive(Clone, Copy, Debug, Default)]
+struct Tally([u64; 3]);
+
+impl Tally {
+    fn of(analysis: &TdDsa, symbols: &Symbols, function: Symbol, body: &Body) -> Self {
+        let view = analysis.function(symbols, function, body);
+        let accesses = body.insts().filter_map(|inst| Access::of(body.func(), inst));
+        let (stores, loads): (Vec<_>, Vec<_>) = accesses.partition(Access::writes);
+        let mut tally = Self::default();
+        for (position, &store) in stores.iter().enumerate() {
+            for &other in loads.iter().chain(&stores[..position]) {
+                tally.0[view.alias(store.into(), other.into()) as usize] += 1;
+            }
+        }
+        tally
+    }
+
+    fn to_json(self) -> serde_json::Value {
+        json!({ "no": self.0[Alias::No as usize], "may": self.0[Alias::May as usize], "must": self.0[Alias::Must as usize] })
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [no, may, must] = self.0;
+        write!(f, "no={no} may={may} must={must}")
+    }
+}
+
+impl AliasEval {
+    fn total(&self, request: &ReportRequest) -> Tally {
+        let shown = self.0.iter().filter(|&&(function, _)| request.includes(function));
+        Tally([0, 1, 2].map(|answer| shown.clone().map(|(_, tally)| tally.0[answer]).sum()))
+    }
+}
+
+impl ModuleAnalysis for AliasEval {
+    const NAME: &'static str = "alias-eval";
+
+    fn compute(cx: &Context<'_>) -> Self {
+        let (module, analysis) = (cx.module(), cx.analysis::<TdDsa>());
+        let bodies: Vec<_> = module.bodies().collect();
+        let tally = |&(function, body): &_| (function, Tally::of(&analysis, module.symbols(), function, body));
+        Self(bodies.par_iter().map(tally).collect())
+    }
+
+    fn counters(&self) -> Vec<(&'static str, u64)> {
+        ["no", "may", "must"].into_iter().zip(self.total(&ReportRequest::default()).0).collect()
+    }
+
+    fn report(&self, module: &Module, request: &ReportRequest) -> Option<String> {
+        let shown = self.0.iter().filter(|&&(function, tally)| request.includes(function) && tally.0 != [0; 3]);
+        let rows = shown.map(|&(function, tally)| (module.symbols().name(function), tally));
+        let mut out = String::new();
+        match request.format {
+            Format::Text => {
+                rows.into_iter().try_for_each(|(name, tally)| writeln!(out, "{name}: {tally}")).ok()?;
+                writeln!(out, "{}", self.total(request)).ok()?;
+            }
+            Format::Json => {
+                let rows: Vec<_> = rows.map(|(name, tally)| json!({ "name": name.to_string(), "pairs": tally.to_json() })).collect();
+                writeln!(out, "{:#}", json!({ "functions": rows, "pairs": self.total(request).to_json() })).ok()?;
+            }
+            _ => return None,
+        }
+        Some(out)
+    }
+}

@@ -1,0 +1,300 @@
+//! What calls do to memory.
+//!
+//! What a callee does to nodes of its summary is on the clone at the call. What it does to shared and
+//! outside memory is a [`Footprint`], closed here over the resolved call graph.
+
+use std::ops::BitOrAssign;
+use std::sync::OnceLock;
+
+use clipo_bu_dsa::Graphs;
+use clipo_dsgraph::{Cell, Flags, Node, Site};
+use clipo_ir::Symbol;
+use clipo_manager::{Condensation, Scc};
+use cranelift_codegen::entity::{EntityRef, SecondaryMap};
+use rustc_hash::FxHashMap;
+
+use crate::program::Scope;
+use crate::target::{Homes, Region, Target};
+
+const KINDS: [Flags; 3] = [Flags::READ, Flags::MODIFIED, Flags::FREED];
+/// The bit for an access through a value from outside.
+const UNKNOWN_BIT: u16 = 0;
+/// The bit for an access to any memory that such a value may point to.
+const EXPOSED_BIT: u16 = 1;
+/// The bits for nodes that something writes, and for those that are only read.
+const WRITTEN_BITS: std::ops::Range<u16> = 2..256;
+const READ_ONLY_BITS: std::ops::Range<u16> = 256..384;
+
+/// Which nodes of the globals graph are read, written and freed. Its size is fixed, so in a large
+/// program several nodes share a bit.
+#[derive(Clone, Copy, Debug, Default)]
+struct Footprint {
+    bits: [[u64; 6]; 3],
+    /// There are indirect calls, whose effects on their arguments are not among the bits.
+    calls_indirectly: bool,
+}
+
+impl Footprint {
+    const EVERYTHING: Self = Self { bits: [[u64::MAX; 6]; 3], calls_indirectly: true };
+
+    fn set(&mut self, bit: u16, effects: Flags) {
+        for (bits, kind) in self.bits.iter_mut().zip(KINDS) {
+            bits[usize::from(bit / 64)] |= u64::from(effects.contains(kind)) << (bit % 64);
+        }
+    }
+
+    fn kinds(&self, is_hit: impl Fn(&[u64; 6]) -> bool) -> Flags {
+        self.bits.iter().zip(KINDS).filter(|(bits, _)| is_hit(bits)).map(|(_, kind)| kind).collect()
+    }
+
+    fn get(&self, bit: u16) -> Flags {
+        self.kinds(|bits| bits[usize::from(bit / 64)] >> (bit % 64) & 1 == 1)
+    }
+
+    fn any(&self) -> Flags {
+        self.kinds(|bits| *bits != [0; 6])
+    }
+}
+
+impl BitOrAssign<&Self> for Footprint {
+    fn bitor_assign(&mut self, other: &Self) {
+        let words = self.bits.as_flattened_mut().iter_mut().zip(other.bits.as_flattened());
+        words.for_each(|(own, other)| *own |= other);
+        self.calls_indirectly |= other.calls_indirectly;
+    }
+}
+
+/// What each SCC, each indirect call and unknown code may do, with all that they call.
+#[derive(Debug)]
+pub(crate) struct Effects {
+    /// 0 for a node that nothing accesses.
+    bit_of: SecondaryMap<Node, u16>,
+    /// For each SCC in order, then for unknown code, then for each resolution.
+    footprints: Vec<Footprint>,
+    indirect: FxHashMap<Site, Vec<u32>>,
+    /// What each SCC does through its parameters, given its callers.
+    through_parameters: Vec<OnceLock<(Footprint, Flags)>>,
+}
+
+impl Effects {
+    pub(crate) fn new(graphs: &Graphs) -> Self {
+        let (sccs, globals) = (graphs.sccs.condensation(), &graphs.globals.closed.graph);
+        let mut this = Self {
+            bit_of: SecondaryMap::new(),
+            footprints: Vec::new(),
+            indirect: FxHashMap::default(),
+            through_parameters: sccs.iter().map(|_| OnceLock::new()).collect(),
+        };
+        let (mut written, mut read_only) = (WRITTEN_BITS.cycle(), READ_ONLY_BITS.cycle());
+        for node in globals.nodes().filter(|&node| globals.flags(node).intersects(Flags::EFFECTS)) {
+            let bits = if globals.flags(node).contains(Flags::MODIFIED) { &mut written } else { &mut read_only };
+            this.bit_of[node] = bits.next().unwrap_or_default();
+        }
+
+        let outside = sccs.len() as u32;
+        let vertex_of = |function: Symbol| sccs.scc_of(function).map(|scc| scc.as_u32());
+        let mut callees: Vec<Vec<u32>> = Vec::new();
+        for (scc, graph) in graphs.sccs.iter() {
+            let mut footprint = this.own_footprint(graphs, scc);
+            let mut called: Vec<_> = graph.closed.instances.iter().filter_map(|clone| vertex_of(clone.callee)).collect();
+            for shape in graph.members.iter().filter_map(|member| Some(graphs.locals.get(member.function)?.shape())) {
+                footprint.calls_indirectly |= !shape.calls.is_empty();
+                let runs_outside = shape.synchronizes || shape.sites.iter().any(|site| site.runs_outside);
+                called.extend(runs_outside.then_some(outside));
+            }
+            this.footprints.push(footprint);
+            callees.push(called);
+        }
+        let mut unknown_code = Footprint::default();
+        [UNKNOWN_BIT, EXPOSED_BIT].into_iter().for_each(|bit| unknown_code.set(bit, Flags::EFFECTS));
+        this.footprints.push(unknown_code);
+        callees.push(graphs.globals.entry_points.iter().filter_map(vertex_of).collect());
+        for found in graphs.resolutions() {
+            let vertex = callees.len() as u32;
+            for &site in &found.sites {
+                this.indirect.entry(site).or_default().push(vertex);
+                vertex_of(site.function).inspect(|&caller| callees[caller as usize].push(vertex));
+            }
+            let targets = found.callees.iter().filter_map(|&callee| vertex_of(callee));
+            callees.push(targets.chain(found.runs_outside.then_some(outside)).collect());
+            this.footprints.push(Footprint { calls_indirectly: true, ..Footprint::default() });
+        }
+        this.close_over(&mut callees);
+        this
+    }
+
+    fn own_footprint(&self, graphs: &Graphs, scc: Scc) -> Footprint {
+        let (graph, globals) = (&graphs.sccs[scc].closed.graph, &graphs.globals.closed.graph);
+        let mut footprint = Footprint::default();
+        for (node, home) in graphs.homes(scc).filter(|&(node, _)| graph.flags(node).intersects(Flags::EFFECTS)) {
+            self.add(&mut footprint, &Target::global(globals, home), graph.flags(node));
+        }
+        for flags in graph.nodes().map(|node| graph.flags(node)).filter(|flags| flags.intersects(Flags::EXPOSED)) {
+            add_exposure(&mut footprint, flags, flags);
+        }
+        footprint
+    }
+
+    fn close_over(&mut self, callees: &mut [Vec<u32>]) {
+        for called in callees.iter_mut() {
+            called.sort_unstable();
+            called.dedup();
+        }
+        // The vertices pose as symbols, which are no more than numbers to a condensation.
+        let successors = |vertex: Symbol| callees[vertex.index()].iter().map(|&callee| Symbol::from_u32(callee));
+        let cycles = Condensation::new((0..callees.len()).map(Symbol::new), successors);
+        for cycle in cycles.iter() {
+            let members = cycles.members(cycle);
+            let below = cycles.below(cycle).iter().map(|&below| &cycles.members(below)[0]);
+            let mut total = Footprint::default();
+            members.iter().chain(below).for_each(|vertex| total |= &self.footprints[vertex.index()]);
+            members.iter().for_each(|vertex| self.footprints[vertex.index()] = total);
+        }
+    }
+
+    fn add(&self, footprint: &mut Footprint, target: &Target<'_>, effects: Flags) {
+        add_exposure(footprint, target.flags, effects);
+        match target.homes.cells() {
+            Some(homes) => self.bits(homes).for_each(|bit| footprint.set(bit, effects)),
+            None => (WRITTEN_BITS.start..READ_ONLY_BITS.end).for_each(|bit| footprint.set(bit, effects)),
+        }
+    }
+
+    fn bits(&self, homes: &[Cell]) -> impl Iterator<Item = u16> {
+        homes.iter().map(|home| self.bit_of[home.node]).filter(|&bit| bit != 0)
+    }
+
+    fn unknown_code(&self) -> &Footprint {
+        &self.footprints[self.through_parameters.len()]
+    }
+}
+
+fn add_exposure(footprint: &mut Footprint, flags: Flags, effects: Flags) {
+    if flags.intersects(Flags::EXPOSED) {
+        footprint.set(EXPOSED_BIT, effects);
+    }
+    if flags.contains(Flags::UNKNOWN) {
+        footprint.set(UNKNOWN_BIT, effects);
+    }
+}
+
+/// All that one call instruction may do.
+pub(crate) struct CallEffects<'a> {
+    scope: Scope<'a>,
+    index: usize,
+    footprint: Footprint,
+    /// It calls a member of the caller's own SCC, whose effects are those of the whole graph.
+    is_recursive: bool,
+    returns_twice: bool,
+}
+
+impl<'a> Scope<'a> {
+    /// What a call of this function may do to `target`.
+    pub(crate) fn own_effects_on(&self, target: &Target<'_>) -> Flags {
+        let mut footprint = self.program.effects.footprints[self.scc.index()];
+        footprint |= &self.through_parameters().0;
+        let direct = if matches!(target.region, Region::Global(_)) { Flags::empty() } else { target.flags };
+        possible_on(target, direct | self.footprint_on(&footprint, target))
+    }
+
+    /// The call at position `index` among the function's calls.
+    pub(crate) fn call(&self, index: u32) -> CallEffects<'a> {
+        let (effects, site) = (&self.program.effects, &self.local.shape().sites[index as usize]);
+        let mut footprint = Footprint { calls_indirectly: site.is_indirect, ..Footprint::default() };
+        let callee = site.direct.as_ref().and_then(|call| self.program.graphs.sccs.condensation().scc_of(call.callee));
+        let resolutions = effects.indirect.get(&Site { function: self.member.function, index });
+        let vertices = resolutions.into_iter().flatten().map(|&vertex| vertex as usize);
+        vertices.chain(callee.map(|scc| scc.index())).for_each(|vertex| footprint |= &effects.footprints[vertex]);
+        if site.runs_outside {
+            footprint |= effects.unknown_code();
+        }
+        let is_recursive = callee == Some(self.scc);
+        if is_recursive {
+            footprint |= &self.through_parameters().0;
+        }
+        if site.returns_twice {
+            footprint = Footprint::EVERYTHING;
+        }
+        CallEffects { scope: *self, index: index as usize, footprint, is_recursive, returns_twice: site.returns_twice }
+    }
+
+    fn through_parameters(&self) -> &'a (Footprint, Flags) {
+        let (effects, facts) = (&self.program.effects, self.facts());
+        effects.through_parameters[self.scc.index()].get_or_init(|| {
+            let (mut footprint, mut all) = (Footprint::default(), Flags::empty());
+            for target in facts.passed.nodes().map(|node| facts.passed_target(node.into())) {
+                if target.flags.intersects(Flags::EFFECTS) {
+                    effects.add(&mut footprint, &target, target.flags);
+                    all |= target.flags & Flags::EFFECTS;
+                }
+            }
+            (footprint, all)
+        })
+    }
+
+    fn footprint_on(&self, footprint: &Footprint, target: &Target<'_>) -> Flags {
+        let (effects, globals) = (&self.program.effects, self.program.globals());
+        let mut found: Flags = match target.homes {
+            Homes::Anywhere => footprint.any(),
+            homes => effects.bits(homes.cells().unwrap_or_default()).map(|bit| footprint.get(bit)).collect(),
+        };
+        if target.flags.intersects(Flags::EXPOSED) {
+            found |= footprint.get(if target.is_unknown() { EXPOSED_BIT } else { UNKNOWN_BIT });
+        }
+        if footprint.calls_indirectly {
+            // Whatever anything does to a node that an indirect call can reach may be that call's doing.
+            let Some(homes) = target.homes.cells().filter(|_| !target.flags.intersects(Flags::EXPOSED)) else {
+                return Flags::EFFECTS;
+            };
+            let nodes = homes.iter().map(|home| globals.flags(home.node)).chain([target.flags]);
+            found |= nodes.filter(|flags| flags.contains(Flags::PASSED)).collect::<Flags>();
+        }
+        found
+    }
+}
+
+/// Nothing writes or frees read-only memory.
+fn possible_on(target: &Target<'_>, effects: Flags) -> Flags {
+    let is_read_only = target.flags & Flags::MEMORY == Flags::OBJECT;
+    effects & if is_read_only { Flags::READ } else { Flags::EFFECTS }
+}
+
+impl CallEffects<'_> {
+    /// What the callee does to the nodes of the caller's graph, by its model or its summary.
+    fn touches(&self) -> impl Iterator<Item = (Cell, Flags)> {
+        let (scope, sccs) = (&self.scope, &self.scope.program.graphs.sccs);
+        let modelled = scope.local.shape().sites[self.index].touches.iter();
+        let instance = scope.member.instances[self.index].map(|at| &scope.graph().closed.instances[at as usize]);
+        let cloned = instance.and_then(|instance| Some((instance, sccs.of_function(instance.callee)?.summary())));
+        let cloned = cloned.into_iter().flat_map(|(instance, summary)| {
+            instance.images.iter().map(|&(node, image)| (image, summary.flags(node) & Flags::EFFECTS))
+        });
+        modelled.map(|&(cell, effects)| (cell.renumbered(scope.member.base), effects)).chain(cloned)
+    }
+
+    /// What the call may do to `target`.
+    pub(crate) fn on(&self, target: &Target<'_>) -> Flags {
+        if self.returns_twice {
+            return Flags::EFFECTS;
+        }
+        let mut found = self.scope.footprint_on(&self.footprint, target);
+        if self.is_recursive && matches!(target.region, Region::Passed(_)) {
+            found |= target.flags;
+        }
+        for (cell, effects) in self.touches() {
+            if !found.contains(effects) && self.scope.target(cell).may_share(target) {
+                found |= effects;
+            }
+        }
+        possible_on(target, found)
+    }
+
+    /// What the call may do to any memory.
+    pub(crate) fn anywhere(&self) -> Flags {
+        if self.footprint.calls_indirectly {
+            return Flags::EFFECTS;
+        }
+        let recursive = if self.is_recursive { self.scope.through_parameters().1 } else { Flags::empty() };
+        self.footprint.any() | recursive | self.touches().map(|(_, effects)| effects).collect::<Flags>()
+    }
+}

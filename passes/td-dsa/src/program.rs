@@ -1,0 +1,139 @@
+//! The finished analysis, and one function's part of it.
+
+use std::sync::Arc;
+
+use clipo_bu_dsa::{Graphs, Member, SccGraph};
+use clipo_dsgraph::{Cell, Flags, Graph, Label};
+use clipo_ir::{Body, Symbol};
+use clipo_local_dsa::{Ancestry, LocalGraph};
+use clipo_manager::{Context, Scc};
+use clipo_memory::{Base, Pointer, Steps};
+use cranelift_codegen::entity::{EntitySet, PrimaryMap};
+use cranelift_codegen::ir::Value;
+
+use crate::callers::{CallerFacts, close_top_down};
+use crate::effects::Effects;
+use crate::target::{Region, Target};
+
+#[derive(Debug)]
+pub(crate) struct Program {
+    pub(crate) graphs: Arc<Graphs>,
+    pub(crate) facts: PrimaryMap<Scc, CallerFacts>,
+    pub(crate) effects: Effects,
+    pub(crate) callbacks: EntitySet<Symbol>,
+}
+
+/// One analysed function.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Scope<'a> {
+    pub(crate) program: &'a Program,
+    pub(crate) scc: Scc,
+    pub(crate) member: &'a Member,
+    pub(crate) local: &'a LocalGraph,
+}
+
+impl Program {
+    pub(crate) fn new(cx: &Context<'_>, graphs: Arc<Graphs>) -> Self {
+        let (facts, effects) = rayon::join(|| close_top_down(cx, &graphs), || Effects::new(&graphs));
+        let mut callbacks = EntitySet::new();
+        for found in graphs.resolutions().filter(|found| found.is_callback) {
+            callbacks.extend(found.callees.iter().copied());
+        }
+        Self { graphs, facts, effects, callbacks }
+    }
+
+    pub(crate) fn globals(&self) -> &Graph {
+        &self.graphs.globals.closed.graph
+    }
+
+    pub(crate) fn scope(&self, function: Symbol) -> Option<Scope<'_>> {
+        let scc = self.graphs.sccs.condensation().scc_of(function)?;
+        let (member, local) = (self.graphs.sccs[scc].member(function), self.graphs.locals.get(function)?);
+        Some(Scope { program: self, scc, member, local })
+    }
+
+    /// The start of a data object in the globals graph.
+    pub(crate) fn data_cell(&self, data: Symbol) -> Option<Cell> {
+        Some(self.globals().resolve(self.globals().labelled(Label::Data(data))?))
+    }
+
+    pub(crate) fn data_target(&self, data: Symbol) -> Option<Target<'_>> {
+        Some(Target::global(self.globals(), self.data_cell(data)?))
+    }
+}
+
+/// Where a value's facts are kept.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Anchor {
+    Local(Cell),
+    Global(Cell),
+}
+
+impl<'a> Scope<'a> {
+    pub(crate) fn graph(&self) -> &'a SccGraph {
+        &self.program.graphs.sccs[self.scc]
+    }
+
+    pub(crate) fn facts(&self) -> &'a CallerFacts {
+        &self.program.facts[self.scc]
+    }
+
+    /// The target for a cell of the SCC's graph.
+    pub(crate) fn target(&self, cell: Cell) -> Target<'a> {
+        self.facts().target(&self.program.graphs, self.scc, cell)
+    }
+
+    /// The target for a cell of the function's local graph.
+    pub(crate) fn local_target(&self, cell: Cell) -> Target<'a> {
+        self.target(cell.renumbered(self.member.base))
+    }
+
+    pub(crate) fn value_target(&self, value: Value) -> Option<Target<'a>> {
+        self.local.spot(value).map(|spot| self.local_target(spot.cell).plus(spot.spread))
+    }
+
+    pub(crate) fn anchored(&self, anchor: Anchor) -> Target<'a> {
+        match anchor {
+            Anchor::Local(cell) => self.local_target(cell),
+            Anchor::Global(cell) => Target::global(self.program.globals(), cell),
+        }
+    }
+
+    /// The cell of `value` in `body`, which may have been rewritten, and the distances from it. A value
+    /// without a cell is still placed if it is a constant distance from something that has one.
+    pub(crate) fn locate(&self, ancestry: &Ancestry, function: Symbol, body: &Body, value: Value) -> Option<(Anchor, Steps)> {
+        let known = |value| {
+            let spot = self.local.spot(ancestry.value(function, value))?;
+            Some((Anchor::Local(spot.cell), spot.spread))
+        };
+        known(value).or_else(|| {
+            let Pointer { base, offset } = Pointer::of(body, value);
+            let (anchor, spread) = match base {
+                Base::Value(base) => known(base)?,
+                Base::Slot(slot) => (Anchor::Local(self.local.slot(slot)?), Steps::ZERO),
+                Base::Symbol(data) => (Anchor::Global(self.program.data_cell(ancestry.symbol(data)?)?), Steps::ZERO),
+            };
+            Some((anchor, spread.plus(Steps::constant(offset))))
+        })
+    }
+
+    /// The functions that `target` may be, in order.
+    pub(crate) fn functions(&self, target: &Target<'_>) -> Vec<Symbol> {
+        if !target.flags.contains(Flags::CODE) {
+            return Vec::new();
+        }
+        let globals = self.program.globals();
+        let mut functions: Vec<_> = match target.region {
+            Region::Private(node) => self.graph().closed.graph.functions_of(node).collect(),
+            Region::Passed(node) => self.facts().passed.functions_of(node).collect(),
+            Region::Global(_) => Vec::new(),
+        };
+        match target.homes.cells() {
+            Some(homes) => functions.extend(homes.iter().flat_map(|home| globals.functions_of(home.node))),
+            None => functions.extend(globals.functions().iter().map(|&(_, function)| function)),
+        }
+        functions.sort_unstable();
+        functions.dedup();
+        functions
+    }
+}

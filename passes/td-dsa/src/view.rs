@@ -1,0 +1,183 @@
+//! Questions about the values of one function.
+
+use clipo_dsgraph::Flags;
+use clipo_ir::{Body, Symbol, Symbols};
+use clipo_memory::Steps;
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Inst, Value};
+use petgraph::unionfind::UnionFind;
+use rustc_hash::FxHashMap;
+
+use crate::effects::CallEffects;
+use crate::forms::Forms;
+use crate::program::Scope;
+use crate::target::{Region, Target};
+use crate::{Alias, Location, ModRef, TdDsa};
+
+/// How many things [`FunctionView::partition`] compares in pairs before it lumps them together.
+const MAX_COMPARED: usize = 192;
+
+/// Questions about the values of one function. Making one costs a pass over the function, and each
+/// alias query then takes constant time.
+#[derive(Debug)]
+pub struct FunctionView<'a> {
+    scope: Option<Scope<'a>>,
+    forms: Forms,
+    /// Each value's position in `targets`, counted from 1.
+    positions: SecondaryMap<Value, u32>,
+    targets: Vec<Target<'a>>,
+}
+
+impl<'a> FunctionView<'a> {
+    pub(crate) fn new(analysis: &'a TdDsa, symbols: &Symbols, function: Symbol, body: &Body) -> Self {
+        let (scope, dfg) = (analysis.scope(function), &body.func().dfg);
+        let forms = Forms::new(body, symbols);
+        let mut view = Self { scope, forms, positions: SecondaryMap::new(), targets: Vec::new() };
+        let Some(scope) = scope else { return view };
+        let params = body.func().layout.blocks().flat_map(|block| dfg.block_params(block));
+        for &value in params.chain(body.insts().flat_map(|inst| dfg.inst_results(inst))) {
+            if let Some((anchor, spread)) = scope.locate(&analysis.ancestry, function, body, value) {
+                view.targets.push(scope.anchored(anchor).plus(spread));
+                view.positions[value] = view.targets.len() as u32;
+            }
+        }
+        view
+    }
+
+    /// Where `value` points. One that is only ever a number could be any constant address.
+    fn target(&self, value: Value) -> Option<&Target<'a>> {
+        let target = self.targets.get((self.positions[value] as usize).wrapping_sub(1));
+        target.filter(|target| target.flags.contains(Flags::OBJECT))
+    }
+
+    fn call(&self, call: Inst) -> Option<CallEffects<'a>> {
+        let scope = self.scope?;
+        Some(scope.call(scope.local.site(call)?))
+    }
+
+    /// Whether two locations overlap, with their values as they stand at one moment.
+    pub fn alias(&self, a: Location, b: Location) -> Alias {
+        self.compare(a, b, true)
+    }
+
+    /// Whether they overlap at any two moments of one activation, such as on different trips round a loop.
+    pub fn alias_across_loops(&self, a: Location, b: Location) -> Alias {
+        self.compare(a, b, false)
+    }
+
+    fn compare(&self, a: Location, b: Location, at_one_moment: bool) -> Alias {
+        let extent = |size: u32| if size == Location::TO_THE_END { i64::MAX } else { size.into() };
+        let shift = Steps::constant(b.offset.wrapping_sub(a.offset));
+        let is_near = |distance: Steps| distance.plus(shift).meets(-extent(b.size), extent(a.size));
+        let distance = self.forms.distance(a.address, b.address, at_one_moment);
+        if a.size == 0 || b.size == 0 || !is_near(distance) {
+            return Alias::No;
+        }
+        if distance.as_constant().is_some() {
+            return if distance.plus(shift) == Steps::ZERO { Alias::Must } else { Alias::May };
+        }
+        let targets = self.target(a.address).zip(self.target(b.address));
+        if self.forms.are_in_distinct_objects(a.address, b.address) || targets.is_some_and(|(a, b)| !a.may_meet(b, is_near)) {
+            return Alias::No;
+        }
+        Alias::May
+    }
+
+    /// What the callee of `call` may do to `location` before it returns or unwinds. This leaves out what
+    /// a handler or a trap would see afterwards, and includes a collector and, for `setjmp`, everything.
+    pub fn modref(&self, call: Inst, location: Location) -> ModRef {
+        ModRef::of(self.effects_on(call, location.address))
+    }
+
+    /// Whether the callee of `call` may free or resize what `value` points to.
+    pub fn may_free(&self, call: Inst, value: Value) -> bool {
+        self.effects_on(call, value).contains(Flags::FREED)
+    }
+
+    fn effects_on(&self, call: Inst, value: Value) -> Flags {
+        match (self.call(call), self.target(value)) {
+            (Some(call), Some(target)) => call.on(target),
+            (Some(call), None) => call.anywhere(),
+            (None, _) => Flags::EFFECTS,
+        }
+    }
+
+    /// What the callee of `call` may do to any memory that outlives the call. Freeing, output and
+    /// calls of unknown code modify; allocating does not. It says nothing of traps or termination.
+    pub fn effects(&self, call: Inst) -> ModRef {
+        self.call(call).map_or(ModRef::BOTH, |call| ModRef::of(call.anywhere()))
+    }
+
+    /// Whether unknown code, another thread or a collector may reach what `value` points to.
+    pub fn escapes(&self, value: Value) -> bool {
+        self.target(value).is_none_or(|target| target.flags.intersects(Flags::EXPOSED))
+    }
+
+    /// Whether what `value` points to may be reached from anywhere but this activation and the calls that
+    /// it makes: from data, from unknown code, through a parameter or a result, or by another function of its SCC.
+    pub fn outlives_frame(&self, value: Value) -> bool {
+        self.escapes(value) || self.target(value).is_none_or(|target| !matches!(target.region, Region::Private(_)))
+    }
+
+    /// Whether an address into what `value` points to may be held in memory.
+    pub fn is_stored(&self, value: Value) -> bool {
+        self.target(value).is_none_or(|target| target.flags.intersects(Flags::STORED | Flags::EXPOSED | Flags::SHARED))
+    }
+
+    /// Whether `a` and `b` may point into one object, or hold pieces of its address, at any moments.
+    pub fn same_object(&self, a: Value, b: Value) -> bool {
+        let known = |value| self.targets.get((self.positions[value] as usize).wrapping_sub(1));
+        known(a).zip(known(b)).is_none_or(|(a, b)| a.may_share(b))
+    }
+
+    /// Whether the graphs alone have `a` and `b` pointing to objects, and to none in common.
+    pub(crate) fn graph_keeps_apart(&self, a: Value, b: Value) -> bool {
+        self.target(a).zip(self.target(b)).is_some_and(|(a, b)| !a.may_share(b))
+    }
+
+    /// For each location a small number, such that two with different numbers never overlap, across loops too.
+    pub fn partition(&self, locations: &[Location]) -> Vec<u32> {
+        let Some(targets) = locations.iter().map(|location| self.target(location.address)).collect::<Option<Vec<_>>>() else {
+            return vec![0; locations.len()];
+        };
+        // First by objects, which is cheap, and then within each group by bytes.
+        let all: Vec<_> = (0..locations.len()).collect();
+        let by_object = connect(&all, |at| targets[at].region, |a, b| targets[a].may_share(targets[b]));
+        let overlap = |a: usize, b: usize| self.alias_across_loops(locations[a], locations[b]) != Alias::No;
+        let groups = by_object.iter().flat_map(|group| connect(group, |at| locations[at], overlap));
+        let mut numbers = vec![0; locations.len()];
+        for (number, group) in (0..).zip(groups) {
+            group.into_iter().for_each(|at| numbers[at] = number);
+        }
+        numbers
+    }
+}
+
+/// Groups `items` so that those with one `key`, and those that `touch`, are together.
+fn connect<K: std::hash::Hash + Eq>(
+    items: &[usize],
+    key: impl Fn(usize) -> K,
+    touch: impl Fn(usize, usize) -> bool,
+) -> Vec<Vec<usize>> {
+    let (mut leaders, mut leader_of) = (Vec::new(), FxHashMap::default());
+    let mut position = |item| {
+        *leader_of.entry(key(item)).or_insert_with(|| {
+            leaders.push(item);
+            leaders.len() - 1
+        })
+    };
+    let positions: Vec<_> = items.iter().map(|&item| position(item)).collect();
+    if leaders.len() > MAX_COMPARED {
+        return vec![items.to_vec()];
+    }
+    let mut sets = UnionFind::<usize>::new(leaders.len());
+    for (b, a) in (0..leaders.len()).flat_map(|b| (0..b).map(move |a| (b, a))) {
+        if !sets.equiv(a, b) && touch(leaders[a], leaders[b]) {
+            sets.union(a, b);
+        }
+    }
+    let mut groups = vec![Vec::new(); leaders.len()];
+    items.iter().zip(positions).for_each(|(&item, position)| groups[sets.find_mut(position)].push(item));
+    groups.retain(|group| !group.is_empty());
+    groups
+}
