@@ -199,7 +199,7 @@ fn answer(
         add(report.ok_or_else(|| Failure::usage(format!("`{name}` has no report as {word}")))?);
     }
     for query in &args.query {
-        let answer = Err::<String, _>(format!("`{query}` is not understood"));
+        let answer = clipo::query(manager, query);
         add(answer.map_err(|error| Failure::usage(format!("--query: {error}")))? + "\n");
     }
     Ok(text)

@@ -1,10 +1,12 @@
 //! Cloning callees into a graph and resolving its indirect calls, until nothing more follows.
 
-use cranelift_codegen::ir::AbiParam;
-use clipo_dsgraph::{AccessTypes, Cell, Embedding, Flags, Graph, IndirectCall, Interface, Join, Node, Site};
+use clipo_dsgraph::{
+    AccessTypes, Cell, Embedding, Flags, Graph, IndirectCall, Interface, Join, Node, Site,
+};
 use clipo_ir::{Symbol, Symbols};
 use clipo_local_dsa::{Argument, ModelledCall, signatures_agree};
 use clipo_memory::{Steps, model_of, returns_twice};
+use cranelift_codegen::ir::AbiParam;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -79,7 +81,11 @@ pub(crate) struct Closure<'a> {
 }
 
 impl<'a> Closure<'a> {
-    pub(crate) fn new(graph: Graph, symbols: &'a Symbols, summary_of: &'a dyn Fn(Symbol) -> &'a Summary) -> Self {
+    pub(crate) fn new(
+        graph: Graph,
+        symbols: &'a Symbols,
+        summary_of: &'a dyn Fn(Symbol) -> &'a Summary,
+    ) -> Self {
         Self {
             graph,
             joins: Vec::new(),
@@ -121,7 +127,12 @@ impl<'a> Closure<'a> {
     }
 
     /// Adds a direct call, and gives the position of its clone unless the callee is a member.
-    pub(crate) fn call_directly(&mut self, callee: Symbol, operands: &Interface, fits: bool) -> Option<u32> {
+    pub(crate) fn call_directly(
+        &mut self,
+        callee: Symbol,
+        operands: &Interface,
+        fits: bool,
+    ) -> Option<u32> {
         self.direct_calls += 1;
         self.call_function(callee, operands, fits, 0)
     }
@@ -129,23 +140,40 @@ impl<'a> Closure<'a> {
     /// Adds a call by unknown code.
     pub(crate) fn call_from_outside(&mut self, function: Symbol) {
         let (interface, _) = self.clone_summary(function, &Interface::default(), true, 0);
-        interface.inputs.iter().flatten().for_each(|&cell| self.graph.mark(cell, Flags::FROM_OUTSIDE));
+        interface
+            .inputs
+            .iter()
+            .flatten()
+            .for_each(|&cell| self.graph.mark(cell, Flags::FROM_OUTSIDE));
         interface.outputs.iter().flatten().for_each(|&cell| self.graph.mark(cell, Flags::ESCAPED));
     }
 
-    fn call_function(&mut self, callee: Symbol, operands: &Interface, fits: bool, depth: u8) -> Option<u32> {
+    fn call_function(
+        &mut self,
+        callee: Symbol,
+        operands: &Interface,
+        fits: bool,
+        depth: u8,
+    ) -> Option<u32> {
         let is_member = matches!(self.merged.get(&callee), Some((_, None)));
         if fits && !is_member && depth <= MAX_DEPTH && self.graph.capacity() < MAX_NODES {
             return Some(self.clone_summary(callee, operands, false, depth).1);
         }
         if !self.merged.contains_key(&callee) {
-            let (interface, instance) = self.clone_summary(callee, &Interface::default(), true, depth);
+            let (interface, instance) =
+                self.clone_summary(callee, &Interface::default(), true, depth);
             self.merged.insert(callee, (interface, Some(instance)));
         }
         let (interface, instance) = &self.merged[&callee];
         if fits {
-            let pairs = interface.inputs.iter().zip(&operands.inputs).chain(interface.outputs.iter().zip(&operands.outputs));
-            pairs.filter_map(|(own, given)| own.zip(*given)).for_each(|(own, given)| self.graph.unify(own, given));
+            let pairs = interface
+                .inputs
+                .iter()
+                .zip(&operands.inputs)
+                .chain(interface.outputs.iter().zip(&operands.outputs));
+            pairs
+                .filter_map(|(own, given)| own.zip(*given))
+                .for_each(|(own, given)| self.graph.unify(own, given));
         } else {
             mix(&mut self.graph, interface.cells().chain(operands.cells()));
         }
@@ -153,7 +181,13 @@ impl<'a> Closure<'a> {
     }
 
     /// Clones what the parameters of `callee` reach, and the results that are given or, if `whole`, all.
-    fn clone_summary(&mut self, callee: Symbol, operands: &Interface, whole: bool, depth: u8) -> (Interface, u32) {
+    fn clone_summary(
+        &mut self,
+        callee: Symbol,
+        operands: &Interface,
+        whole: bool,
+        depth: u8,
+    ) -> (Interface, u32) {
         let summary = (self.summary_of)(callee);
         let (graph, embedding) = (&mut self.graph, &mut self.embedding);
         let own = summary.interface(callee);
@@ -169,7 +203,8 @@ impl<'a> Closure<'a> {
         }
         let mut image = |cell| embedding.bind(graph, cell, None);
         self.joins.extend(summary.loose_ends.joins.iter().map(|join| join.map(&mut image)));
-        let calls: Vec<_> = summary.loose_ends.calls.iter().map(|call| call.map(&mut image)).collect();
+        let calls: Vec<_> =
+            summary.loose_ends.calls.iter().map(|call| call.map(&mut image)).collect();
         // The callee's frame is not the caller's.
         let images = embedding.finish(graph, &summary.graph, Flags::STACK);
         calls.into_iter().for_each(|call| self.add_call(call, depth));
@@ -192,13 +227,17 @@ impl<'a> Closure<'a> {
     fn assume_the_worst(&mut self, open: &Openness) -> bool {
         let graph = &self.graph;
         let is_complete = |cell: Cell| !open.contains(graph, cell);
-        let is_unset = |cell: Cell| !graph.flags(cell.node).intersects(Flags::OBJECT | Flags::NUMBER);
+        let is_unset =
+            |cell: Cell| !graph.flags(cell.node).intersects(Flags::OBJECT | Flags::NUMBER);
         let is_forced = |join: &mut Join| {
-            graph.flags(join.from.node).contains(Flags::OBJECT) && is_unset(join.rival) && is_complete(join.rival)
+            graph.flags(join.from.node).contains(Flags::OBJECT)
+                && is_unset(join.rival)
+                && is_complete(join.rival)
         };
         let forced: Vec<_> = self.joins.extract_if(.., is_forced).collect();
         let accessed = graph.nodes().filter(|&node| graph.flags(node).intersects(Flags::ACCESSED));
-        let used = accessed.map(Cell::from).chain(self.calls.iter().map(|pending| pending.call.target));
+        let used =
+            accessed.map(Cell::from).chain(self.calls.iter().map(|pending| pending.call.target));
         let is_literal = |cell: &Cell| {
             let flags = graph.flags(cell.node);
             flags.has_literal_address() && !flags.contains(Flags::UNKNOWN) && is_complete(*cell)
@@ -223,7 +262,9 @@ impl<'a> Closure<'a> {
             let target = self.graph.root(pending.call.target.node);
             let opens = !pending.found.is_open && self.graph.flags(target).contains(Flags::UNKNOWN);
             let targets = self.graph.functions_of(target);
-            if !open.contains(&self.graph, pending.call.target) && (opens || targets.len() > pending.found.callees.len()) {
+            if !open.contains(&self.graph, pending.call.target)
+                && (opens || targets.len() > pending.found.callees.len())
+            {
                 news.push((position, opens, targets.collect::<Vec<_>>()));
             }
         }
@@ -231,7 +272,8 @@ impl<'a> Closure<'a> {
         for (position, opens, targets) in news {
             let Pending { call, found, depth } = &mut self.calls[position];
             let depth = if targets.len() > FEW_TARGETS { u8::MAX } else { depth.saturating_add(1) };
-            let (call, done) = (call.clone(), std::mem::replace(&mut found.callees, targets.clone()));
+            let (call, done) =
+                (call.clone(), std::mem::replace(&mut found.callees, targets.clone()));
             found.is_open |= opens;
             let mut runs_outside = opens && self.call_unknown(&call);
             for &callee in targets.iter().filter(|callee| done.binary_search(callee).is_err()) {
@@ -250,7 +292,9 @@ impl<'a> Closure<'a> {
         let mut followers = Vec::new();
         for (position, Pending { call, .. }) in self.calls.iter().enumerate() {
             let target = self.graph.root(call.target.node);
-            if self.graph.functions_of(target).len() > FEW_TARGETS && !open.contains(&self.graph, call.target) {
+            if self.graph.functions_of(target).len() > FEW_TARGETS
+                && !open.contains(&self.graph, call.target)
+            {
                 let key = (target, call.signature.as_deref(), call.operands.inputs.len());
                 let leader = *leaders.entry(key).or_insert(position);
                 followers.extend((leader != position).then_some((leader, position)));
@@ -265,7 +309,9 @@ impl<'a> Closure<'a> {
                 match (*kept, cell) {
                     (Some(kept), Some(cell)) => self.graph.unify(kept, cell),
                     // The callees have not seen this cell yet.
-                    (None, Some(_)) => (*kept, found.callees, found.is_open) = (cell, Vec::new(), false),
+                    (None, Some(_)) => {
+                        (*kept, found.callees, found.is_open) = (cell, Vec::new(), false)
+                    }
                     _ => {}
                 }
             }
@@ -287,14 +333,17 @@ impl<'a> Closure<'a> {
                 Some(signature) => signatures_agree(own, signature),
                 None => {
                     let pointer = AbiParam::new(symbols.target().pointer_type());
-                    own.params.len() == call.operands.inputs.len() && own.params.iter().all(|&param| param == pointer)
+                    own.params.len() == call.operands.inputs.len()
+                        && own.params.iter().all(|&param| param == pointer)
                 }
             };
             self.call_function(callee, &call.operands, fits, depth);
             return false;
         }
         let signature = call.signature.as_deref().filter(|_| symbols.is_import(callee));
-        let Some((model, signature)) = signature.and_then(|s| Some((model_of(symbols, callee, s)?, s))) else {
+        let Some((model, signature)) =
+            signature.and_then(|s| Some((model_of(symbols, callee, s)?, s)))
+        else {
             return self.call_unknown(call);
         };
         let argument = |(cell, param): (&Option<Cell>, &AbiParam)| Argument {
@@ -303,8 +352,14 @@ impl<'a> Closure<'a> {
             may_carry: cell.is_some(),
             is_wide: param.value_type == symbols.target().pointer_type(),
         };
-        let args: Vec<_> = call.operands.inputs.iter().zip(&signature.params).map(argument).collect();
-        let modelled = ModelledCall { sites: &call.sites, args: &args, results: &call.operands.outputs, format: None };
+        let args: Vec<_> =
+            call.operands.inputs.iter().zip(&signature.params).map(argument).collect();
+        let modelled = ModelledCall {
+            sites: &call.sites,
+            args: &args,
+            results: &call.operands.outputs,
+            format: None,
+        };
         let mut callbacks = Vec::new();
         let site = modelled.apply(model, &mut self.graph, &mut callbacks);
         callbacks.into_iter().for_each(|callback| self.add_call(callback, depth));
@@ -312,7 +367,10 @@ impl<'a> Closure<'a> {
     }
 
     /// Records what was found of the calls, and gives those for which `is_live` says that there is more.
-    pub(crate) fn take_calls(&mut self, is_live: impl Fn(&Graph, &IndirectCall) -> bool) -> Vec<IndirectCall> {
+    pub(crate) fn take_calls(
+        &mut self,
+        is_live: impl Fn(&Graph, &IndirectCall) -> bool,
+    ) -> Vec<IndirectCall> {
         let mut live = Vec::new();
         for Pending { call, found, .. } in std::mem::take(&mut self.calls) {
             if found.is_open || !found.callees.is_empty() {

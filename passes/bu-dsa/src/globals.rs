@@ -46,7 +46,8 @@ impl ModuleAnalysis for AllExports {
     }
 
     fn same_as(&self, old: &Self) -> bool {
-        self.0.len() == old.0.len() && self.0.iter().zip(&old.0).all(|(a, b)| Arc::ptr_eq(a, b) || a == b)
+        self.0.len() == old.0.len()
+            && self.0.iter().zip(&old.0).all(|(a, b)| Arc::ptr_eq(a, b) || a == b)
     }
 }
 
@@ -63,16 +64,26 @@ impl ModuleAnalysis for GlobalsGraph {
         let (symbols, exports) = (cx.symbols(), cx.analysis::<AllExports>());
         let mut position_of = SecondaryMap::<Symbol, usize>::new();
         for (position, exports) in exports.0.iter().enumerate() {
-            exports.summary.interfaces.iter().for_each(|&(member, _)| position_of[member] = position);
+            exports
+                .summary
+                .interfaces
+                .iter()
+                .for_each(|&(member, _)| position_of[member] = position);
         }
         let summary_of = |function| &exports.0[position_of[function]].summary;
-        let mut closure = Closure::new(cx.analysis::<InitialGlobals>().0.clone(), symbols, &summary_of);
+        let mut closure =
+            Closure::new(cx.analysis::<InitialGlobals>().0.clone(), symbols, &summary_of);
         closure.calls_unknown = !is_whole_program(symbols);
 
         let mut bases = PrimaryMap::new();
-        let mut escaped: Vec<_> = symbols.functions().filter(|&f| symbols.is_visible_outside(f)).collect();
+        let mut escaped: Vec<_> =
+            symbols.functions().filter(|&f| symbols.is_visible_outside(f)).collect();
         for given in exports.0.iter().map(|exports| &exports.contribution) {
-            bases.push(closure.append(&given.graph, &given.loose_ends.joins, &given.loose_ends.calls));
+            bases.push(closure.append(
+                &given.graph,
+                &given.loose_ends.joins,
+                &given.loose_ends.calls,
+            ));
             closure.calls_unknown |= given.calls_unknown;
             escaped.extend(&given.escaped_functions);
         }
@@ -89,7 +100,8 @@ impl ModuleAnalysis for GlobalsGraph {
                 closure.graph.label(Label::Library, Flags::ESCAPED);
             }
             closure.close(Openness::none);
-            escaped = escaped_functions(&closure.graph).filter(|&f| !entry_points.contains(f)).collect();
+            escaped =
+                escaped_functions(&closure.graph).filter(|&f| !entry_points.contains(f)).collect();
             if escaped.is_empty() && library_is_open == closure.calls_unknown {
                 return Self { closed: closure.finish(), bases, entry_points };
             }

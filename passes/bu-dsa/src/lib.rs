@@ -66,14 +66,20 @@ impl Graphs {
     /// Each shared node of an SCC's graph, with the cell of its origin in the globals graph.
     pub fn homes(&self, scc: Scc) -> impl Iterator<Item = (Node, Cell)> {
         let (base, globals) = (self.globals.bases[scc], &self.globals.closed.graph);
-        let home = move |position| globals.resolve(Cell::from(Node::from_u32(position)).renumbered(base));
+        let home =
+            move |position| globals.resolve(Cell::from(Node::from_u32(position)).renumbered(base));
         self.sccs[scc].shared.iter().copied().zip((0..).map(home))
     }
 
     /// The graph of an entry point, with the globals graph merged back in.
     fn with_globals_if_entry(&self, function: Symbol) -> Option<Graph> {
-        let scc = self.sccs.condensation().scc_of(function).filter(|_| self.globals.entry_points.contains(function))?;
-        let (mut graph, mut embedding) = (self.sccs[scc].closed.graph.clone(), Embedding::default());
+        let scc = self
+            .sccs
+            .condensation()
+            .scc_of(function)
+            .filter(|_| self.globals.entry_points.contains(function))?;
+        let (mut graph, mut embedding) =
+            (self.sccs[scc].closed.graph.clone(), Embedding::default());
         for (node, home) in self.homes(scc) {
             embedding.bind(&mut graph, home, Some(node.into()));
         }
@@ -104,11 +110,17 @@ impl BuDsa {
         let function = self.ancestry.symbol(function)?;
         let site = Site { function, index: self.graphs.locals.get(function)?.site(call)? };
         let mut callees = Vec::new();
-        for found in self.graphs.resolutions().filter(|found| !found.is_callback && found.sites.contains(&site)) {
+        for found in self
+            .graphs
+            .resolutions()
+            .filter(|found| !found.is_callback && found.sites.contains(&site))
+        {
             if found.is_open {
                 return None;
             }
-            callees.extend(found.callees.iter().filter(|&&callee| self.ancestry.symbol(callee).is_some()));
+            callees.extend(
+                found.callees.iter().filter(|&&callee| self.ancestry.symbol(callee).is_some()),
+            );
         }
         callees.sort_unstable();
         callees.dedup();
@@ -133,11 +145,15 @@ impl ModuleAnalysis for BuDsa {
     fn counters(&self) -> Vec<(&'static str, u64)> {
         let graphs = &self.graphs;
         let total = |count: fn(&Closed) -> usize| graphs.closed().map(count).sum::<usize>();
-        let indirect: usize = graphs.resolutions().map(|found| found.sites.len() * found.callees.len()).sum();
+        let indirect: usize =
+            graphs.resolutions().map(|found| found.sites.len() * found.callees.len()).sum();
         let counters = [
             ("largest SCC", graphs.sccs.condensation().largest()),
             ("graphs inlined", total(|closed| closed.instances.len())),
-            ("nodes cloned", total(|closed| closed.instances.iter().map(|clone| clone.images.len()).sum())),
+            (
+                "nodes cloned",
+                total(|closed| closed.instances.iter().map(|clone| clone.images.len()).sum()),
+            ),
             ("call edges", total(|closed| closed.direct_calls) + indirect),
             ("nodes", total(|closed| closed.graph.nodes().count())),
             ("folded nodes", total(|closed| folded_nodes(&closed.graph))),
@@ -172,10 +188,12 @@ impl Hooks for BuDsa {
     fn check(&self, _fresh: &Self, module: &Module) -> Result<(), String> {
         module.bodies().try_for_each(|(function, _)| {
             let Some(original) = self.ancestry.symbol(function) else { return Ok(()) };
-            let (local, scc) = (self.graphs.locals.get(original), self.graphs.sccs.of_function(original));
+            let (local, scc) =
+                (self.graphs.locals.get(original), self.graphs.sccs.of_function(original));
             let Some((local, scc)) = local.zip(scc) else { return Ok(()) };
             let base = scc.member(original).base;
-            let cell_of = |value| Some(local.cell(self.ancestry.value(function, value))?.renumbered(base));
+            let cell_of =
+                |value| Some(local.cell(self.ancestry.value(function, value))?.renumbered(base));
             check_private_nodes(module, function, &scc.closed.graph, cell_of)
         })
     }

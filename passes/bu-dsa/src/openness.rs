@@ -25,7 +25,8 @@ impl Openness {
     /// that it may change; one that waits only for its own outcome does not.
     pub(crate) fn new(closure: &Closure<'_>, roots: impl Iterator<Item = Cell>) -> Self {
         let graph = &closure.graph;
-        let mut open = Self { reached: EntitySet::with_capacity(graph.capacity()), shared_is_open: true };
+        let mut open =
+            Self { reached: EntitySet::with_capacity(graph.capacity()), shared_is_open: true };
         open.spread(graph, roots);
         let mut calls: Vec<_> = closure.calls.iter().map(|pending| &pending.call).collect();
         let mut joins = closure.joins.clone();
@@ -53,12 +54,15 @@ impl Openness {
     }
 
     fn spread(&mut self, graph: &Graph, start: impl IntoIterator<Item = Cell>) {
-        graph.walk(start, |node| !graph.flags(node).contains(Flags::SHARED) && self.reached.insert(node));
+        graph.walk(start, |node| {
+            !graph.flags(node).contains(Flags::SHARED) && self.reached.insert(node)
+        });
     }
 
     pub(crate) fn contains(&self, graph: &Graph, cell: Cell) -> bool {
         self.shared_is_open
-            && (graph.flags(cell.node).contains(Flags::SHARED) || self.reached.contains(graph.root(cell.node)))
+            && (graph.flags(cell.node).contains(Flags::SHARED)
+                || self.reached.contains(graph.root(cell.node)))
     }
 
     /// Whether something that is learnt elsewhere could make `join` fire.

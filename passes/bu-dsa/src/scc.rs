@@ -64,8 +64,10 @@ impl SccAnalysis for SccGraph {
     fn compute(cx: &SccContext<'_, Self>) -> Self {
         let symbols = cx.symbols();
         let summary_of = |callee| &cx.callee(callee).exports.summary;
-        let mut closure = Closure::new(Graph::new(symbols.target().pointer_type().bytes()), symbols, &summary_of);
-        let shapes: Vec<_> = cx.members().iter().map(|&function| cx.function::<SharedShape>(function)).collect();
+        let mut closure =
+            Closure::new(Graph::new(symbols.target().pointer_type().bytes()), symbols, &summary_of);
+        let shapes: Vec<_> =
+            cx.members().iter().map(|&function| cx.function::<SharedShape>(function)).collect();
         let (mut members, mut interfaces) = (Vec::new(), Vec::new());
         for (&function, shape) in cx.members().iter().zip(shapes.iter().map(|shared| &shared.0)) {
             let base = closure.append(&shape.graph, &shape.joins, &shape.calls);
@@ -73,7 +75,11 @@ impl SccAnalysis for SccGraph {
             closure.calls_unknown |= shape.calls_unknown;
             closure.add_member(function, interface.clone());
             interfaces.push((function, interface));
-            members.push(Member { function, base, instances: Vec::with_capacity(shape.sites.len()) });
+            members.push(Member {
+                function,
+                base,
+                instances: Vec::with_capacity(shape.sites.len()),
+            });
         }
         for (member, shape) in members.iter_mut().zip(&shapes) {
             for site in &shape.0.sites {
@@ -91,15 +97,23 @@ impl SccAnalysis for SccGraph {
         joins.retain(|&join| open.may_fire(&closure.graph, join));
         let mut for_callers = LooseEnds { joins, calls };
         let budget = cx.options(BuDsa::NAME).number("budget").unwrap_or(DEFAULT_BUDGET);
-        let for_globals = for_callers.divide(&mut closure.graph, &open, &interfaces, budget as usize);
+        let for_globals =
+            for_callers.divide(&mut closure.graph, &open, &interfaces, budget as usize);
         label_boundary(&mut closure.graph, &interfaces, &for_callers);
 
         let calls_unknown = closure.calls_unknown;
         let mut closed = closure.finish();
         let (summary, summarized) = Summary::extract(&closed.graph, &interfaces, &for_callers);
-        let (contribution, shared) = Contribution::extract(&closed.graph, &for_globals, calls_unknown);
+        let (contribution, shared) =
+            Contribution::extract(&closed.graph, &for_globals, calls_unknown);
         summarized.iter().for_each(|&node| closed.graph.mark(node.into(), Flags::INCOMPLETE));
-        Self { closed, members, summarized, shared, exports: Arc::new(Exports { summary, contribution }) }
+        Self {
+            closed,
+            members,
+            summarized,
+            shared,
+            exports: Arc::new(Exports { summary, contribution }),
+        }
     }
 
     fn same_summary_as(&self, old: &Self) -> bool {

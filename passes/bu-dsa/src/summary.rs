@@ -1,6 +1,8 @@
 //! What an SCC tells its callers and the globals graph, and how its graph is divided between them.
 
-use clipo_dsgraph::{Cell, Extent, Extraction, Flags, Graph, IndirectCall, Interface, Join, Label, Node};
+use clipo_dsgraph::{
+    Cell, Extent, Extraction, Flags, Graph, IndirectCall, Interface, Join, Label, Node,
+};
 use clipo_ir::Symbol;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 
@@ -54,7 +56,13 @@ impl LooseEnds {
 
     /// Takes out, and shares, those that the globals graph must settle: they wait for nothing that a
     /// caller could tell, or the budget has no room for them.
-    pub(crate) fn divide(&mut self, graph: &mut Graph, open: &Openness, interfaces: &[(Symbol, Interface)], budget: usize) -> Self {
+    pub(crate) fn divide(
+        &mut self,
+        graph: &mut Graph,
+        open: &Openness,
+        interfaces: &[(Symbol, Interface)],
+        budget: usize,
+    ) -> Self {
         let mut global = Self::default();
         self.move_settled(&mut global, graph, open);
         enforce_budget(graph, interfaces, self, budget);
@@ -67,9 +75,14 @@ impl LooseEnds {
             if round == MAX_ROUNDS {
                 self.share(graph);
             }
-            let is_settled = |cell: Cell| graph.flags(cell.node).contains(Flags::SHARED) || !open.contains(graph, cell);
+            let is_settled = |cell: Cell| {
+                graph.flags(cell.node).contains(Flags::SHARED) || !open.contains(graph, cell)
+            };
             let more = Self {
-                joins: self.joins.extract_if(.., |join| is_settled(join.from) && is_settled(join.rival)).collect(),
+                joins: self
+                    .joins
+                    .extract_if(.., |join| is_settled(join.from) && is_settled(join.rival))
+                    .collect(),
                 calls: self.calls.extract_if(.., |call| is_settled(call.target)).collect(),
             };
             if more.len() == 0 {
@@ -83,7 +96,12 @@ impl LooseEnds {
 }
 
 /// Shares each parameter or result that reaches more than `budget` nodes, and the loose ends if they do.
-fn enforce_budget(graph: &mut Graph, interfaces: &[(Symbol, Interface)], loose_ends: &LooseEnds, budget: usize) {
+fn enforce_budget(
+    graph: &mut Graph,
+    interfaces: &[(Symbol, Interface)],
+    loose_ends: &LooseEnds,
+    budget: usize,
+) {
     if graph.capacity() <= budget && loose_ends.len() <= budget {
         return;
     }
@@ -109,11 +127,16 @@ fn enforce_budget(graph: &mut Graph, interfaces: &[(Symbol, Interface)], loose_e
 }
 
 /// Gives a label to each shared node that a summary will stop at and that has none.
-pub(crate) fn label_boundary(graph: &mut Graph, interfaces: &[(Symbol, Interface)], loose_ends: &LooseEnds) {
+pub(crate) fn label_boundary(
+    graph: &mut Graph,
+    interfaces: &[(Symbol, Interface)],
+    loose_ends: &LooseEnds,
+) {
     let mut seen = EntitySet::with_capacity(graph.capacity());
     graph.labels().iter().for_each(|(cell, _)| _ = seen.insert(graph.root(cell.node)));
     let mut boundary = Vec::new();
-    let roots = interfaces.iter().flat_map(|(_, interface)| interface.cells()).chain(loose_ends.cells());
+    let roots =
+        interfaces.iter().flat_map(|(_, interface)| interface.cells()).chain(loose_ends.cells());
     graph.walk(roots, |node| {
         let (is_new, is_shared) = (seen.insert(node), graph.flags(node).contains(Flags::SHARED));
         boundary.extend((is_new && is_shared).then_some(node));
@@ -126,7 +149,11 @@ pub(crate) fn label_boundary(graph: &mut Graph, interfaces: &[(Symbol, Interface
 
 impl Summary {
     /// The summary of a tidy graph, and the original of each of its nodes.
-    pub(crate) fn extract(graph: &Graph, interfaces: &[(Symbol, Interface)], loose_ends: &LooseEnds) -> (Self, Vec<Node>) {
+    pub(crate) fn extract(
+        graph: &Graph,
+        interfaces: &[(Symbol, Interface)],
+        loose_ends: &LooseEnds,
+    ) -> (Self, Vec<Node>) {
         let mut kept = Extraction::new(graph);
         let interfaces = (interfaces.iter())
             .map(|(function, interface)| (*function, interface.map(|cell| kept.keep(cell))))
@@ -143,7 +170,11 @@ impl Summary {
 
 impl Contribution {
     /// The shared part of a tidy graph, and the original of each of its nodes.
-    pub(crate) fn extract(graph: &Graph, loose_ends: &LooseEnds, calls_unknown: bool) -> (Self, Vec<Node>) {
+    pub(crate) fn extract(
+        graph: &Graph,
+        loose_ends: &LooseEnds,
+        calls_unknown: bool,
+    ) -> (Self, Vec<Node>) {
         let mut kept = Extraction::new(graph);
         let loose_ends = loose_ends.map(|cell| kept.keep(cell));
         let shared = graph.nodes().filter(|&node| graph.flags(node).contains(Flags::SHARED));
@@ -155,6 +186,7 @@ impl Contribution {
 }
 
 pub(crate) fn escaped_functions(graph: &Graph) -> impl Iterator<Item = Symbol> {
-    let escaped = graph.functions().iter().filter(|&&(node, _)| graph.flags(node).contains(Flags::ESCAPED));
+    let escaped =
+        graph.functions().iter().filter(|&&(node, _)| graph.flags(node).contains(Flags::ESCAPED));
     escaped.map(|&(_, function)| function)
 }

@@ -45,7 +45,8 @@ impl Join {
             return true;
         }
         let passed_on = from & (Flags::NUMBER | Flags::LITERAL);
-        let is_news = graph.root(self.to.node) != graph.root(self.rival.node) && !to.contains(passed_on & rival);
+        let is_news = graph.root(self.to.node) != graph.root(self.rival.node)
+            && !to.contains(passed_on & rival);
         if is_news {
             graph.mark(self.to, passed_on & rival);
         }

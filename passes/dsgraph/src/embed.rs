@@ -33,7 +33,12 @@ impl Embedding {
 
     /// Copies all that the bound cells reach, without the flags `dropped`. Gives each source node
     /// with the image of its origin, and is then ready for another clone.
-    pub fn finish(&mut self, graph: &mut Graph, source: &Graph, dropped: Flags) -> Vec<(Node, Cell)> {
+    pub fn finish(
+        &mut self,
+        graph: &mut Graph,
+        source: &Graph,
+        dropped: Flags,
+    ) -> Vec<(Node, Cell)> {
         while let Some(&(node, origin)) = self.mapped.get(self.copied) {
             self.copied += 1;
             let data = &source.nodes[node];
@@ -50,7 +55,8 @@ impl Embedding {
             }
             for field in &data.fields {
                 let start = graph.shift(origin, field.start.into());
-                let known = self.images[field.link.node].map(|_| self.bind(graph, field.link, None));
+                let known =
+                    self.images[field.link.node].map(|_| self.bind(graph, field.link, None));
                 let link = graph.link(start, field.size(), field.types, known);
                 if known.is_none() {
                     self.bind(graph, field.link, Some(link));

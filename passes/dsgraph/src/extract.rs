@@ -63,11 +63,16 @@ impl<'a> Extraction<'a> {
                 continue;
             }
             if data.flags.contains(Flags::CODE) {
-                graph.functions.extend(source.functions_of(original).map(|function| (node, function)));
+                graph
+                    .functions
+                    .extend(source.functions_of(original).map(|function| (node, function)));
             }
             graph.nodes[node].stride = data.stride;
-            graph.nodes[node].fields =
-                data.fields.iter().map(|field| Field { link: self.keep(field.link), ..*field }).collect();
+            graph.nodes[node].fields = data
+                .fields
+                .iter()
+                .map(|field| Field { link: self.keep(field.link), ..*field })
+                .collect();
         }
         (graph, self.originals)
     }

@@ -12,8 +12,16 @@ pub const TO_THE_END: i32 = i32::MAX;
 pub struct AccessTypes(u16);
 
 const TYPES: [Type; 10] = [
-    types::I8, types::I16, types::I32, types::I64, types::I128,
-    types::F16, types::F32, types::F64, types::F128, types::I8X16,
+    types::I8,
+    types::I16,
+    types::I32,
+    types::I64,
+    types::I128,
+    types::F16,
+    types::F32,
+    types::F64,
+    types::F128,
+    types::I8X16,
 ];
 
 impl AccessTypes {

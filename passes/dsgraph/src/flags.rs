@@ -48,6 +48,8 @@ bitflags::bitflags! {
         /// It is freed or resized.
         const FREED = 1 << 24;
 
+        /// It has an object whose bytes start as arbitrary ones.
+        const UNINITIALIZED = 1 << 26;
         /// Any of its bytes may be zero without a store.
         const HOLDS_ZEROS = 1 << 20;
         /// Any of its fields may hold a number.

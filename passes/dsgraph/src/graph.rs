@@ -154,7 +154,9 @@ impl Graph {
     /// The functions of a live node of a tidy graph, in order.
     pub fn functions_of(&self, node: Node) -> impl ExactSizeIterator<Item = Symbol> {
         let rest = &self.functions[self.functions.partition_point(|&(other, _)| other < node)..];
-        rest[..rest.partition_point(|&(other, _)| other == node)].iter().map(|&(_, function)| function)
+        rest[..rest.partition_point(|&(other, _)| other == node)]
+            .iter()
+            .map(|&(_, function)| function)
     }
 
     /// The data objects and functions of a live node of a tidy graph.
@@ -371,7 +373,8 @@ impl Graph {
             return self.restride(kept.node, kept.offset.abs_diff(merged.offset));
         }
         // The older node wins a tie, which keeps chains short when new nodes join an old one.
-        let weight = |cell: Cell| (self.nodes[cell.node].fields.len(), std::cmp::Reverse(cell.node));
+        let weight =
+            |cell: Cell| (self.nodes[cell.node].fields.len(), std::cmp::Reverse(cell.node));
         if weight(kept) < weight(merged) {
             (kept, merged) = (merged, kept);
         }
@@ -401,7 +404,14 @@ impl Graph {
     }
 
     /// Adds a field to a live node, merged with those that it overlaps, and gives its link.
-    fn place(&mut self, node: Node, start: i64, size: i32, types: AccessTypes, value: Option<Cell>) -> Cell {
+    fn place(
+        &mut self,
+        node: Node,
+        start: i64,
+        size: i32,
+        types: AccessTypes,
+        value: Option<Cell>,
+    ) -> Cell {
         let (start, end, mut is_torn) = self.range(node, start, size);
         let inherited = self.nodes[node].flags.inherited();
         let fields = &self.nodes[node].fields;
@@ -418,7 +428,8 @@ impl Graph {
         let fields = &mut self.nodes[node].fields;
         let mut merged = Field { start, end, link, types };
         let held = fields[first..first + count].iter().map(|field| field.link).chain(value);
-        self.steps.extend(held.filter(|&other| other != link).map(|other| Step::Unify(link, other)));
+        self.steps
+            .extend(held.filter(|&other| other != link).map(|other| Step::Unify(link, other)));
         for field in &fields[first..first + count] {
             // Words that overlap without lining up mix the bytes of two addresses.
             is_torn |= field.start != start && (field.start - start) % self.word != 0;

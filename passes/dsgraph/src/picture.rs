@@ -62,7 +62,9 @@ impl Picture {
         let is_shown = |node| {
             let flags = graph.flags(node);
             let is_used = flags.intersects(Flags::ACCESSED | Flags::CODE);
-            is_used || !flags.contains(Flags::NUMBER) || flags.intersects(Flags::STACK | Flags::HEAP | Flags::GLOBAL)
+            is_used
+                || !flags.contains(Flags::NUMBER)
+                || flags.intersects(Flags::STACK | Flags::HEAP | Flags::GLOBAL)
         };
         let values: Vec<_> = values.map(|(value, cell)| (value, graph.resolve(cell))).collect();
         let (mut order, mut numbers) = (Vec::<Node>::new(), FxHashMap::default());
@@ -77,7 +79,10 @@ impl Picture {
         let locate = |cell: Cell| {
             let cell = graph.resolve(cell);
             let stride = graph.stride(cell.node) as i32;
-            Some((*numbers.get(&cell.node)?, cell.offset.checked_rem_euclid(stride).unwrap_or(cell.offset)))
+            Some((
+                *numbers.get(&cell.node)?,
+                cell.offset.checked_rem_euclid(stride).unwrap_or(cell.offset),
+            ))
         };
         let describe = |&node: &Node| {
             let mut members: Vec<_> = graph.symbols_of(node).chain(more_symbols(node)).collect();
@@ -87,10 +92,18 @@ impl Picture {
             ShownNode {
                 flags: shown.map(|&(_, name)| name).collect(),
                 stride: graph.stride(node),
-                symbols: members.iter().take(MAX_SYMBOLS).map(|&s| symbols.name(s).to_string()).collect(),
- symbol_count: members.len(),
+                symbols: members
+                    .iter()
+                    .take(MAX_SYMBOLS)
+                    .map(|&s| symbols.name(s).to_string())
+                    .collect(),
+                symbol_count: members.len(),
                 values: Vec::new(),
-                fields: graph.fields(node).iter().map(|field| (*field, locate(field.link))).collect(),
+                fields: graph
+                    .fields(node)
+                    .iter()
+                    .map(|field| (*field, locate(field.link)))
+                    .collect(),
             }
         };
         let mut nodes: Vec<_> = order.iter().map(describe).collect();
@@ -106,9 +119,12 @@ impl Picture {
     pub fn render(pictures: impl Iterator<Item = Self>, format: Format) -> Option<String> {
         let mut out = String::new();
         match format {
-            Format::Text => pictures.into_iter().try_for_each(|picture| picture.write_text(&mut out)).ok()?,
+            Format::Text => {
+                pictures.into_iter().try_for_each(|picture| picture.write_text(&mut out)).ok()?
+            }
             Format::Json => {
-                let functions: Vec<_> = pictures.map(|picture| picture.to_json().to_string()).collect();
+                let functions: Vec<_> =
+                    pictures.map(|picture| picture.to_json().to_string()).collect();
                 writeln!(out, "{{\"functions\":[\n{}\n]}}", functions.join(",\n")).ok()?;
             }
             Format::Dot => {
@@ -149,14 +165,15 @@ impl Picture {
                 "link": link.map(|(node, offset)| json!({ "node": node, "offset": offset })),
             })
         };
-        let value = |(value, offset): &(Value, i32)| json!({ "name": value.to_string(), "offset": offset });
+        let value =
+            |(value, offset): &(Value, i32)| json!({ "name": value.to_string(), "offset": offset });
         let node = |(id, node): (usize, &ShownNode)| {
             json!({
                 "id": id,
                 "flags": node.flags,
                 "stride": node.stride,
                 "symbols": node.symbols,
-"symbol_count": node.symbol_count,
+            "symbol_count": node.symbol_count,
                 "values": node.values.iter().map(value).collect::<Vec<_>>(),
                 "fields": node.fields.iter().map(field).collect::<Vec<_>>(),
             })
@@ -165,12 +182,20 @@ impl Picture {
     }
 
     fn write_dot(&self, cluster: usize, out: &mut String) -> fmt::Result {
-        writeln!(out, "  subgraph cluster{cluster} {{\n    label=\"{}\";", dot_escape(&self.function))?;
+        writeln!(
+            out,
+            "  subgraph cluster{cluster} {{\n    label=\"{}\";",
+            dot_escape(&self.function)
+        )?;
         for (number, node) in self.nodes.iter().enumerate() {
             let mut rows = vec![dot_escape(&node.title(number))];
             rows.extend(node.lists().map(|(_, names, count)| {
                 let names = abridged(&names, NAMES_IN_A_BOX, count);
-                names.chunks(6).map(|line| dot_escape(&line.join(" "))).collect::<Vec<_>>().join("\\n")
+                names
+                    .chunks(6)
+                    .map(|line| dot_escape(&line.join(" ")))
+                    .collect::<Vec<_>>()
+                    .join("\\n")
             }));
             let ports: Vec<_> = (node.fields.iter().enumerate())
                 .map(|(port, (field, _))| format!("<p{port}>{}", field_title(field)))
@@ -180,7 +205,10 @@ impl Picture {
             for (port, (_, link)) in node.fields.iter().enumerate() {
                 if let Some((to, offset)) = link {
                     let label = signed(*offset);
-                    writeln!(out, "    f{cluster}n{number}:p{port} -> f{cluster}n{to} [label=\"{label}\"];")?;
+                    writeln!(
+                        out,
+                        "    f{cluster}n{number}:p{port} -> f{cluster}n{to} [label=\"{label}\"];"
+                    )?;
                 }
             }
         }
@@ -197,8 +225,12 @@ impl ShownNode {
 
     /// The lists of names that are not empty, each with its heading and its full length.
     fn lists(&self) -> impl Iterator<Item = (&'static str, Vec<String>, usize)> {
-        let values = self.values.iter().map(|&(value, offset)| format!("{value}{}", signed(offset)));
-        let lists = [("symbols", self.symbols.clone(), self.symbol_count), ("values", values.collect(), self.values.len())];
+        let values =
+            self.values.iter().map(|&(value, offset)| format!("{value}{}", signed(offset)));
+        let lists = [
+            ("symbols", self.symbols.clone(), self.symbol_count),
+            ("values", values.collect(), self.values.len()),
+        ];
         lists.into_iter().filter(|&(_, _, count)| count != 0)
     }
 }

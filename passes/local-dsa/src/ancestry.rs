@@ -69,13 +69,15 @@ pub fn check_private_nodes(
     let Some(body) = module.body(function) else { return Ok(()) };
     let is_private = |node| {
         let flags = graph.flags(node);
-        flags.contains(Flags::OBJECT) && !flags.intersects(Flags::INCOMPLETE | Flags::SHARED | Flags::EXPOSED)
+        flags.contains(Flags::OBJECT)
+            && !flags.intersects(Flags::INCOMPLETE | Flags::SHARED | Flags::EXPOSED)
     };
     let mut first_by_base = FxHashMap::default();
     for access in body.insts().filter_map(|inst| Access::of(body.func(), inst)) {
         let Some(cell) = cell_of(access.address) else { continue };
         let (value, node) = (access.address, graph.root(cell.node));
-        let &mut (first, first_node) = first_by_base.entry(Pointer::of(body, value).base).or_insert((value, node));
+        let &mut (first, first_node) =
+            first_by_base.entry(Pointer::of(body, value).base).or_insert((value, node));
         if node != first_node && is_private(node) && is_private(first_node) {
             let name = module.symbols().name(function);
             return Err(format!("in {name}, {first} and {value} point into different objects"));

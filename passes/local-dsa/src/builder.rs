@@ -14,7 +14,7 @@ use crate::demand::Demand;
 use crate::globals::{number_flags, symbol_cell};
 use crate::{LocalGraph, Shape, Spot};
 
-const SLOT: Flags = Flags::STACK.union(Flags::MEMORY);
+const SLOT: Flags = Flags::STACK.union(Flags::MEMORY).union(Flags::UNINITIALIZED);
 
 /// How much an operand of a sum looks like its base. A wrong guess costs only precision.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,7 +50,12 @@ pub(crate) struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    pub(crate) fn build(function: Symbol, body: &Body, symbols: &Symbols, options: &Options) -> LocalGraph {
+    pub(crate) fn build(
+        function: Symbol,
+        body: &Body,
+        symbols: &Symbols,
+        options: &Options,
+    ) -> LocalGraph {
         let pointer = symbols.target().pointer_type();
         let arithmetic = Arithmetic::new(body, pointer);
         let mut builder = Builder {
@@ -118,7 +123,8 @@ impl<'a> Builder<'a> {
     fn receive_arguments(&mut self, param: Value) {
         let Some(cell) = self.cells[param] else { return };
         for (arg, branch) in self.arithmetic.arguments(param) {
-            let result = |index: u32| *self.try_results.get(&branch)?.outputs.get(index as usize)?;
+            let result =
+                |index: u32| *self.try_results.get(&branch)?.outputs.get(index as usize)?;
             match arg {
                 BlockArg::Value(value) => self.flow(value, cell),
                 BlockArg::TryCallRet(index) if let Some(result) = result(index) => {
@@ -154,8 +160,10 @@ impl<'a> Builder<'a> {
             self.define(results[0], cell.into());
         } else if !matches!(opcode, Opcode::Jump | Opcode::Trap | Opcode::Nop) {
             // The frame, the pinned register, another stack, a fence, or an opcode newer than this code.
-            self.reads_own_frame |= matches!(opcode, Opcode::GetFramePointer | Opcode::GetStackPointer);
-            self.shape.synchronizes |= opcode.other_side_effects() || opcode.can_load() || opcode.can_store();
+            self.reads_own_frame |=
+                matches!(opcode, Opcode::GetFramePointer | Opcode::GetStackPointer);
+            self.shape.synchronizes |=
+                opcode.other_side_effects() || opcode.can_load() || opcode.can_store();
             self.shape.calls_unknown |= opcode == Opcode::StackSwitch;
             dfg.inst_args(inst).iter().for_each(|&arg| self.escape(arg));
             results.iter().for_each(|&result| _ = self.define_fresh(result, Flags::FROM_OUTSIDE));
@@ -164,7 +172,9 @@ impl<'a> Builder<'a> {
 
     fn object_address(&mut self, inst: Inst) -> Option<Cell> {
         let (cell, offset) = match self.func.dfg.insts[inst] {
-            InstructionData::StackAddr { stack_slot, offset, .. } => (self.slot(stack_slot), offset.into()),
+            InstructionData::StackAddr { stack_slot, offset, .. } => {
+                (self.slot(stack_slot), offset.into())
+            }
             InstructionData::DynamicStackAddr { .. } => {
                 let graph = &mut self.shape.graph;
                 (*self.dynamic_slots.get_or_insert_with(|| graph.add_node(SLOT | Flags::FOLDED)), 0)
@@ -183,7 +193,9 @@ impl<'a> Builder<'a> {
     }
 
     fn access(&mut self, access: Access, opcode: Opcode) {
-        let spot = self.address(access.address).plus(&mut self.shape.graph, Steps::constant(access.offset));
+        let spot = self
+            .address(access.address)
+            .plus(&mut self.shape.graph, Steps::constant(access.offset));
         let mut effects = Flags::empty();
         effects.set(Flags::READ, access.reads());
         effects.set(Flags::MODIFIED, access.writes());
@@ -192,25 +204,43 @@ impl<'a> Builder<'a> {
 
         let word = self.pointer.bytes();
         let loaded = access.loaded.filter(|&value| self.demand.is_needed(value));
-        let is_plain = |value| !self.arithmetic.may_carry(value) && self.arithmetic.origin(value) == Origin::Number;
+        let is_plain = |value| {
+            !self.arithmetic.may_carry(value) && self.arithmetic.origin(value) == Origin::Number
+        };
         if loaded.is_none() && spot.spread.stride != 0 {
             // No address moves, so the index need not cost the node its fields.
-            let is_ragged = spot.spread.span.is_none() && !spot.spread.stride.is_multiple_of(word.into());
+            let is_ragged =
+                spot.spread.span.is_none() && !spot.spread.stride.is_multiple_of(word.into());
             match access.stored {
                 None => return,
-                Some(value) if is_plain(value) && is_ragged => return self.shape.graph.mark(spot.cell, Flags::SMEARED),
+                Some(value) if is_plain(value) && is_ragged => {
+                    return self.shape.graph.mark(spot.cell, Flags::SMEARED);
+                }
                 Some(_) => {}
             }
         }
         let carried = access.stored.filter(|&value| self.arithmetic.may_carry(value));
         let carried = carried.map(|value| self.operand(value));
-        let link = spot.link(&mut self.shape.graph, access.size as i32, AccessTypes::of(access.ty), carried);
+        let link = spot.link(
+            &mut self.shape.graph,
+            access.size as i32,
+            AccessTypes::of(access.ty),
+            carried,
+        );
         if let (Some(value), None) = (access.stored, carried) {
             self.flow(value, link);
         }
-        let is_swapped = access.flags.explicit_endianness().is_some_and(|order| order != self.symbols.target().endianness());
-        let value_type = access.loaded.or(access.stored).map(|value| self.func.dfg.value_type(value));
-        if access.size < word || is_swapped || value_type != Some(access.ty) || opcode == Opcode::AtomicRmw {
+        let is_swapped = access
+            .flags
+            .explicit_endianness()
+            .is_some_and(|order| order != self.symbols.target().endianness());
+        let value_type =
+            access.loaded.or(access.stored).map(|value| self.func.dfg.value_type(value));
+        if access.size < word
+            || is_swapped
+            || value_type != Some(access.ty)
+            || opcode == Opcode::AtomicRmw
+        {
             self.shape.graph.mark(link, Flags::TORN);
         }
         if let Some(value) = loaded {
@@ -233,7 +263,9 @@ impl<'a> Builder<'a> {
                 sources.iter().for_each(|&source| self.flow(source, cell));
                 Some(cell.into())
             }
-            Opcode::Bitcast if !ty.is_vector() && !self.func.dfg.value_type(source(0)).is_vector() => {
+            Opcode::Bitcast
+                if !ty.is_vector() && !self.func.dfg.value_type(source(0)).is_vector() =>
+            {
                 Some(self.spot(source(0)))
             }
             _ => None,
@@ -256,7 +288,8 @@ impl<'a> Builder<'a> {
             role => Some(role),
         };
         let (base, index) = if subtracts || role(a) >= role(b) { (a, b) } else { (b, a) };
-        let (base_role, index_role) = (role(base).filter(|&role| role != Role::Index)?, role(index));
+        let (base_role, index_role) =
+            (role(base).filter(|&role| role != Role::Index)?, role(index));
         self.roles[result] = base_role;
         let spot = self.spot(base);
         if index_role.is_some() {
@@ -280,7 +313,8 @@ impl<'a> Builder<'a> {
 
     /// The cell of a value that is some unknown function of `sources`.
     fn scramble(&mut self, sources: &[Value]) -> Cell {
-        let mut cells = sources.iter().filter_map(|&source| self.cells[self.func.dfg.resolve_aliases(source)]);
+        let mut cells =
+            sources.iter().filter_map(|&source| self.cells[self.func.dfg.resolve_aliases(source)]);
         let graph = &mut self.shape.graph;
         let first = cells.next().unwrap_or_else(|| graph.add_node(Flags::empty()));
         graph.mark(first, Flags::TORN);
@@ -309,9 +343,14 @@ impl<'a> Builder<'a> {
     pub(crate) fn spot(&mut self, value: Value) -> Spot {
         let value = self.func.dfg.resolve_aliases(value);
         match self.cells[value] {
-            Some(cell) => Spot { cell, spread: self.spreads.get(&value).copied().unwrap_or(Steps::ZERO) },
+            Some(cell) => {
+                Spot { cell, spread: self.spreads.get(&value).copied().unwrap_or(Steps::ZERO) }
+            }
             None => {
-                debug_assert!(!self.arithmetic.may_carry(value), "{value} is needed, and defined by now");
+                debug_assert!(
+                    !self.arithmetic.may_carry(value),
+                    "{value} is needed, and defined by now"
+                );
                 self.shape.graph.add_node(number_flags(self.arithmetic.origin(value))).into()
             }
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use clipo_dsgraph::{Cell, Flags, IndirectCall, Interface, Site};
-use clipo_ir::{Call, Callee, Effect, Model, Symbol};
+use clipo_ir::{Call, Callee, Contents, Effect, Model, Symbol};
 use clipo_memory::{Steps, model_of_call, returns_twice};
 use cranelift_codegen::ir::{ArgumentPurpose, ExceptionTableData, ExceptionTableItem, Inst, Value};
 use smallvec::{SmallVec, smallvec};
@@ -26,7 +26,8 @@ impl Builder<'_> {
     pub(crate) fn enter(&mut self) {
         let signature = &self.func.signature;
         for (&param, abi) in self.body.params().iter().zip(&signature.params) {
-            let own = self.demand.is_needed(param).then(|| self.define_fresh(param, Flags::empty()));
+            let own =
+                self.demand.is_needed(param).then(|| self.define_fresh(param, Flags::empty()));
             let seen = match (own, abi.purpose) {
                 (Some(own), ArgumentPurpose::StructArgument(size)) => {
                     let graph = &mut self.shape.graph;
@@ -39,7 +40,8 @@ impl Builder<'_> {
             };
             self.shape.interface.inputs.push(seen);
         }
-        self.returns = signature.returns.iter().map(|_| self.shape.graph.add_node(Flags::empty())).collect();
+        self.returns =
+            signature.returns.iter().map(|_| self.shape.graph.add_node(Flags::empty())).collect();
         self.shape.interface.outputs = self.returns.iter().copied().map(Some).collect();
         if let Some(model) = &self.symbols[self.function].model {
             self.hide_pool(model);
@@ -49,16 +51,19 @@ impl Builder<'_> {
     /// Shows the callers of a declared allocator only new and freed objects. The body sees its blocks
     /// leave for unknown code and come back from it.
     fn hide_pool(&mut self, model: &Model) {
-        let (graph, Interface { inputs, outputs }) = (&mut self.shape.graph, &mut self.shape.interface);
+        let (graph, Interface { inputs, outputs }) =
+            (&mut self.shape.graph, &mut self.shape.interface);
         let mut block = None;
         for effect in model.effects() {
             if let Effect::Frees(index) | Effect::Reallocates(index) = effect
                 && let Some(input) = inputs.get_mut(usize::from(*index))
             {
                 let freed = graph.add_node(Flags::EFFECTS);
-                input.replace(freed).inspect(|&own| graph.mark(own, Flags::FROM_OUTSIDE | Flags::ESCAPED));
+                input
+                    .replace(freed)
+                    .inspect(|&own| graph.mark(own, Flags::FROM_OUTSIDE | Flags::ESCAPED));
                 if matches!(effect, Effect::Reallocates(_)) {
-                    graph.mark(freed, Flags::HEAP | Flags::MEMORY);
+                    graph.mark(freed, allocation_flags(Contents::Uninitialized));
                     block = Some(freed);
                 }
             }
@@ -76,7 +81,9 @@ impl Builder<'_> {
         let outputs = self.call_results(inst, call);
         let mut facts = match (model_of_call(self.symbols, self.body, inst), call.callee) {
             (Some(model), _) => self.modelled_call(site, model, call, outputs),
-            (None, Callee::Direct(callee)) if self.symbols.signature(callee).is_some() && self.symbols.is_exact(callee) => {
+            (None, Callee::Direct(callee))
+                if self.symbols.signature(callee).is_some() && self.symbols.is_exact(callee) =>
+            {
                 let operands = self.operands(call, outputs);
                 self.direct_call(site, callee, call, operands)
             }
@@ -91,7 +98,8 @@ impl Builder<'_> {
                 self.indirect_call(site, target, call, operands)
             }
         };
-        facts.returns_twice = matches!(call.callee, Callee::Direct(callee) if returns_twice(self.symbols, callee));
+        facts.returns_twice =
+            matches!(call.callee, Callee::Direct(callee) if returns_twice(self.symbols, callee));
         for entry in dfg.user_stack_map_entries(inst).unwrap_or_default() {
             self.expose_slot(entry.slot);
             facts.runs_outside = true;
@@ -109,11 +117,15 @@ impl Builder<'_> {
         }
         if data.exception_table().is_none() {
             let results = self.func.dfg.inst_results(inst).iter();
-            return results.map(|&r| self.demand.is_needed(r).then(|| self.define_fresh(r, Flags::empty()))).collect();
+            return results
+                .map(|&r| self.demand.is_needed(r).then(|| self.define_fresh(r, Flags::empty())))
+                .collect();
         }
         let results = call.signature.returns.iter();
-        let outputs: SmallVec<_> = results.map(|_| Some(self.shape.graph.add_node(Flags::empty()))).collect();
-        self.try_results.insert(inst, Interface { inputs: SmallVec::new(), outputs: outputs.clone() });
+        let outputs: SmallVec<_> =
+            results.map(|_| Some(self.shape.graph.add_node(Flags::empty()))).collect();
+        self.try_results
+            .insert(inst, Interface { inputs: SmallVec::new(), outputs: outputs.clone() });
         outputs
     }
 
@@ -122,31 +134,55 @@ impl Builder<'_> {
         let input = |&arg: &Value| {
             // A narrow parameter is taken for a number anyway.
             let is_narrow = dfg.value_type(arg).bytes() < self.pointer.bytes();
-            (!is_narrow || self.arithmetic.may_carry(dfg.resolve_aliases(arg))).then(|| self.operand(arg))
+            (!is_narrow || self.arithmetic.may_carry(dfg.resolve_aliases(arg)))
+                .then(|| self.operand(arg))
         };
         Interface { inputs: call.args.iter().map(input).collect(), outputs }
     }
 
-    fn direct_call(&mut self, site: Site, callee: Symbol, call: Call<'_>, operands: Interface) -> CallSite {
+    fn direct_call(
+        &mut self,
+        site: Site,
+        callee: Symbol,
+        call: Call<'_>,
+        operands: Interface,
+    ) -> CallSite {
         if self.calls_are_indirect {
             let target = self.shape.graph.add_node(Flags::empty());
             self.shape.graph.add_function(target, callee);
             return self.indirect_call(site, target, call, operands);
         }
-        let fits = self.symbols.signature(callee).is_some_and(|own| signatures_agree(own, call.signature));
+        let fits =
+            self.symbols.signature(callee).is_some_and(|own| signatures_agree(own, call.signature));
         // One side may think that a struct is passed, and copy it.
         let touches = operands.cells().filter(|_| !fits).map(|cell| (cell, Flags::READ)).collect();
-        CallSite { direct: Some(DirectCall { callee, operands, fits }), touches, ..CallSite::default() }
+        CallSite {
+            direct: Some(DirectCall { callee, operands, fits }),
+            touches,
+            ..CallSite::default()
+        }
     }
 
-    fn indirect_call(&mut self, site: Site, target: Cell, call: Call<'_>, operands: Interface) -> CallSite {
+    fn indirect_call(
+        &mut self,
+        site: Site,
+        target: Cell,
+        call: Call<'_>,
+        operands: Interface,
+    ) -> CallSite {
         operands.cells().for_each(|cell| self.shape.graph.mark(cell, Flags::PASSED));
         let signature = Some(Arc::new(call.signature.clone()));
         self.shape.calls.push(IndirectCall { sites: smallvec![site], target, operands, signature });
         CallSite { is_indirect: true, ..CallSite::default() }
     }
 
-    fn modelled_call(&mut self, site: Site, model: &Model, call: Call<'_>, outputs: SmallVec<[Option<Cell>; 1]>) -> CallSite {
+    fn modelled_call(
+        &mut self,
+        site: Site,
+        model: &Model,
+        call: Call<'_>,
+        outputs: SmallVec<[Option<Cell>; 1]>,
+    ) -> CallSite {
         let argument = |(index, &arg): (usize, &Value)| {
             let arg = self.func.dfg.resolve_aliases(arg);
             Argument {
@@ -158,10 +194,17 @@ impl Builder<'_> {
         };
         let args: SmallVec<[_; 4]> = call.args.iter().enumerate().map(argument).collect();
         let format = model.effects().iter().find_map(|effect| match effect {
-            Effect::Formats(format, _) => constant_string(self.symbols, self.body, call.args[usize::from(*format)]),
+            Effect::Formats(format, _) => {
+                constant_string(self.symbols, self.body, call.args[usize::from(*format)])
+            }
             _ => None,
         });
-        let modelled = ModelledCall { sites: &[site], args: &args, results: &outputs, format: format.as_deref() };
+        let modelled = ModelledCall {
+            sites: &[site],
+            args: &args,
+            results: &outputs,
+            format: format.as_deref(),
+        };
         modelled.apply(model, &mut self.shape.graph, &mut self.shape.calls)
     }
 }

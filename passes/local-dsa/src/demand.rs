@@ -31,7 +31,8 @@ impl Demand {
         for &block in arithmetic.blocks() {
             computed.extend(dfg.block_params(block));
             for inst in func.layout.block_insts(block) {
-                dfg.inst_values(inst).for_each(|value| uses[dfg.resolve_aliases(value)].is_used = true);
+                dfg.inst_values(inst)
+                    .for_each(|value| uses[dfg.resolve_aliases(value)].is_used = true);
                 let opcode = dfg.insts[inst].opcode();
                 if Arithmetic::sources(func, inst).is_some() && !opcode.is_return() {
                     computed.extend(dfg.inst_results(inst));
@@ -41,7 +42,10 @@ impl Demand {
                 match model_of_call(symbols, body, inst) {
                     Some(model) => {
                         let args = dfg.inst_args(inst).iter().enumerate();
-                        pending.extend(args.filter(|&(index, _)| uses_argument(model, index)).map(|(_, arg)| arg));
+                        pending.extend(
+                            args.filter(|&(index, _)| uses_argument(model, index))
+                                .map(|(_, arg)| arg),
+                        );
                     }
                     None => pending.extend(dfg.inst_args(inst)),
                 }
@@ -56,14 +60,17 @@ impl Demand {
             }
         }
         // An address that nothing uses is there to be asked about.
-        pending.extend(computed.into_iter().filter(|&value| is_wide(value) && !uses[value].is_used));
+        pending
+            .extend(computed.into_iter().filter(|&value| is_wide(value) && !uses[value].is_used));
         while let Some(value) = pending.pop() {
             let value = dfg.resolve_aliases(value);
             if !arithmetic.may_carry(value) || std::mem::replace(&mut uses[value].is_needed, true) {
                 continue;
             }
             match dfg.value_def(value) {
-                ValueDef::Result(inst, _) => pending.extend(Arithmetic::sources(func, inst).unwrap_or_default()),
+                ValueDef::Result(inst, _) => {
+                    pending.extend(Arithmetic::sources(func, inst).unwrap_or_default())
+                }
                 _ => pending.extend(arithmetic.arguments(value).filter_map(|(arg, _)| match arg {
                     BlockArg::Value(value) => Some(value),
                     _ => None,

@@ -18,7 +18,9 @@ pub(crate) enum Conversion {
 
 /// The C string at `address`, if that is in read-only data.
 pub(crate) fn constant_string(symbols: &Symbols, body: &Body, address: Value) -> Option<Vec<u8>> {
-    let Pointer { base: Base::Symbol(symbol), offset } = Pointer::of(body, address) else { return None };
+    let Pointer { base: Base::Symbol(symbol), offset } = Pointer::of(body, address) else {
+        return None;
+    };
     let data = symbols.data(symbol).filter(|data| data.readonly && data.relocs().is_empty())?;
     let offset = u64::try_from(offset).ok().filter(|_| symbols.is_exact(symbol))?;
     let mut text = vec![0; data.size.checked_sub(offset)?.min(LONGEST_FORMAT as u64) as usize];
@@ -38,7 +40,9 @@ pub(crate) fn conversions(format: &[u8]) -> Option<Vec<Conversion>> {
                 byte if b"-+ #'.0123456789hlLjzt".contains(byte) => {}
                 b'%' => break,
                 b's' => break conversions.push(Conversion::String),
-                byte if b"diouxXeEfFgGaAcp".contains(byte) => break conversions.push(Conversion::Value),
+                byte if b"diouxXeEfFgGaAcp".contains(byte) => {
+                    break conversions.push(Conversion::Value);
+                }
                 _ => return None,
             }
         }

@@ -60,7 +60,8 @@ fn literal_words<'a>(data: &'a DataObject, symbols: &'a Symbols) -> impl Iterato
         if order == Endianness::Big {
             bytes[..word as usize].reverse();
         }
-        offset + word <= data.size && Origin::of_constant(i64::from_le_bytes(bytes), pointer) != Origin::Number
+        offset + word <= data.size
+            && Origin::of_constant(i64::from_le_bytes(bytes), pointer) != Origin::Number
     })
 }
 

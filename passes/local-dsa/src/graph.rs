@@ -136,7 +136,8 @@ impl LocalGraph {
         shape.calls.iter_mut().for_each(|call| *call = call.map(|cell| live.keep(cell)));
         shape.joins.iter_mut().for_each(|join| *join = join.map(|cell| live.keep(cell)));
         // Data, and functions that escape, matter to other functions even if no value here has them.
-        let has_effects = |&node: &_| shape.graph.flags(node).intersects(Flags::SHARED | Flags::EXPOSED);
+        let has_effects =
+            |&node: &_| shape.graph.flags(node).intersects(Flags::SHARED | Flags::EXPOSED);
         shape.graph.nodes().filter(has_effects).for_each(|node| _ = live.keep(node.into()));
         for cell in slots.values_mut().chain(cells.values_mut()).flatten() {
             *cell = live.keep(*cell);
@@ -151,7 +152,8 @@ impl Shape {
     /// The graph, with all that a caller, a callee or the globals graph may know more of marked.
     pub(crate) fn with_incomplete_marks(&self) -> Graph {
         let direct = self.sites.iter().filter_map(|site| site.direct.as_ref());
-        let operands = direct.map(|call| &call.operands).chain(self.calls.iter().map(|call| &call.operands));
+        let operands =
+            direct.map(|call| &call.operands).chain(self.calls.iter().map(|call| &call.operands));
         let loose_ends = (operands.chain([&self.interface]).flat_map(Interface::cells))
             .chain(self.joins.iter().map(|join| join.to))
             .chain(self.graph.labels().iter().map(|&(cell, _)| cell));

@@ -104,6 +104,7 @@ impl Hooks for LocalDsa {
 /// How many nodes of memory, as opposed to numbers, have lost their fields.
 #[doc(hidden)]
 pub fn folded_nodes(graph: &Graph) -> usize {
-    let is_folded = |flags: Flags| flags.contains(Flags::FOLDED) && flags.intersects(Flags::ACCESSED);
+    let is_folded =
+        |flags: Flags| flags.contains(Flags::FOLDED) && flags.intersects(Flags::ACCESSED);
     graph.nodes().filter(|&node| is_folded(graph.flags(node))).count()
 }

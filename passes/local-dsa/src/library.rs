@@ -41,7 +41,10 @@ pub struct ModelledCall<'a> {
 
 fn says_what_is_returned(model: &Model) -> bool {
     model.effects().iter().any(|effect| match effect {
-        Effect::Allocates(_) | Effect::Reallocates(_) | Effect::Returns(_) | Effect::ReturnsNumber => true,
+        Effect::Allocates(_)
+        | Effect::Reallocates(_)
+        | Effect::Returns(_)
+        | Effect::ReturnsNumber => true,
         Effect::Derives(operands) => operands[0].root == Root::Result && operands[0].depth == 0,
         _ => false,
     })
@@ -59,7 +62,9 @@ pub(crate) fn uses_argument(model: &Model, index: usize) -> bool {
         Effect::Size(_) | Effect::Align(_) => false,
         Effect::Reallocates(arg) | Effect::Frees(arg) | Effect::Returns(arg) => is(arg),
         Effect::Copies([to, other, _]) | Effect::Fills([to, other, _]) => is(to) || is(other),
-        Effect::Reads(all) | Effect::Writes(all) | Effect::Keeps(all) | Effect::Derives(all) => all.iter().any(names),
+        Effect::Reads(all) | Effect::Writes(all) | Effect::Keeps(all) | Effect::Derives(all) => {
+            all.iter().any(names)
+        }
         Effect::Calls(args) => args.iter().any(is),
         Effect::Formats(format, values) => is(format) || names(values),
         _ => false,
@@ -69,7 +74,7 @@ pub(crate) fn uses_argument(model: &Model, index: usize) -> bool {
 
 pub(crate) fn allocation_flags(contents: Contents) -> Flags {
     let held = match contents {
-        Contents::Uninitialized => Flags::empty(),
+        Contents::Uninitialized => Flags::UNINITIALIZED,
         Contents::Zeroed => Flags::HOLDS_ZEROS,
         _ => Flags::HOLDS_UNKNOWN | Flags::OVERWRITTEN,
     };
@@ -93,7 +98,10 @@ pub(crate) fn copy(graph: &mut Graph, to: Spot, from: Spot, length: Steps) {
         graph.add_stride(from.cell, unit);
     }
     let last = if is_records || length.stride == 0 && is_few {
-        (0..unit).step_by(word as usize).map(|start| copy_range(graph, start, word.min(unit - start))).last()
+        (0..unit)
+            .step_by(word as usize)
+            .map(|start| copy_range(graph, start, word.min(unit - start)))
+            .last()
     } else {
         Some(copy_range(graph, 0, length.unsigned_max().unwrap_or(u64::MAX)))
     };
@@ -104,7 +112,12 @@ pub(crate) fn copy(graph: &mut Graph, to: Spot, from: Spot, length: Steps) {
 
 impl ModelledCall<'_> {
     /// Adds what the call does to `graph`, and its callbacks to `calls`.
-    pub fn apply(&self, model: &Model, graph: &mut Graph, calls: &mut Vec<IndirectCall>) -> CallSite {
+    pub fn apply(
+        &self,
+        model: &Model,
+        graph: &mut Graph,
+        calls: &mut Vec<IndirectCall>,
+    ) -> CallSite {
         let mut applier = Applier {
             call: self,
             graph,
@@ -144,7 +157,7 @@ impl Applier<'_> {
             Effect::Reallocates(arg) => {
                 let old = self.arg(*arg);
                 self.touch(old, Flags::EFFECTS);
-                self.graph.mark(old.cell, Flags::HEAP | Flags::MEMORY);
+                self.graph.mark(old.cell, allocation_flags(Contents::Uninitialized));
                 self.give_back(*arg);
             }
             Effect::Frees(arg) => {
@@ -154,7 +167,9 @@ impl Applier<'_> {
             Effect::Reads(operands) => self.touch_all(operands, Flags::READ),
             Effect::Writes(operands) => self.touch_all(operands, WRITTEN | Flags::SMEARED),
             Effect::Keeps(operands) => {
-                for spot in operands.iter().flat_map(|&operand| self.spots(operand)).collect::<Spots>() {
+                for spot in
+                    operands.iter().flat_map(|&operand| self.spots(operand)).collect::<Spots>()
+                {
                     self.graph.mark(spot.cell, Flags::ESCAPED);
                 }
                 // Keeping is an effect, so the call cannot be dropped.
@@ -190,7 +205,9 @@ impl Applier<'_> {
         let mut spots = Spots::new();
         match operand.root {
             Root::Arg(index) => spots.push(self.arg(index)),
-            Root::ArgsFrom(first) => spots.extend(self.call.args.iter().skip(first.into()).filter_map(|arg| arg.spot)),
+            Root::ArgsFrom(first) => {
+                spots.extend(self.call.args.iter().skip(first.into()).filter_map(|arg| arg.spot))
+            }
             Root::Result => spots.extend(self.result.map(Spot::from)),
             _ => spots.push(library_cell(self.graph).into()),
         }
@@ -226,7 +243,14 @@ impl Applier<'_> {
         let (to, args) = (self.arg(to), self.call.args);
         let (byte, length) = (args[usize::from(byte)], args[usize::from(length)].value);
         let is_zero = byte.value.as_constant() == Some(0);
-        self.touch(to, if is_zero { Flags::MODIFIED | Flags::HOLDS_ZEROS } else { WRITTEN | Flags::HOLDS_NUMBERS });
+        self.touch(
+            to,
+            if is_zero {
+                Flags::MODIFIED | Flags::HOLDS_ZEROS
+            } else {
+                WRITTEN | Flags::HOLDS_NUMBERS
+            },
+        );
         if byte.may_carry {
             let (held, byte) = (to.contents(self.graph), self.spot_of(byte));
             self.graph.unify(held, byte.cell);
@@ -248,15 +272,16 @@ impl Applier<'_> {
         for target in self.spots(target) {
             self.graph.mark(target.cell, Flags::TORN);
             for &source in sources {
-                let cells: Spots = match self.formatted.clone().filter(|(operand, _)| *operand == source) {
-                    Some((_, printed)) => (printed.into_iter())
-                        .map(|(spot, conversion)| match conversion {
-                            Conversion::Value => spot,
-                            Conversion::String => spot.contents(self.graph).into(),
-                        })
-                        .collect(),
-                    None => self.spots(source),
-                };
+                let cells: Spots =
+                    match self.formatted.clone().filter(|(operand, _)| *operand == source) {
+                        Some((_, printed)) => (printed.into_iter())
+                            .map(|(spot, conversion)| match conversion {
+                                Conversion::Value => spot,
+                                Conversion::String => spot.contents(self.graph).into(),
+                            })
+                            .collect(),
+                        None => self.spots(source),
+                    };
                 cells.into_iter().for_each(|source| self.graph.unify(target.cell, source.cell));
             }
         }
@@ -282,8 +307,14 @@ impl Applier<'_> {
             self.graph.mark(cell, Flags::FOLDED | Flags::PASSED);
             Some(cell)
         };
-        let operands = Interface { inputs: args.iter().map(input).collect(), outputs: SmallVec::new() };
-        IndirectCall { sites: self.call.sites.into(), target: self.arg(target).cell, operands, signature: None }
+        let operands =
+            Interface { inputs: args.iter().map(input).collect(), outputs: SmallVec::new() };
+        IndirectCall {
+            sites: self.call.sites.into(),
+            target: self.arg(target).cell,
+            operands,
+            signature: None,
+        }
     }
 
     fn format(&mut self, format: u8, values: Operand) {
@@ -304,7 +335,8 @@ impl Applier<'_> {
                 printed.push((spot, Conversion::Value));
             }
             if may_be(Conversion::String) && is_wide {
-                let written = if known.is_none() { WRITTEN | Flags::SMEARED } else { Flags::empty() };
+                let written =
+                    if known.is_none() { WRITTEN | Flags::SMEARED } else { Flags::empty() };
                 self.touch(spot, Flags::READ | written);
                 printed.push((spot, Conversion::String));
             }

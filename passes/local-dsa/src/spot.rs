@@ -46,7 +46,13 @@ impl Spot {
     }
 
     /// What the `size` bytes at any of the places hold. If `value` is given, it is among that.
-    pub(crate) fn link(self, graph: &mut Graph, size: i32, types: AccessTypes, value: Option<Cell>) -> Cell {
+    pub(crate) fn link(
+        self,
+        graph: &mut Graph,
+        size: i32,
+        types: AccessTypes,
+        value: Option<Cell>,
+    ) -> Cell {
         let (word, stride) = (u64::from(graph.word()), self.spread.stride);
         match self.spread.span {
             Some(0) => graph.link(self.cell, size, types, value),

@@ -31,12 +31,15 @@ pub enum Origin {
 impl Origin {
     /// What a constant of pointer width may be.
     pub fn of_constant(value: i64, pointer: Type) -> Self {
-        let unsigned = if pointer.bits() < 64 { value & ((1 << pointer.bits()) - 1) } else { value };
+        let unsigned =
+            if pointer.bits() < 64 { value & ((1 << pointer.bits()) - 1) } else { value };
         match unsigned {
             _ if value.unsigned_abs() < LOWEST_ADDRESS as u64 => Self::Number,
             LOWEST_ADDRESS..LIKELY_ADDRESS => Self::Literal,
             // The lower and upper halves of a 64-bit address space.
-            LIKELY_ADDRESS..0x100_0000_0000_0000 | -0x100_0000_0000_0000..-0x1_0000_0000 => Self::Address,
+            LIKELY_ADDRESS..0x100_0000_0000_0000 | -0x100_0000_0000_0000..-0x1_0000_0000 => {
+                Self::Address
+            }
             _ => Self::Number,
         }
     }
@@ -129,7 +132,9 @@ impl Arithmetic {
             Opcode::Icmp | Opcode::Fcmp | Opcode::Iconst | Opcode::Vconst => Some(&[]),
             Opcode::F16const | Opcode::F32const | Opcode::F64const | Opcode::F128const => Some(&[]),
             Opcode::Select | Opcode::SelectSpectreGuard => Some(&args[1..]),
-            _ if args.is_empty() || opcode.is_call() || opcode.can_load() || opcode.can_store() => None,
+            _ if args.is_empty() || opcode.is_call() || opcode.can_load() || opcode.can_store() => {
+                None
+            }
             // These have a side effect only in that they may trap.
             Opcode::UaddOverflowTrap => Some(args),
             _ => (!opcode.other_side_effects()).then_some(args),
@@ -139,11 +144,17 @@ impl Arithmetic {
     fn gather_arguments(&mut self, func: &Function) {
         let dfg = &func.dfg;
         for branch in self.blocks.iter().filter_map(|&block| func.layout.last_inst(block)) {
-            for edge in dfg.insts[branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables) {
+            for edge in
+                dfg.insts[branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables)
+            {
                 let params = dfg.block_params(edge.block(&dfg.value_lists));
                 for (&param, arg) in params.iter().zip(edge.args(&dfg.value_lists)) {
                     let arg = arg.map_value(|value| dfg.resolve_aliases(value));
-                    self.incoming.push(Incoming { arg, branch, previous: self.facts[param].last_incoming });
+                    self.incoming.push(Incoming {
+                        arg,
+                        branch,
+                        previous: self.facts[param].last_incoming,
+                    });
                     self.facts[param].last_incoming = self.incoming.len() as u32;
                 }
             }
@@ -176,14 +187,22 @@ impl Arithmetic {
     fn join_origins(&mut self, param: Value) -> bool {
         let old = (self.may_carry(param), self.origin(param));
         let new = self.arguments(param).fold(old, |(carries, origin), (arg, _)| match arg {
-            BlockArg::Value(value) => (carries || self.may_carry(value), origin.max(self.origin(value))),
+            BlockArg::Value(value) => {
+                (carries || self.may_carry(value), origin.max(self.origin(value)))
+            }
             _ => (true, origin),
         });
         (self.facts[param].carries, self.facts[param].origin) = new;
         new != old
     }
 
-    fn result_origin(&self, func: &Function, inst: Inst, result: Value, pointer: Type) -> (bool, Origin) {
+    fn result_origin(
+        &self,
+        func: &Function,
+        inst: Inst,
+        result: Value,
+        pointer: Type,
+    ) -> (bool, Origin) {
         let Some(sources) = Self::sources(func, inst) else { return (true, Origin::Number) };
         let sources = sources.iter().map(|&source| func.dfg.resolve_aliases(source));
         let carries = sources.clone().any(|source| self.may_carry(source));
@@ -196,8 +215,10 @@ impl Arithmetic {
         // Factors, divisors and masks are not addresses, whatever their size.
         let is_scale = |source: &Value| {
             use Opcode::{Band, Imul, Sdiv, Smulhi, Srem, Udiv, Umulhi, Urem};
-            matches!(func.dfg.insts[inst].opcode(), Band | Imul | Umulhi | Smulhi | Udiv | Sdiv | Urem | Srem)
-                && self.steps(*source).as_constant().is_some()
+            matches!(
+                func.dfg.insts[inst].opcode(),
+                Band | Imul | Umulhi | Smulhi | Udiv | Sdiv | Urem | Srem
+            ) && self.steps(*source).as_constant().is_some()
         };
         let origins = sources.filter(|source| !is_scale(source)).map(|source| self.origin(source));
         (carries, origins.max().unwrap_or_default())
@@ -216,7 +237,9 @@ impl Arithmetic {
                     moves = moves.plus(Steps::ANY.times(offset));
                 }
                 // A value of a later block still counts as any integer here.
-                _ => starts = Some(starts.map_or(self.steps(value), |s| s.union(self.steps(value)))),
+                _ => {
+                    starts = Some(starts.map_or(self.steps(value), |s| s.union(self.steps(value))))
+                }
             }
         }
         let steps = starts.unwrap_or_default().plus(moves);
@@ -241,7 +264,9 @@ impl Arithmetic {
             Opcode::Iadd => Some(arg(0).plus(arg(1))),
             Opcode::Isub => Some(arg(0).plus(arg(1).times(-1))),
             Opcode::Ineg => Some(arg(0).times(-1)),
-            Opcode::Imul => (constant(1).map(|k| arg(0).times(k))).or_else(|| Some(arg(1).times(constant(0)?))),
+            Opcode::Imul => {
+                (constant(1).map(|k| arg(0).times(k))).or_else(|| Some(arg(1).times(constant(0)?)))
+            }
             Opcode::Ishl => amount().map(|amount| arg(0).times(1 << amount)),
             Opcode::Ushr => amount().map(|amount| match unsigned(0).as_constant() {
                 Some(value) => Steps::constant((value as u64 >> amount) as i64),
@@ -253,10 +278,16 @@ impl Arithmetic {
                 (Some(mask), None) | (None, Some(mask)) => {
                     Some(Steps::up_to(mask as u64, 1 << mask.trailing_zeros().min(32)))
                 }
-                (None, None) => at_most(unsigned(0).unsigned_max().into_iter().chain(unsigned(1).unsigned_max()).min()),
+                (None, None) => at_most(
+                    unsigned(0).unsigned_max().into_iter().chain(unsigned(1).unsigned_max()).min(),
+                ),
             },
-            Opcode::Urem => at_most(unsigned(1).unsigned_max().map(|divisor| divisor.saturating_sub(1))),
-            Opcode::Umin => at_most(unsigned(0).unsigned_max().into_iter().chain(unsigned(1).unsigned_max()).min()),
+            Opcode::Urem => {
+                at_most(unsigned(1).unsigned_max().map(|divisor| divisor.saturating_sub(1)))
+            }
+            Opcode::Umin => at_most(
+                unsigned(0).unsigned_max().into_iter().chain(unsigned(1).unsigned_max()).min(),
+            ),
             Opcode::Icmp | Opcode::Fcmp => at_most(Some(1)),
             Opcode::Select | Opcode::SelectSpectreGuard => Some(arg(1).union(arg(2))),
             Opcode::Ireduce => Some(if arg(0).span.is_some() { arg(0) } else { arg(0).wrapped() }),

@@ -71,7 +71,11 @@ impl Steps {
     /// Every sum of a member of each.
     pub fn plus(self, other: Self) -> Self {
         let span = self.span.zip(other.span).map(|(a, b)| a + b).filter(|&span| span < LIMIT);
-        let sum = Self { first: self.first.wrapping_add(other.first), stride: gcd(self.stride, other.stride), span };
+        let sum = Self {
+            first: self.first.wrapping_add(other.first),
+            stride: gcd(self.stride, other.stride),
+            span,
+        };
         let is_small = |steps: Self| steps.first.unsigned_abs() < LIMIT;
         if is_small(self) && is_small(other) { sum } else { sum.wrapped() }
     }
@@ -83,12 +87,17 @@ impl Steps {
             return Self::constant(first);
         }
         let scaled = |amount: u64| amount.checked_mul(factor.unsigned_abs()).filter(|&n| n < LIMIT);
-        let (Some(stride), Some(_)) = (scaled(self.stride), scaled(self.first.unsigned_abs())) else {
+        let (Some(stride), Some(_)) = (scaled(self.stride), scaled(self.first.unsigned_abs()))
+        else {
             let zeros = self.stride.trailing_zeros() + factor.trailing_zeros();
             return Self { first, stride: 1 << zeros.min(32), span: None }.wrapped();
         };
         let span = self.span.and_then(scaled);
-        Self { first: if factor < 0 { first - span.unwrap_or(0) as i64 } else { first }, stride, span }
+        Self {
+            first: if factor < 0 { first - span.unwrap_or(0) as i64 } else { first },
+            stride,
+            span,
+        }
     }
 
     /// A set with the members of both.
@@ -96,7 +105,8 @@ impl Steps {
         let first = self.first.min(other.first);
         let stride = gcd(gcd(self.stride, other.stride), self.first.abs_diff(other.first));
         let reach = |steps: Self| steps.span?.checked_add(steps.first.abs_diff(first));
-        let span = reach(self).zip(reach(other)).map(|(a, b)| a.max(b)).filter(|&span| span < LIMIT);
+        let span =
+            reach(self).zip(reach(other)).map(|(a, b)| a.max(b)).filter(|&span| span < LIMIT);
         let union = Self { first, stride, span };
         if stride < LIMIT { union } else { union.wrapped() }
     }
@@ -153,11 +163,14 @@ mod tests {
 
     #[test]
     fn each_operation_keeps_its_true_results() {
-        let sets: Vec<_> = [(0, 0, 0), (-7, 0, 0), (-6, 12, 24), (100, 20, 200), (3, 1, 4), (250, 3, 9)]
-            .map(|(first, stride, span)| Steps::up_to(span, stride).plus(Steps::constant(first)))
-            .into_iter()
-            .chain([Steps::multiples(12).plus(Steps::constant(5))])
-            .collect();
+        let sets: Vec<_> =
+            [(0, 0, 0), (-7, 0, 0), (-6, 12, 24), (100, 20, 200), (3, 1, 4), (250, 3, 9)]
+                .map(|(first, stride, span)| {
+                    Steps::up_to(span, stride).plus(Steps::constant(first))
+                })
+                .into_iter()
+                .chain([Steps::multiples(12).plus(Steps::constant(5))])
+                .collect();
         let members = |steps| (-400..400).filter(move |&value| has(steps, value));
         for &a in &sets {
             for x in members(a) {

@@ -74,6 +74,7 @@ mod bridge;
 mod error;
 mod optimizer;
 mod passes;
+mod query;
 
 pub use bridge::{Compiled, OptimizingModule};
 pub use clipo_bu_dsa as bu_dsa;
@@ -88,3 +89,4 @@ pub use cranelift_codegen as codegen;
 pub use error::Error;
 pub use optimizer::Optimizer;
 pub use passes::registry;
+pub use query::{QueryError, query};

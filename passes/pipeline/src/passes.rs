@@ -4,7 +4,7 @@ use clipo_bu_dsa::BuDsa;
 use clipo_ipsccp::{Findings, Ipsccp, Sccp};
 use clipo_local_dsa::LocalDsa;
 use clipo_manager::{CallGraph, Registry, Transform};
-use clipo_td_dsa::TdDsa;
+use clipo_td_dsa::{AliasEval, TdDsa};
 use clipo_transforms as transforms;
 use clipo_trouts::Trouts;
 
@@ -22,6 +22,8 @@ pub fn registry() -> Registry {
         .add_analysis::<LocalDsa>("a DS graph for each function", &["no-fields", "indirect-calls"]);
     passes.add_analysis::<BuDsa>("DS graphs with their callees' effects", &["budget=N"]);
     passes.add_analysis::<TdDsa>("DS graphs with their callers' facts; answers queries", &[]);
+
+    passes.add_analysis::<AliasEval>("how many pairs of accesses get each alias answer", &[]);
 
     // Reverse edges.
     passes.add_analysis::<Trouts>("the users of each function, data object and slot", &[]);

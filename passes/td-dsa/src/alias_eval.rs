@@ -57,7 +57,9 @@ impl ModuleAnalysis for AliasEval {
     fn compute(cx: &Context<'_>) -> Self {
         let (module, analysis) = (cx.module(), cx.analysis::<TdDsa>());
         let bodies: Vec<_> = module.bodies().collect();
-        let tally = |&(function, body): &_| (function, Tally::of(&analysis, module.symbols(), function, body));
+        let tally = |&(function, body): &_| {
+            (function, Tally::of(&analysis, module.symbols(), function, body))
+        };
         Self(bodies.par_iter().map(tally).collect())
     }
 
@@ -66,17 +68,27 @@ impl ModuleAnalysis for AliasEval {
     }
 
     fn report(&self, module: &Module, request: &ReportRequest) -> Option<String> {
-        let shown = self.0.iter().filter(|&&(function, tally)| request.includes(function) && tally.0 != [0; 3]);
+        let shown = self
+            .0
+            .iter()
+            .filter(|&&(function, tally)| request.includes(function) && tally.0 != [0; 3]);
         let rows = shown.map(|&(function, tally)| (module.symbols().name(function), tally));
         let mut out = String::new();
         match request.format {
             Format::Text => {
-                rows.into_iter().try_for_each(|(name, tally)| writeln!(out, "{name}: {tally}")).ok()?;
+                rows.into_iter()
+                    .try_for_each(|(name, tally)| writeln!(out, "{name}: {tally}"))
+                    .ok()?;
                 writeln!(out, "{}", self.total(request)).ok()?;
             }
             Format::Json => {
                 let rows: Vec<_> = rows.map(|(name, tally)| json!({ "name": name.to_string(), "pairs": tally.to_json() })).collect();
-                writeln!(out, "{:#}", json!({ "functions": rows, "pairs": self.total(request).to_json() })).ok()?;
+                writeln!(
+                    out,
+                    "{:#}",
+                    json!({ "functions": rows, "pairs": self.total(request).to_json() })
+                )
+                .ok()?;
             }
             _ => return None,
         }

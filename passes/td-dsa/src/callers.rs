@@ -33,9 +33,13 @@ impl HomeSet {
     fn add(&mut self, homes: Option<&[Cell]>, offset: i32, globals: &Graph) {
         let (Some(own), Some(homes)) = (&mut self.0, homes) else { return self.0 = None };
         for home in homes {
-            let (offset, stride) = (home.offset.checked_add(offset), globals.stride(home.node) as i32);
+            let (offset, stride) =
+                (home.offset.checked_add(offset), globals.stride(home.node) as i32);
             let Some(offset) = offset else { return self.0 = None };
-            let home = Cell { node: home.node, offset: offset.checked_rem_euclid(stride).unwrap_or(offset) };
+            let home = Cell {
+                node: home.node,
+                offset: offset.checked_rem_euclid(stride).unwrap_or(offset),
+            };
             if !own.contains(&home) {
                 own.push(home);
             }
@@ -64,7 +68,8 @@ pub(crate) fn close_top_down(cx: &Context<'_>, graphs: &Graphs) -> PrimaryMap<Sc
     let mut clones: Vec<Vec<(Cloner, &Instance)>> = vec![Vec::new(); sccs.len()];
     for (cloner, closed) in sccs.iter().map(Some).chain([None]).zip(graphs.closed()) {
         for instance in closed.instances.iter().filter(|instance| !instance.images.is_empty()) {
-            sccs.scc_of(instance.callee).inspect(|scc| clones[scc.index()].push((cloner, instance)));
+            sccs.scc_of(instance.callee)
+                .inspect(|scc| clones[scc.index()].push((cloner, instance)));
         }
     }
     let callers = |index: usize| {
@@ -81,19 +86,27 @@ pub(crate) fn close_top_down(cx: &Context<'_>, graphs: &Graphs) -> PrimaryMap<Sc
 }
 
 impl CallerFacts {
-    fn new<'a>(graphs: &Graphs, scc: Scc, clones: &[(Cloner, &Instance)], facts_of: impl Fn(Scc) -> &'a Self) -> Self {
+    fn new<'a>(
+        graphs: &Graphs,
+        scc: Scc,
+        clones: &[(Cloner, &Instance)],
+        facts_of: impl Fn(Scc) -> &'a Self,
+    ) -> Self {
         let (own, globals) = (&graphs.sccs[scc], &graphs.globals.closed.graph);
         let summary = own.summary();
         let (mut fates, mut passed) = (SecondaryMap::new(), Graph::new(summary.word()));
         for &original in &own.summarized {
             let cell = passed.add_node(summary.flags(Node::new(passed.capacity())));
             passed.add_stride(cell, summary.stride(cell.node).into());
-            summary.functions_of(cell.node).for_each(|function| passed.add_function(cell, function));
+            summary
+                .functions_of(cell.node)
+                .for_each(|function| passed.add_function(cell, function));
             fates[original] = Fate::Passed(cell.node);
         }
         graphs.homes(scc).for_each(|(node, home)| fates[node] = Fate::Global(home));
 
-        let mut homes: PrimaryMap<Node, _> = own.summarized.iter().map(|_| HomeSet(Some(SmallVec::new()))).collect();
+        let mut homes: PrimaryMap<Node, _> =
+            own.summarized.iter().map(|_| HomeSet(Some(SmallVec::new()))).collect();
         let mut first_to_land = FxHashMap::default();
         for &(cloner, instance) in clones {
             first_to_land.clear();
@@ -107,8 +120,10 @@ impl CallerFacts {
                     None => (Target::global(globals, globals.resolve(image)), globals),
                 };
                 // What a caller does to a node is not this SCC's doing, unless one of its calls travelled up.
-                let foreign = if own_flags.contains(Flags::PASSED) { Flags::empty() } else { Flags::EFFECTS };
-                passed.mark(node.into(), target.flags - foreign - Flags::PASSED - Flags::INCOMPLETE);
+                let foreign =
+                    if own_flags.contains(Flags::PASSED) { Flags::empty() } else { Flags::EFFECTS };
+                passed
+                    .mark(node.into(), target.flags - foreign - Flags::PASSED - Flags::INCOMPLETE);
                 passed.add_stride(node.into(), target.offsets.stride);
                 homes[node].add(target.homes.cells(), target.offset, globals);
                 if let Region::Private(landed) | Region::Passed(landed) = target.region {
@@ -116,7 +131,9 @@ impl CallerFacts {
                     let first = *first_to_land.entry(target.region).or_insert(origin);
                     passed.unify(first, origin);
                     if target.flags.contains(Flags::CODE) {
-                        graph.functions_of(landed).for_each(|function| passed.add_function(node.into(), function));
+                        graph
+                            .functions_of(landed)
+                            .for_each(|function| passed.add_function(node.into(), function));
                     }
                 }
             }
@@ -137,15 +154,28 @@ impl CallerFacts {
         self.target_with_graph(graphs, scc, cell).0
     }
 
-    fn target_with_graph<'a>(&'a self, graphs: &'a Graphs, scc: Scc, cell: Cell) -> (Target<'a>, &'a Graph) {
+    fn target_with_graph<'a>(
+        &'a self,
+        graphs: &'a Graphs,
+        scc: Scc,
+        cell: Cell,
+    ) -> (Target<'a>, &'a Graph) {
         let graph = &graphs.sccs[scc].closed.graph;
         let cell = graph.resolve(cell);
         match self.fates[cell.node] {
-            Fate::Private => (Target::new(Region::Private(cell.node), graph, cell, Homes::Some(&[])), graph),
+            Fate::Private => {
+                (Target::new(Region::Private(cell.node), graph, cell, Homes::Some(&[])), graph)
+            }
             Fate::Passed(node) => (self.passed_target(Cell { node, ..cell }), &self.passed),
             Fate::Global(home) => {
                 let globals = &graphs.globals.closed.graph;
-                (Target::global(globals, Cell { offset: home.offset.wrapping_add(cell.offset), ..home }), globals)
+                (
+                    Target::global(
+                        globals,
+                        Cell { offset: home.offset.wrapping_add(cell.offset), ..home },
+                    ),
+                    globals,
+                )
             }
         }
     }

@@ -29,6 +29,8 @@ pub struct ClassFacts {
     pub data: Vec<(Symbol, i64)>,
     /// Besides the initial data and what stores put there, any byte may be zero (`calloc`, `memset` of 0).
     pub has_zeros: bool,
+    /// It has a stack slot or an allocation whose bytes start as arbitrary ones.
+    pub has_uninitialized: bool,
 }
 
 /// A partition of the program's objects. An access to a closed class never overlaps one to another
@@ -55,29 +57,39 @@ impl ClassNodes {
         let (graphs, mut graph) = (&program.graphs, Graph::new(program.globals().word()));
         let mut add_accessed = |source: &Graph| {
             let mut origins = SecondaryMap::new();
-            for node in source.nodes().filter(|&node| source.flags(node).intersects(Flags::ACCESSED)) {
+            for node in
+                source.nodes().filter(|&node| source.flags(node).intersects(Flags::ACCESSED))
+            {
                 let origin = graph.add_node(source.flags(node));
                 graph.add_stride(origin, source.stride(node).into());
                 origins[node] = Some(origin);
             }
             origins
         };
-        let of_scc: PrimaryMap<Scc, _> = graphs.sccs.iter().map(|(_, scc)| add_accessed(&scc.closed.graph)).collect();
+        let of_scc: PrimaryMap<Scc, _> =
+            graphs.sccs.iter().map(|(_, scc)| add_accessed(&scc.closed.graph)).collect();
         let of_globals = add_accessed(program.globals());
-        let mut unify = |own: Option<Cell>, theirs: &SecondaryMap<Node, Option<Cell>>, cell: Cell| {
-            if let Some((own, theirs)) = own.zip(theirs[cell.node]) {
-                graph.unify(own, Cell { offset: cell.offset, ..theirs });
-            }
-        };
+        let mut unify =
+            |own: Option<Cell>, theirs: &SecondaryMap<Node, Option<Cell>>, cell: Cell| {
+                if let Some((own, theirs)) = own.zip(theirs[cell.node]) {
+                    graph.unify(own, Cell { offset: cell.offset, ..theirs });
+                }
+            };
         for (scc, origins) in of_scc.iter() {
             graphs.homes(scc).for_each(|(node, home)| unify(origins[node], &of_globals, home));
         }
         for (closed, theirs) in graphs.closed().zip(of_scc.values().chain([&of_globals])) {
             for instance in &closed.instances {
-                let Some(callee) = graphs.sccs.condensation().scc_of(instance.callee) else { continue };
+                let Some(callee) = graphs.sccs.condensation().scc_of(instance.callee) else {
+                    continue;
+                };
                 let (summarized, origins) = (&graphs.sccs[callee].summarized, &of_scc[callee]);
                 for &(node, image) in &instance.images {
-                    unify(origins[summarized[node.as_u32() as usize]], theirs, closed.graph.resolve(image));
+                    unify(
+                        origins[summarized[node.as_u32() as usize]],
+                        theirs,
+                        closed.graph.resolve(image),
+                    );
                 }
             }
         }
@@ -101,11 +113,13 @@ impl ClassNodes {
 
     fn closed_classes(&self, globals: &Graph) -> FxHashMap<Node, ClassFacts> {
         let is_closed = |flags: Flags| {
-            flags.contains(Flags::OBJECT) && !flags.intersects(Flags::EXPOSED | Flags::OVERWRITTEN | Flags::CODE)
+            flags.contains(Flags::OBJECT)
+                && !flags.intersects(Flags::EXPOSED | Flags::OVERWRITTEN | Flags::CODE)
         };
         let facts = |node| ClassFacts {
             stride: self.graph.stride(node).into(),
             data: Vec::new(),
+            has_uninitialized: self.graph.flags(node).contains(Flags::UNINITIALIZED),
             has_zeros: self.graph.flags(node).contains(Flags::HOLDS_ZEROS),
         };
         let closed = self.graph.nodes().filter(|&node| is_closed(self.graph.flags(node)));
@@ -126,11 +140,14 @@ impl ObjectClasses {
         let nodes = ClassNodes::new(&analysis.program);
         let mut closed = nodes.closed_classes(analysis.program.globals());
         let mut new_addresses = FxHashMap::default();
-        for (function, body) in module.bodies().filter(|&(function, _)| analysis.rewritten.contains(function)) {
+        for (function, body) in
+            module.bodies().filter(|&(function, _)| analysis.rewritten.contains(function))
+        {
             let scope = analysis.scope(function);
             for access in body.insts().filter_map(|inst| Access::of(body.func(), inst)) {
                 let located = scope.and_then(|scope| {
-                    let located = scope.locate(&analysis.ancestry, function, body, access.address)?;
+                    let located =
+                        scope.locate(&analysis.ancestry, function, body, access.address)?;
                     nodes.anchored(&scope, located.0).map(|_| located)
                 });
                 match located {
@@ -157,7 +174,8 @@ impl ObjectClasses {
         };
         let cell = self.nodes.anchored(&scope, anchor)?;
         let stride = self.closed.get(&cell.node)?.stride;
-        let (class, offset) = (ObjectClass(cell.node.as_u32()), spread.first.wrapping_add(cell.offset.into()));
+        let (class, offset) =
+            (ObjectClass(cell.node.as_u32()), spread.first.wrapping_add(cell.offset.into()));
         Some(match spread.span {
             _ if spread.stride.is_multiple_of(stride) => (class, offset, 0),
             Some(span) if span < FAR as u64 => (class, offset, span),

@@ -87,7 +87,11 @@ impl Effects {
         };
         let (mut written, mut read_only) = (WRITTEN_BITS.cycle(), READ_ONLY_BITS.cycle());
         for node in globals.nodes().filter(|&node| globals.flags(node).intersects(Flags::EFFECTS)) {
-            let bits = if globals.flags(node).contains(Flags::MODIFIED) { &mut written } else { &mut read_only };
+            let bits = if globals.flags(node).contains(Flags::MODIFIED) {
+                &mut written
+            } else {
+                &mut read_only
+            };
             this.bit_of[node] = bits.next().unwrap_or_default();
         }
 
@@ -96,17 +100,25 @@ impl Effects {
         let mut callees: Vec<Vec<u32>> = Vec::new();
         for (scc, graph) in graphs.sccs.iter() {
             let mut footprint = this.own_footprint(graphs, scc);
-            let mut called: Vec<_> = graph.closed.instances.iter().filter_map(|clone| vertex_of(clone.callee)).collect();
-            for shape in graph.members.iter().filter_map(|member| Some(graphs.locals.get(member.function)?.shape())) {
+            let mut called: Vec<_> =
+                graph.closed.instances.iter().filter_map(|clone| vertex_of(clone.callee)).collect();
+            for shape in graph
+                .members
+                .iter()
+                .filter_map(|member| Some(graphs.locals.get(member.function)?.shape()))
+            {
                 footprint.calls_indirectly |= !shape.calls.is_empty();
-                let runs_outside = shape.synchronizes || shape.sites.iter().any(|site| site.runs_outside);
+                let runs_outside =
+                    shape.synchronizes || shape.sites.iter().any(|site| site.runs_outside);
                 called.extend(runs_outside.then_some(outside));
             }
             this.footprints.push(footprint);
             callees.push(called);
         }
         let mut unknown_code = Footprint::default();
-        [UNKNOWN_BIT, EXPOSED_BIT].into_iter().for_each(|bit| unknown_code.set(bit, Flags::EFFECTS));
+        [UNKNOWN_BIT, EXPOSED_BIT]
+            .into_iter()
+            .for_each(|bit| unknown_code.set(bit, Flags::EFFECTS));
         this.footprints.push(unknown_code);
         callees.push(graphs.globals.entry_points.iter().filter_map(vertex_of).collect());
         for found in graphs.resolutions() {
@@ -126,10 +138,16 @@ impl Effects {
     fn own_footprint(&self, graphs: &Graphs, scc: Scc) -> Footprint {
         let (graph, globals) = (&graphs.sccs[scc].closed.graph, &graphs.globals.closed.graph);
         let mut footprint = Footprint::default();
-        for (node, home) in graphs.homes(scc).filter(|&(node, _)| graph.flags(node).intersects(Flags::EFFECTS)) {
+        for (node, home) in
+            graphs.homes(scc).filter(|&(node, _)| graph.flags(node).intersects(Flags::EFFECTS))
+        {
             self.add(&mut footprint, &Target::global(globals, home), graph.flags(node));
         }
-        for flags in graph.nodes().map(|node| graph.flags(node)).filter(|flags| flags.intersects(Flags::EXPOSED)) {
+        for flags in graph
+            .nodes()
+            .map(|node| graph.flags(node))
+            .filter(|flags| flags.intersects(Flags::EXPOSED))
+        {
             add_exposure(&mut footprint, flags, flags);
         }
         footprint
@@ -141,13 +159,17 @@ impl Effects {
             called.dedup();
         }
         // The vertices pose as symbols, which are no more than numbers to a condensation.
-        let successors = |vertex: Symbol| callees[vertex.index()].iter().map(|&callee| Symbol::from_u32(callee));
+        let successors =
+            |vertex: Symbol| callees[vertex.index()].iter().map(|&callee| Symbol::from_u32(callee));
         let cycles = Condensation::new((0..callees.len()).map(Symbol::new), successors);
         for cycle in cycles.iter() {
             let members = cycles.members(cycle);
             let below = cycles.below(cycle).iter().map(|&below| &cycles.members(below)[0]);
             let mut total = Footprint::default();
-            members.iter().chain(below).for_each(|vertex| total |= &self.footprints[vertex.index()]);
+            members
+                .iter()
+                .chain(below)
+                .for_each(|vertex| total |= &self.footprints[vertex.index()]);
             members.iter().for_each(|vertex| self.footprints[vertex.index()] = total);
         }
     }
@@ -156,7 +178,9 @@ impl Effects {
         add_exposure(footprint, target.flags, effects);
         match target.homes.cells() {
             Some(homes) => self.bits(homes).for_each(|bit| footprint.set(bit, effects)),
-            None => (WRITTEN_BITS.start..READ_ONLY_BITS.end).for_each(|bit| footprint.set(bit, effects)),
+            None => {
+                (WRITTEN_BITS.start..READ_ONLY_BITS.end).for_each(|bit| footprint.set(bit, effects))
+            }
         }
     }
 
@@ -193,18 +217,25 @@ impl<'a> Scope<'a> {
     pub(crate) fn own_effects_on(&self, target: &Target<'_>) -> Flags {
         let mut footprint = self.program.effects.footprints[self.scc.index()];
         footprint |= &self.through_parameters().0;
-        let direct = if matches!(target.region, Region::Global(_)) { Flags::empty() } else { target.flags };
+        let direct =
+            if matches!(target.region, Region::Global(_)) { Flags::empty() } else { target.flags };
         possible_on(target, direct | self.footprint_on(&footprint, target))
     }
 
     /// The call at position `index` among the function's calls.
     pub(crate) fn call(&self, index: u32) -> CallEffects<'a> {
         let (effects, site) = (&self.program.effects, &self.local.shape().sites[index as usize]);
-        let mut footprint = Footprint { calls_indirectly: site.is_indirect, ..Footprint::default() };
-        let callee = site.direct.as_ref().and_then(|call| self.program.graphs.sccs.condensation().scc_of(call.callee));
+        let mut footprint =
+            Footprint { calls_indirectly: site.is_indirect, ..Footprint::default() };
+        let callee = site
+            .direct
+            .as_ref()
+            .and_then(|call| self.program.graphs.sccs.condensation().scc_of(call.callee));
         let resolutions = effects.indirect.get(&Site { function: self.member.function, index });
         let vertices = resolutions.into_iter().flatten().map(|&vertex| vertex as usize);
-        vertices.chain(callee.map(|scc| scc.index())).for_each(|vertex| footprint |= &effects.footprints[vertex]);
+        vertices
+            .chain(callee.map(|scc| scc.index()))
+            .for_each(|vertex| footprint |= &effects.footprints[vertex]);
         if site.runs_outside {
             footprint |= effects.unknown_code();
         }
@@ -215,7 +246,13 @@ impl<'a> Scope<'a> {
         if site.returns_twice {
             footprint = Footprint::EVERYTHING;
         }
-        CallEffects { scope: *self, index: index as usize, footprint, is_recursive, returns_twice: site.returns_twice }
+        CallEffects {
+            scope: *self,
+            index: index as usize,
+            footprint,
+            is_recursive,
+            returns_twice: site.returns_twice,
+        }
     }
 
     fn through_parameters(&self) -> &'a (Footprint, Flags) {
@@ -236,14 +273,19 @@ impl<'a> Scope<'a> {
         let (effects, globals) = (&self.program.effects, self.program.globals());
         let mut found: Flags = match target.homes {
             Homes::Anywhere => footprint.any(),
-            homes => effects.bits(homes.cells().unwrap_or_default()).map(|bit| footprint.get(bit)).collect(),
+            homes => effects
+                .bits(homes.cells().unwrap_or_default())
+                .map(|bit| footprint.get(bit))
+                .collect(),
         };
         if target.flags.intersects(Flags::EXPOSED) {
             found |= footprint.get(if target.is_unknown() { EXPOSED_BIT } else { UNKNOWN_BIT });
         }
         if footprint.calls_indirectly {
             // Whatever anything does to a node that an indirect call can reach may be that call's doing.
-            let Some(homes) = target.homes.cells().filter(|_| !target.flags.intersects(Flags::EXPOSED)) else {
+            let Some(homes) =
+                target.homes.cells().filter(|_| !target.flags.intersects(Flags::EXPOSED))
+            else {
                 return Flags::EFFECTS;
             };
             let nodes = homes.iter().map(|home| globals.flags(home.node)).chain([target.flags]);
@@ -264,10 +306,15 @@ impl CallEffects<'_> {
     fn touches(&self) -> impl Iterator<Item = (Cell, Flags)> {
         let (scope, sccs) = (&self.scope, &self.scope.program.graphs.sccs);
         let modelled = scope.local.shape().sites[self.index].touches.iter();
-        let instance = scope.member.instances[self.index].map(|at| &scope.graph().closed.instances[at as usize]);
-        let cloned = instance.and_then(|instance| Some((instance, sccs.of_function(instance.callee)?.summary())));
+        let instance = scope.member.instances[self.index]
+            .map(|at| &scope.graph().closed.instances[at as usize]);
+        let cloned = instance
+            .and_then(|instance| Some((instance, sccs.of_function(instance.callee)?.summary())));
         let cloned = cloned.into_iter().flat_map(|(instance, summary)| {
-            instance.images.iter().map(|&(node, image)| (image, summary.flags(node) & Flags::EFFECTS))
+            instance
+                .images
+                .iter()
+                .map(|&(node, image)| (image, summary.flags(node) & Flags::EFFECTS))
         });
         modelled.map(|&(cell, effects)| (cell.renumbered(scope.member.base), effects)).chain(cloned)
     }
@@ -294,7 +341,10 @@ impl CallEffects<'_> {
         if self.footprint.calls_indirectly {
             return Flags::EFFECTS;
         }
-        let recursive = if self.is_recursive { self.scope.through_parameters().1 } else { Flags::empty() };
-        self.footprint.any() | recursive | self.touches().map(|(_, effects)| effects).collect::<Flags>()
+        let recursive =
+            if self.is_recursive { self.scope.through_parameters().1 } else { Flags::empty() };
+        self.footprint.any()
+            | recursive
+            | self.touches().map(|(_, effects)| effects).collect::<Flags>()
     }
 }

@@ -63,7 +63,10 @@ pub(crate) struct Forms {
 
 impl Form {
     fn plus(&self, other: &Self, factor: i64) -> Option<Self> {
-        let mut sum = Self { offset: self.offset.wrapping_add(other.offset.wrapping_mul(factor)), ..self.clone() };
+        let mut sum = Self {
+            offset: self.offset.wrapping_add(other.offset.wrapping_mul(factor)),
+            ..self.clone()
+        };
         for &(atom, scale) in &other.terms {
             let scale = scale.checked_mul(factor)?;
             match sum.terms.iter_mut().find(|(known, _)| *known == atom) {
@@ -86,7 +89,8 @@ fn blocks_in_cycles(func: &Function, order: &[Block]) -> EntitySet<Block> {
     order.iter().enumerate().for_each(|(index, &block)| position[block] = index);
     let (mut cyclic, mut earliest) = (EntitySet::new(), usize::MAX);
     for (index, &block) in order.iter().enumerate().rev() {
-        earliest = func.block_successors(block).map(|next| position[next]).fold(earliest, usize::min);
+        earliest =
+            func.block_successors(block).map(|next| position[next]).fold(earliest, usize::min);
         if earliest <= index {
             cyclic.insert(block);
         }
@@ -100,8 +104,9 @@ impl Forms {
         let (func, dfg) = (body.func(), &body.func().dfg);
         let arithmetic = Arithmetic::new(body, pointer);
         let cyclic = blocks_in_cycles(func, arithmetic.blocks());
-        let reruns = (body.insts().filter_map(|inst| body.call(inst)))
-.any(|call| matches!(call.callee, Callee::Direct(callee) if returns_twice(symbols, callee)));
+        let reruns = (body.insts().filter_map(|inst| body.call(inst))).any(
+            |call| matches!(call.callee, Callee::Direct(callee) if returns_twice(symbols, callee)),
+        );
         let mut this = Self { atoms: PrimaryMap::new(), forms: SecondaryMap::new(), pointer };
         let mut known = FxHashMap::default();
         let facts = |value: Value, kind, is_invariant| AtomFacts {
@@ -111,7 +116,12 @@ impl Forms {
         };
         for (position, &block) in arithmetic.blocks().iter().enumerate() {
             let runs_once = !reruns && !cyclic.contains(block);
-            for (index, &param) in dfg.block_params(block).iter().enumerate().filter(|&(_, &p)| dfg.value_type(p) == pointer) {
+            for (index, &param) in dfg
+                .block_params(block)
+                .iter()
+                .enumerate()
+                .filter(|&(_, &p)| dfg.value_type(p) == pointer)
+            {
                 let kind = match (position == 0).then(|| func.signature.params[index].purpose) {
                     Some(ArgumentPurpose::StructArgument(_)) => Kind::Fresh,
                     Some(_) => Kind::Parameter,
@@ -121,18 +131,26 @@ impl Forms {
                 this.forms[param] = Some(Form { offset: 0, terms: smallvec![(atom, 1)] });
             }
             for inst in func.layout.block_insts(block) {
-                for (index, &result) in dfg.inst_results(inst).iter().enumerate().filter(|&(_, &r)| dfg.value_type(r) == pointer) {
-                    let form = this.combine(func, inst, arithmetic.steps(result)).unwrap_or_else(|| {
-                        let (identity, kind, offset) = describe(body, inst, index, symbols);
-                        let is_fixed = matches!(identity, Some(Identity::Slot(_) | Identity::Symbol(_)));
-                        let mut add = || this.atoms.push(facts(result, kind, is_fixed || runs_once));
-                        let atom = match identity {
-                            Some(identity) => *known.entry(identity).or_insert_with(add),
-                            None => add(),
-                        };
-                        this.atoms[atom].is_invariant &= is_fixed || runs_once;
-                        Form { offset, terms: smallvec![(atom, 1)] }
-                    });
+                for (index, &result) in dfg
+                    .inst_results(inst)
+                    .iter()
+                    .enumerate()
+                    .filter(|&(_, &r)| dfg.value_type(r) == pointer)
+                {
+                    let form =
+                        this.combine(func, inst, arithmetic.steps(result)).unwrap_or_else(|| {
+                            let (identity, kind, offset) = describe(body, inst, index, symbols);
+                            let is_fixed =
+                                matches!(identity, Some(Identity::Slot(_) | Identity::Symbol(_)));
+                            let mut add =
+                                || this.atoms.push(facts(result, kind, is_fixed || runs_once));
+                            let atom = match identity {
+                                Some(identity) => *known.entry(identity).or_insert_with(add),
+                                None => add(),
+                            };
+                            this.atoms[atom].is_invariant &= is_fixed || runs_once;
+                            Form { offset, terms: smallvec![(atom, 1)] }
+                        });
                     this.forms[result] = Some(form);
                 }
             }
@@ -147,21 +165,30 @@ impl Forms {
         let InstructionData::Binary { opcode, args } = func.dfg.insts[inst] else { return None };
         let [a, b] = args.map(|arg| func.dfg.resolve_aliases(arg));
         let form = |value: Value| self.forms[value].as_ref();
-        let constant = |value| form(value).filter(|form| form.terms.is_empty()).map(|form| form.offset);
+        let constant =
+            |value| form(value).filter(|form| form.terms.is_empty()).map(|form| form.offset);
         // A large factor is a hash, which wraps.
-        let scaled = |value, factor: i64| Form::constant(0).plus(form(value)?, Some(factor).filter(|f| f.unsigned_abs() < 1 << 24)?);
+        let scaled = |value, factor: i64| {
+            Form::constant(0)
+                .plus(form(value)?, Some(factor).filter(|f| f.unsigned_abs() < 1 << 24)?)
+        };
         match opcode {
             Opcode::Iadd => form(a)?.plus(form(b)?, 1),
             Opcode::Isub => form(a)?.plus(form(b)?, -1),
-            Opcode::Imul => constant(b).map_or_else(|| scaled(b, constant(a)?), |factor| scaled(a, factor)),
-            Opcode::Ishl => scaled(a, 1 << (int_constant(func, b)? & i64::from(self.pointer.bits() - 1))),
+            Opcode::Imul => {
+                constant(b).map_or_else(|| scaled(b, constant(a)?), |factor| scaled(a, factor))
+            }
+            Opcode::Ishl => {
+                scaled(a, 1 << (int_constant(func, b)? & i64::from(self.pointer.bits() - 1)))
+            }
             _ => None,
         }
     }
 
     /// The one atom that gives an address its object.
     fn base(&self, form: &Form) -> Option<(Atom, Kind)> {
-        let mut carriers = form.terms.iter().filter(|&&(atom, _)| self.atoms[atom].kind != Kind::Number);
+        let mut carriers =
+            form.terms.iter().filter(|&&(atom, _)| self.atoms[atom].kind != Kind::Number);
         match (carriers.next()?, carriers.next()) {
             (&(atom, 1), None) => Some((atom, self.atoms[atom].kind)),
             _ => None,
@@ -188,27 +215,51 @@ impl Forms {
             let cancels = at_one_moment || self.atoms[atom].is_invariant;
             form.terms.iter().find(|&&(other, _)| cancels && other == atom).map(|&(_, scale)| scale)
         };
-        let of_b = b.terms.iter().map(|&(atom, scale)| (atom, scale.wrapping_sub(scale_in(a, atom).unwrap_or(0))));
+        let of_b = b
+            .terms
+            .iter()
+            .map(|&(atom, scale)| (atom, scale.wrapping_sub(scale_in(a, atom).unwrap_or(0))));
         let of_a = a.terms.iter().filter(|&&(atom, _)| scale_in(b, atom).is_none());
         let terms = of_b.chain(of_a.map(|&(atom, scale)| (atom, scale.wrapping_neg())));
-        let offset = Steps::constant(b.offset.wrapping_sub(a.offset)).extended(self.pointer.bits(), true);
-        let distance = terms.fold(offset, |sum, (atom, scale)| sum.plus(self.atoms[atom].steps.times(scale)));
-        if distance.span.is_some() { distance.extended(self.pointer.bits(), true) } else { distance }
+        let offset =
+            Steps::constant(b.offset.wrapping_sub(a.offset)).extended(self.pointer.bits(), true);
+        let distance =
+            terms.fold(offset, |sum, (atom, scale)| sum.plus(self.atoms[atom].steps.times(scale)));
+        if distance.span.is_some() {
+            distance.extended(self.pointer.bits(), true)
+        } else {
+            distance
+        }
     }
 }
 
 /// What result `index` of `inst` is as an atom, and its distance from that.
-fn describe(body: &Body, inst: Inst, index: usize, symbols: &Symbols) -> (Option<Identity>, Kind, i64) {
+fn describe(
+    body: &Body,
+    inst: Inst,
+    index: usize,
+    symbols: &Symbols,
+) -> (Option<Identity>, Kind, i64) {
     let dfg = &body.func().dfg;
     match (dfg.insts[inst], body.address_taken(inst)) {
-        (InstructionData::StackAddr { stack_slot, offset, .. }, _) => (Some(Identity::Slot(stack_slot)), Kind::Fresh, offset.into()),
-        (_, Some((symbol, offset))) => {
-            (Some(Identity::Symbol(symbol)), if symbols.is_exact(symbol) { Kind::Static } else { Kind::Any }, offset)
+        (InstructionData::StackAddr { stack_slot, offset, .. }, _) => {
+            (Some(Identity::Slot(stack_slot)), Kind::Fresh, offset.into())
         }
-        (InstructionData::Unary { opcode: opcode @ (Opcode::Uextend | Opcode::Sextend), arg }, _) => {
-            (Some(Identity::Extension(opcode, dfg.resolve_aliases(arg))), Kind::Any, 0)
+        (_, Some((symbol, offset))) => (
+            Some(Identity::Symbol(symbol)),
+            if symbols.is_exact(symbol) { Kind::Static } else { Kind::Any },
+            offset,
+        ),
+        (
+            InstructionData::Unary { opcode: opcode @ (Opcode::Uextend | Opcode::Sextend), arg },
+            _,
+        ) => (Some(Identity::Extension(opcode, dfg.resolve_aliases(arg))), Kind::Any, 0),
+        _ if index == 0
+            && model_of_call(symbols, body, inst)
+                .is_some_and(|model| model.allocates().is_some()) =>
+        {
+            (None, Kind::Fresh, 0)
         }
-        _ if index == 0 && model_of_call(symbols, body, inst).is_some_and(|model| model.allocates().is_some()) => (None, Kind::Fresh, 0),
         _ => (None, Kind::Any, 0),
     }
 }

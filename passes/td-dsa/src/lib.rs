@@ -53,7 +53,12 @@ impl ModuleAnalysis for TdDsa {
 
     fn compute(cx: &Context<'_>) -> Self {
         let program = Arc::new(Program::new(cx, cx.analysis::<BuDsa>().graphs().clone()));
-        Self { program, ancestry: Ancestry::default(), rewritten: EntitySet::new(), has_lost_calls: false }
+        Self {
+            program,
+            ancestry: Ancestry::default(),
+            rewritten: EntitySet::new(),
+            has_lost_calls: false,
+        }
     }
 
     fn upkeep() -> Upkeep<Self> {
@@ -104,25 +109,32 @@ impl TdDsa {
         let graphs = &self.program.graphs;
         match graphs.locals.get(symbol) {
             Some(_) => self.has_lost_calls || graphs.globals.entry_points.contains(symbol),
-            None => self.program.data_target(symbol).is_none_or(|data| data.flags.contains(Flags::ESCAPED)),
+            None => self
+                .program
+                .data_target(symbol)
+                .is_none_or(|data| data.flags.contains(Flags::ESCAPED)),
         }
     }
 
     /// Whether a modelled import, such as `qsort`, may call `function`.
     pub fn is_callback(&self, function: Symbol) -> bool {
-        self.ancestry.symbol(function).is_some_and(|function| self.program.callbacks.contains(function))
+        self.ancestry
+            .symbol(function)
+            .is_some_and(|function| self.program.callbacks.contains(function))
     }
 
     /// What a call of `function` may do to a data object.
     pub fn modref_data(&self, function: Symbol, data: Symbol) -> ModRef {
         let target = self.ancestry.symbol(data).and_then(|data| self.program.data_target(data));
-        let effects = self.scope(function).zip(target).map(|(scope, target)| scope.own_effects_on(&target));
+        let effects =
+            self.scope(function).zip(target).map(|(scope, target)| scope.own_effects_on(&target));
         effects.map_or(ModRef::BOTH, ModRef::of)
     }
 
     /// What a call of `function` may do to the object that one of its values points to.
     pub fn modref_pointee(&self, function: Symbol, value: Value) -> ModRef {
-        let effects = self.target(function, value).map(|(scope, target)| scope.own_effects_on(&target));
+        let effects =
+            self.target(function, value).map(|(scope, target)| scope.own_effects_on(&target));
         effects.map_or(ModRef::BOTH, ModRef::of)
     }
 

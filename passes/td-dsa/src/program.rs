@@ -34,7 +34,8 @@ pub(crate) struct Scope<'a> {
 
 impl Program {
     pub(crate) fn new(cx: &Context<'_>, graphs: Arc<Graphs>) -> Self {
-        let (facts, effects) = rayon::join(|| close_top_down(cx, &graphs), || Effects::new(&graphs));
+        let (facts, effects) =
+            rayon::join(|| close_top_down(cx, &graphs), || Effects::new(&graphs));
         let mut callbacks = EntitySet::new();
         for found in graphs.resolutions().filter(|found| found.is_callback) {
             callbacks.extend(found.callees.iter().copied());
@@ -48,7 +49,8 @@ impl Program {
 
     pub(crate) fn scope(&self, function: Symbol) -> Option<Scope<'_>> {
         let scc = self.graphs.sccs.condensation().scc_of(function)?;
-        let (member, local) = (self.graphs.sccs[scc].member(function), self.graphs.locals.get(function)?);
+        let (member, local) =
+            (self.graphs.sccs[scc].member(function), self.graphs.locals.get(function)?);
         Some(Scope { program: self, scc, member, local })
     }
 
@@ -101,7 +103,13 @@ impl<'a> Scope<'a> {
 
     /// The cell of `value` in `body`, which may have been rewritten, and the distances from it. A value
     /// without a cell is still placed if it is a constant distance from something that has one.
-    pub(crate) fn locate(&self, ancestry: &Ancestry, function: Symbol, body: &Body, value: Value) -> Option<(Anchor, Steps)> {
+    pub(crate) fn locate(
+        &self,
+        ancestry: &Ancestry,
+        function: Symbol,
+        body: &Body,
+        value: Value,
+    ) -> Option<(Anchor, Steps)> {
         let known = |value| {
             let spot = self.local.spot(ancestry.value(function, value))?;
             Some((Anchor::Local(spot.cell), spot.spread))
@@ -111,7 +119,9 @@ impl<'a> Scope<'a> {
             let (anchor, spread) = match base {
                 Base::Value(base) => known(base)?,
                 Base::Slot(slot) => (Anchor::Local(self.local.slot(slot)?), Steps::ZERO),
-                Base::Symbol(data) => (Anchor::Global(self.program.data_cell(ancestry.symbol(data)?)?), Steps::ZERO),
+                Base::Symbol(data) => {
+                    (Anchor::Global(self.program.data_cell(ancestry.symbol(data)?)?), Steps::ZERO)
+                }
             };
             Some((anchor, spread.plus(Steps::constant(offset))))
         })
@@ -129,7 +139,9 @@ impl<'a> Scope<'a> {
             Region::Global(_) => Vec::new(),
         };
         match target.homes.cells() {
-            Some(homes) => functions.extend(homes.iter().flat_map(|home| globals.functions_of(home.node))),
+            Some(homes) => {
+                functions.extend(homes.iter().flat_map(|home| globals.functions_of(home.node)))
+            }
             None => functions.extend(globals.functions().iter().map(|&(_, function)| function)),
         }
         functions.sort_unstable();

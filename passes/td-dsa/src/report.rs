@@ -32,7 +32,9 @@ impl<'a> Merged<'a> {
         }
         graph.tidy();
         let mut targets = FxHashMap::<_, Vec<_>>::default();
-        leaders.into_iter().for_each(|(node, target)| targets.entry(graph.root(node)).or_default().push(target));
+        leaders
+            .into_iter()
+            .for_each(|(node, target)| targets.entry(graph.root(node)).or_default().push(target));
         Self { graph, targets }
     }
 
@@ -40,21 +42,34 @@ impl<'a> Merged<'a> {
         let mut symbols = Vec::new();
         for target in &self.targets[&node] {
             let homes = target.homes.cells().unwrap_or_default();
-            symbols.extend(homes.iter().flat_map(|home| scope.program.globals().symbols_of(home.node)));
+            symbols.extend(
+                homes.iter().flat_map(|home| scope.program.globals().symbols_of(home.node)),
+            );
             symbols.extend(scope.functions(target));
         }
         symbols
     }
 }
 
-pub(crate) fn render(program: &Program, module: &Module, request: &ReportRequest) -> Option<String> {
+pub(crate) fn render(
+    program: &Program,
+    module: &Module,
+    request: &ReportRequest,
+) -> Option<String> {
     let mut cyclic = FxHashMap::default();
     let shown = module.symbols().functions().filter(|&function| request.includes(function));
     let pictures = shown.filter_map(|function| {
         let scope = program.scope(function)?;
         let merged = cyclic.remove(&scope.scc).unwrap_or_else(|| Merged::new(&scope));
-        let cells = scope.local.cells().map(|(value, cell)| (value, cell.renumbered(scope.member.base)));
-        let picture = Picture::new(function, &merged.graph, cells, |node| merged.symbols(&scope, node), module.symbols());
+        let cells =
+            scope.local.cells().map(|(value, cell)| (value, cell.renumbered(scope.member.base)));
+        let picture = Picture::new(
+            function,
+            &merged.graph,
+            cells,
+            |node| merged.symbols(&scope, node),
+            module.symbols(),
+        );
         if scope.graph().members.len() > 1 {
             cyclic.insert(scope.scc, merged);
         }

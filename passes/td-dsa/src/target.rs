@@ -48,7 +48,8 @@ pub(crate) struct Target<'a> {
 impl<'a> Target<'a> {
     /// The target for a resolved `cell` of `graph`.
     pub(crate) fn new(region: Region, graph: &Graph, cell: Cell, homes: Homes<'a>) -> Self {
-        let offsets = Steps::multiples(graph.stride(cell.node).into()).plus(Steps::constant(cell.offset.into()));
+        let offsets = Steps::multiples(graph.stride(cell.node).into())
+            .plus(Steps::constant(cell.offset.into()));
         let mut flags = graph.flags(cell.node);
         if flags.has_literal_address() {
             flags |= Flags::FROM_OUTSIDE;
@@ -101,7 +102,12 @@ impl<'a> Target<'a> {
         };
         own.iter().any(|own| {
             let mut together = theirs.iter().filter(|theirs| theirs.node == own.node);
-            together.any(|theirs| is_near(distances().plus(Steps::constant(i64::from(theirs.offset) - i64::from(own.offset)))))
+            together.any(|theirs| {
+                is_near(
+                    distances()
+                        .plus(Steps::constant(i64::from(theirs.offset) - i64::from(own.offset))),
+                )
+            })
         })
     }
 }

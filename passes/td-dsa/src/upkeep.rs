@@ -22,7 +22,10 @@ impl Hooks for TdDsa {
     fn catch_up(&mut self, module: &Module, changed: &[Symbol]) {
         self.rewritten.extend(changed.iter().copied());
         let has_lost_call = |&function: &Symbol| {
-            let calls = module.body(function).into_iter().flat_map(|body| body.insts().filter_map(|inst| body.call(inst)));
+            let calls = module
+                .body(function)
+                .into_iter()
+                .flat_map(|body| body.insts().filter_map(|inst| body.call(inst)));
             let mut targets = calls.map(|call| call.callee);
             targets.any(|callee| matches!(callee, Callee::Indirect(value) if self.target(function, value).is_none()))
         };
@@ -34,7 +37,8 @@ impl Hooks for TdDsa {
     fn check(&self, fresh: &Self, module: &Module) -> Result<(), String> {
         let bodies: Vec<_> = module.bodies().collect();
         let fault = bodies.par_iter().find_map_first(|&(function, body)| {
-            let claim = (self.check_aliases(fresh, module, function, body)).or_else(|| self.check_symbols(module, function, body))?;
+            let claim = (self.check_aliases(fresh, module, function, body))
+                .or_else(|| self.check_symbols(module, function, body))?;
             Some(format!("in {}, {claim}", module.symbols().name(function)))
         });
         fault.map_or(Ok(()), Err)
@@ -42,13 +46,23 @@ impl Hooks for TdDsa {
 }
 
 impl TdDsa {
-    fn check_aliases(&self, fresh: &Self, module: &Module, function: Symbol, body: &Body) -> Option<String> {
-        let [kept, fresh] = [self, fresh].map(|analysis| analysis.function(module.symbols(), function, body));
+    fn check_aliases(
+        &self,
+        fresh: &Self,
+        module: &Module,
+        function: Symbol,
+        body: &Body,
+    ) -> Option<String> {
+        let [kept, fresh] =
+            [self, fresh].map(|analysis| analysis.function(module.symbols(), function, body));
         let accesses = body.insts().filter_map(|inst| Access::of(body.func(), inst));
         let locations: Vec<_> = accesses.map(Location::from).collect();
         let later = |at: usize| locations[at + 1..].iter().take(NEIGHBOURS);
-        let mut pairs = locations.iter().enumerate().flat_map(|(at, &a)| later(at).map(move |&b| (a, b)));
-        let (a, b) = pairs.find(|&(a, b)| fresh.alias(a, b) == Alias::Must && kept.graph_keeps_apart(a.address, b.address))?;
+        let mut pairs =
+            locations.iter().enumerate().flat_map(|(at, &a)| later(at).map(move |&b| (a, b)));
+        let (a, b) = pairs.find(|&(a, b)| {
+            fresh.alias(a, b) == Alias::Must && kept.graph_keeps_apart(a.address, b.address)
+        })?;
         Some(format!("{} and {} point into different objects", a.address, b.address))
     }
 
@@ -63,11 +77,14 @@ impl TdDsa {
         layout.block_insts(layout.entry_block()?).find_map(|inst| {
             if let Some(Callee::Indirect(value)) = body.call(inst).map(|call| call.callee) {
                 let (callee, callees) = (named(value)?, self.callees(function, value));
-                let is_left_out = callees.is_complete && !callees.known.is_empty() && !callees.known.contains(&callee);
+                let is_left_out = callees.is_complete
+                    && !callees.known.is_empty()
+                    && !callees.known.contains(&callee);
                 return is_left_out.then(|| format!("{value} cannot be {}", symbols.name(callee)));
             }
             let access = Access::of(body.func(), inst)?;
-            let data = named(access.address).filter(|&data| symbols.data(data).is_some_and(|data| !data.readonly))?;
+            let data = named(access.address)
+                .filter(|&data| symbols.data(data).is_some_and(|data| !data.readonly))?;
             let is_left_out = access.writes() && !self.modref_data(function, data).modifies;
             is_left_out.then(|| format!("nothing writes {}", symbols.name(data)))
         })

@@ -29,14 +29,20 @@ pub struct FunctionView<'a> {
 }
 
 impl<'a> FunctionView<'a> {
-    pub(crate) fn new(analysis: &'a TdDsa, symbols: &Symbols, function: Symbol, body: &Body) -> Self {
+    pub(crate) fn new(
+        analysis: &'a TdDsa,
+        symbols: &Symbols,
+        function: Symbol,
+        body: &Body,
+    ) -> Self {
         let (scope, dfg) = (analysis.scope(function), &body.func().dfg);
         let forms = Forms::new(body, symbols);
         let mut view = Self { scope, forms, positions: SecondaryMap::new(), targets: Vec::new() };
         let Some(scope) = scope else { return view };
         let params = body.func().layout.blocks().flat_map(|block| dfg.block_params(block));
         for &value in params.chain(body.insts().flat_map(|inst| dfg.inst_results(inst))) {
-            if let Some((anchor, spread)) = scope.locate(&analysis.ancestry, function, body, value) {
+            if let Some((anchor, spread)) = scope.locate(&analysis.ancestry, function, body, value)
+            {
                 view.targets.push(scope.anchored(anchor).plus(spread));
                 view.positions[value] = view.targets.len() as u32;
             }
@@ -77,7 +83,9 @@ impl<'a> FunctionView<'a> {
             return if distance.plus(shift) == Steps::ZERO { Alias::Must } else { Alias::May };
         }
         let targets = self.target(a.address).zip(self.target(b.address));
-        if self.forms.are_in_distinct_objects(a.address, b.address) || targets.is_some_and(|(a, b)| !a.may_meet(b, is_near)) {
+        if self.forms.are_in_distinct_objects(a.address, b.address)
+            || targets.is_some_and(|(a, b)| !a.may_meet(b, is_near))
+        {
             return Alias::No;
         }
         Alias::May
@@ -116,12 +124,15 @@ impl<'a> FunctionView<'a> {
     /// Whether what `value` points to may be reached from anywhere but this activation and the calls that
     /// it makes: from data, from unknown code, through a parameter or a result, or by another function of its SCC.
     pub fn outlives_frame(&self, value: Value) -> bool {
-        self.escapes(value) || self.target(value).is_none_or(|target| !matches!(target.region, Region::Private(_)))
+        self.escapes(value)
+            || self.target(value).is_none_or(|target| !matches!(target.region, Region::Private(_)))
     }
 
     /// Whether an address into what `value` points to may be held in memory.
     pub fn is_stored(&self, value: Value) -> bool {
-        self.target(value).is_none_or(|target| target.flags.intersects(Flags::STORED | Flags::EXPOSED | Flags::SHARED))
+        self.target(value).is_none_or(|target| {
+            target.flags.intersects(Flags::STORED | Flags::EXPOSED | Flags::SHARED)
+        })
     }
 
     /// Whether `a` and `b` may point into one object, or hold pieces of its address, at any moments.
@@ -137,13 +148,19 @@ impl<'a> FunctionView<'a> {
 
     /// For each location a small number, such that two with different numbers never overlap, across loops too.
     pub fn partition(&self, locations: &[Location]) -> Vec<u32> {
-        let Some(targets) = locations.iter().map(|location| self.target(location.address)).collect::<Option<Vec<_>>>() else {
+        let Some(targets) = locations
+            .iter()
+            .map(|location| self.target(location.address))
+            .collect::<Option<Vec<_>>>()
+        else {
             return vec![0; locations.len()];
         };
         // First by objects, which is cheap, and then within each group by bytes.
         let all: Vec<_> = (0..locations.len()).collect();
-        let by_object = connect(&all, |at| targets[at].region, |a, b| targets[a].may_share(targets[b]));
-        let overlap = |a: usize, b: usize| self.alias_across_loops(locations[a], locations[b]) != Alias::No;
+        let by_object =
+            connect(&all, |at| targets[at].region, |a, b| targets[a].may_share(targets[b]));
+        let overlap =
+            |a: usize, b: usize| self.alias_across_loops(locations[a], locations[b]) != Alias::No;
         let groups = by_object.iter().flat_map(|group| connect(group, |at| locations[at], overlap));
         let mut numbers = vec![0; locations.len()];
         for (number, group) in (0..).zip(groups) {
@@ -177,7 +194,10 @@ fn connect<K: std::hash::Hash + Eq>(
         }
     }
     let mut groups = vec![Vec::new(); leaders.len()];
-    items.iter().zip(positions).for_each(|(&item, position)| groups[sets.find_mut(position)].push(item));
+    items
+        .iter()
+        .zip(positions)
+        .for_each(|(&item, position)| groups[sets.find_mut(position)].push(item));
     groups.retain(|group| !group.is_empty());
     groups
 }

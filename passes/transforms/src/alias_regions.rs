@@ -43,7 +43,8 @@ fn tag(editor: &mut FunctionEditor<'_>, notes: &mut Notes, dsa: &TdDsa) {
         return;
     }
     let locations: Vec<Location> = accesses.iter().map(|&(_, access)| access.into()).collect();
-    let regions = regions(&accesses, &dsa.function(function, body).partition(&locations));
+    let regions =
+        regions(&accesses, &dsa.function(editor.symbols(), function, body).partition(&locations));
     let count = regions.iter().max().map_or(0, |last| last + 1);
     let is_tagged_so = |((_, access), &number): (&(Inst, Access), &u32)| {
         let region = access.flags.alias_region();

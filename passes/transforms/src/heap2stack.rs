@@ -117,7 +117,7 @@ fn promote_all(editor: &mut FunctionEditor<'_>, notes: &mut Notes, dsa: &TdDsa, 
     let frame = Frame {
         symbols,
         body,
-        view: dsa.function(function, body),
+        view: dsa.function(editor.symbols(), function, body),
         quirks: Quirks::of(symbols, body),
         dominators: Dominators::new(&cfg),
         cfg,

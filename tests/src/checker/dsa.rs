@@ -28,7 +28,7 @@ fn spares(answer: ModRef, touch: Touch) -> bool {
 impl<'a> Answers<'a> {
     pub(super) fn new(trace: &'a Trace, module: &'a Module, dsa: &'a TdDsa) -> Self {
         let views: FxHashMap<_, _> =
-            module.bodies().map(|(f, body)| (f, dsa.function(f, body))).collect();
+            module.bodies().map(|(f, body)| (f, dsa.function(module.symbols(), f, body))).collect();
         let accesses: Vec<_> = (trace.sites.iter())
             .filter(|(_, site)| !site.is_foreign && matches!(site.probe, Probe::Access { .. }))
             .collect();

@@ -25,7 +25,7 @@ pub(crate) fn count(module: &Module, claim: &str) -> Result<(), String> {
 pub(crate) fn answer(manager: &mut PassManager, claim: &str) -> Result<(), String> {
     let fault = |cause: String| format!("`; query: {claim}`: {cause}");
     let (query, accepted) = claim.split_once("=>").ok_or_else(|| fault("expected `=>`".into()))?;
-    let actual = format!("unanswered {query} {manager:?}");
+    let actual = clipo::query(manager, query).map_err(|error| fault(error.to_string()))?;
     let holds = accepted.split('|').any(|answer| answer.trim() == actual.trim());
     if holds { Ok(()) } else { Err(fault(format!("the answer is `{actual}`"))) }
 }

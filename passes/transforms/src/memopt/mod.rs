@@ -38,7 +38,12 @@ impl Transform for MemOpt {
                     "it calls setjmp, or looks at its own frame or handlers".to_owned()
                 });
             }
-            let mut memory = Memory::new(symbols, body, &behaviours, dsa.function(function, body));
+            let mut memory = Memory::new(
+                symbols,
+                body,
+                &behaviours,
+                dsa.function(editor.symbols(), function, body),
+            );
             let (cfg, has_forwarded) = loads::forward(editor, notes, &mut memory);
             if stores::delete_dead(editor, notes, &mut memory, &cfg) || has_forwarded {
                 remove_dead_code(editor);
