@@ -1,1 +1,11 @@
-//! Benchmarks, and comparisons with peers.
+//! Inputs for benchmarks, and the comparison of clipo with its peers. `docs/benchmarks.md` is the
+//! manual.
+
+pub mod compare;
+pub mod corpus;
+pub mod incremental;
+pub mod lower;
+pub mod probe;
+pub mod programs;
+pub mod shapes;
+mod tools;

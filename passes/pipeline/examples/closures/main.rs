@@ -103,5 +103,5 @@ fn run_linked(program: &[Expr], size: i64, with_clipo: bool) -> Result<(i64, Dur
 #[test]
 fn every_way_gives_the_sum() {
     let term = |i: i64| (3 + 3 * i).pow(2) + (4 + 3 * (1000 - i)).pow(2);
-    assert_eq!(compare(1000).unwrap(), (0..1000).map(term).sum());
+    assert_eq!(compare(1000).unwrap(), (0..1000).map(term).sum::<i64>());
 }

@@ -1,0 +1,69 @@
+//! The command `bench`.
+
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use clipo_benches::compare::Compare;
+use clipo_benches::corpus::Corpus;
+use clipo_benches::lower::lower;
+use clipo_benches::probe::Probe;
+use clipo_benches::programs::read_text;
+use clipo_benches::shapes::Shape;
+
+/// The driver's allocator, so that the figures are its own.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Benchmarks of clipo
+#[derive(Parser)]
+#[command(name = "bench")]
+enum Command {
+    /// Compare clipo with LLVM and Cranelift on a folder of programs
+    Compare(Compare),
+    /// Build such a folder from zlib, Lua and SQLite
+    Corpus(Corpus),
+    /// Print a file of LLVM IR as CLIF
+    Lower { file: PathBuf },
+    /// Print a generated module
+    Shape { shape: Shape, size: usize },
+    #[command(hide = true)]
+    Probe(Probe),
+}
+
+fn main() -> ExitCode {
+    match run(Command::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    let text = match command {
+        Command::Compare(compare) => return compare.run(&mut stdout()),
+        Command::Corpus(corpus) => return corpus.build(|summary| println!("{summary}")),
+        Command::Lower { file } => {
+            lower(&read_text(&file)?).with_context(|| file.display().to_string())?.to_text()
+        }
+        Command::Shape { shape, size } => shape.text(size),
+        Command::Probe(probe) => {
+            give_up_after(probe.patience);
+            serde_json::to_string(&probe.measure()?)?
+        }
+    };
+    Ok(stdout().write_all(text.as_bytes())?)
+}
+
+fn give_up_after(seconds: u64) {
+    std::thread::spawn(move || {
+        std::thread::sleep(Duration::from_secs(seconds));
+        eprintln!("gave up after {seconds} s");
+        std::process::exit(1);
+    });
+}
