@@ -91,7 +91,9 @@ fn edits(criterion: &mut Criterion, group: &str, pool: &ThreadPool, module: &Mod
     group.sampling_mode(SamplingMode::Flat);
     let mut session = pool.install(|| Session::new(module.clone(), EDITED_FUNCTIONS));
     group.bench_function("from scratch", |bencher| {
-        bencher.iter_custom(|count| pool.install(|| (0..count).map(|_| session.time_from_scratch()).sum()));
+        bencher.iter_custom(|count| {
+            pool.install(|| (0..count).map(|_| session.time_from_scratch()).sum())
+        });
     });
     for (change, site) in session.cases() {
         group.bench_function(format!("{change}, {site}"), |bencher| {

@@ -100,9 +100,12 @@ impl Corpus {
         };
         run(clang().args(["-lm", "-o", "native"]))?;
         // Without `-O`, clang would mark every function as not to be optimized by the peer.
-        let unoptimized = ["-O1", "-Xclang=-disable-llvm-passes", "-Xclang=-disable-lifetime-markers"];
+        let unoptimized =
+            ["-O1", "-Xclang=-disable-llvm-passes", "-Xclang=-disable-lifetime-markers"];
         run(clang().args(unoptimized).args(["-c", "-emit-llvm"]))?;
-        let parts = sources.iter().filter_map(|file| Some(file.with_extension("bc").file_name()?.to_owned()));
+        let parts = sources
+            .iter()
+            .filter_map(|file| Some(file.with_extension("bc").file_name()?.to_owned()));
         run(self.tools.llvm("llvm-link").current_dir(scratch).args(parts).arg("-o=linked"))?;
         run(self.tools.llvm("opt").current_dir(scratch).args([
             "-passes=elim-avail-extern,internalize,globaldce,function(mem2reg)",
@@ -119,7 +122,10 @@ impl Corpus {
             let [native, lowered] =
                 ["native", "lowered"].map(|name| run(Command::new(scratch.join(name)).args(args)));
             let expected = native?.stdout;
-            ensure!(lowered?.stdout == expected, "as CLIF it does not print what a native build does");
+            ensure!(
+                lowered?.stdout == expected,
+                "as CLIF it does not print what a native build does"
+            );
             fs::write(scratch.join(file), expected)?;
         }
         for extension in ["ll", "clif", "expected", "quick.expected"] {

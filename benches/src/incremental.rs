@@ -125,7 +125,8 @@ impl Change {
             }
             Self::Summary => {
                 let name = ExternalName::testcase(COUNTER);
-                let data = GlobalValueData::Symbol { name, offset: 0.into(), colocated: true, tls: false };
+                let data =
+                    GlobalValueData::Symbol { name, offset: 0.into(), colocated: true, tls: false };
                 let counter = cursor.func.create_global_value(data);
                 cursor.ins().symbol_value(pointer, counter)
             }

@@ -57,8 +57,9 @@ impl Probe {
 
             let stats = manager.stats();
             let passes = stats.passes.iter().map(|pass| ("pass", pass.name, pass.time));
-            let schedules = (stats.schedules.iter())
-                .flat_map(|run| [("work", run.name, run.work), ("path", run.name, run.critical_path)]);
+            let schedules = (stats.schedules.iter()).flat_map(|run| {
+                [("work", run.name, run.work), ("path", run.name, run.critical_path)]
+            });
             for (kind, name, time) in passes.chain(schedules) {
                 *figures.entry(format!("{kind} {name}")).or_default() += time.as_secs_f64();
             }

@@ -18,11 +18,14 @@ pub struct Program {
 impl Program {
     /// The programs of `folder`, smallest first. There is at least one.
     pub fn all_in(folder: &Path) -> Result<Vec<Self>> {
-        let entries = folder.read_dir().with_context(|| format!("cannot read {}", folder.display()))?;
+        let entries =
+            folder.read_dir().with_context(|| format!("cannot read {}", folder.display()))?;
         let mut found = Vec::new();
         for entry in entries {
             let clif = entry?.path();
-            if let Some(name) = clif.file_stem().filter(|_| clif.extension() == Some("clif".as_ref())) {
+            if let Some(name) =
+                clif.file_stem().filter(|_| clif.extension() == Some("clif".as_ref()))
+            {
                 found.push((clif.metadata()?.len(), name.to_string_lossy().into_owned(), clif));
             }
         }
@@ -87,12 +90,17 @@ impl Renamer<'_> {
     }
 
     fn spelling(&self, symbol: Symbol) -> String {
-        format!("copy{}_{}", self.copy, self.symbols.name(symbol).to_string().replace(['%', ':'], "_"))
+        format!(
+            "copy{}_{}",
+            self.copy,
+            self.symbols.name(symbol).to_string().replace(['%', ':'], "_")
+        )
     }
 
     fn function(&self, original: &Function) -> Function {
         let rename = |name: &mut ExternalName| {
-            let symbol = Name::of_external(original, name).and_then(|name| self.symbols.find(&name));
+            let symbol =
+                Name::of_external(original, name).and_then(|name| self.symbols.find(&name));
             if let Some(symbol) = symbol.filter(|&symbol| !self.symbols.is_import(symbol)) {
                 *name = ExternalName::testcase(self.spelling(symbol));
             }

@@ -170,7 +170,11 @@ fn huge_function(out: &mut String, size: usize) -> fmt::Result {
         last = loaded;
         if step % steps_per_branch == 0 {
             let [inner, join] = [(); 2].map(|()| blocks.next().unwrap_or_default());
-            let again = if step % 4 == 0 { format!("{inner}(v{halved})") } else { format!("{join}(v{sum})") };
+            let again = if step % 4 == 0 {
+                format!("{inner}(v{halved})")
+            } else {
+                format!("{join}(v{sum})")
+            };
             writeln!(
                 out,
                 "    v{test} = band v{loaded}, v{number}

@@ -28,7 +28,9 @@ impl Tools {
         let messages = run(build.current_dir(env!("CARGO_MANIFEST_DIR")).stderr(Stdio::inherit()))?;
         let messages = serde_json::Deserializer::from_slice(&messages.stdout).into_iter();
         (messages.flatten())
-            .find_map(|message: serde_json::Value| message["executable"].as_str().map(PathBuf::from))
+            .find_map(|message: serde_json::Value| {
+                message["executable"].as_str().map(PathBuf::from)
+            })
             .context("cargo built no driver")
     }
 
@@ -49,8 +51,14 @@ pub(crate) fn is_installed(program: impl AsRef<OsStr>) -> bool {
 pub(crate) fn run(command: &mut Command) -> Result<Output> {
     let name = command.get_program().to_string_lossy().into_owned();
     let output = command.output().with_context(|| format!("cannot run `{name}`"))?;
-    let complaint = String::from_utf8_lossy(&output.stderr[output.stderr.len().saturating_sub(2000)..]);
-    ensure!(output.status.success(), "{command:?} failed ({}): {}", output.status, complaint.trim());
+    let complaint =
+        String::from_utf8_lossy(&output.stderr[output.stderr.len().saturating_sub(2000)..]);
+    ensure!(
+        output.status.success(),
+        "{command:?} failed ({}): {}",
+        output.status,
+        complaint.trim()
+    );
     Ok(output)
 }
 

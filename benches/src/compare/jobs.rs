@@ -44,7 +44,8 @@ impl Job {
         let file = file.to_owned();
         let args: Vec<_> = args.iter().map(ToString::to_string).collect();
         Self::new(Some(move || {
-            let output = run(Command::new(std::env::current_exe()?).arg("probe").arg(&file).args(&args))?;
+            let output =
+                run(Command::new(std::env::current_exe()?).arg("probe").arg(&file).args(&args))?;
             Ok(serde_json::from_slice(&output.stdout)?)
         }))
     }
@@ -64,10 +65,12 @@ impl Job {
             move || {
                 let start = Instant::now();
                 let output = run(command.borrow_mut().stdout(Stdio::null()))?;
-                let mut figures = Figures::from([(SECONDS.to_owned(), start.elapsed().as_secs_f64())]);
+                let mut figures =
+                    Figures::from([(SECONDS.to_owned(), start.elapsed().as_secs_f64())]);
                 if is_wrapped {
                     let said = String::from_utf8_lossy(&output.stderr);
-                    let kilobytes: f64 = said.lines().last().context("`time` said nothing")?.parse()?;
+                    let kilobytes: f64 =
+                        said.lines().last().context("`time` said nothing")?.parse()?;
                     figures.insert(PEAK_MB.to_owned(), kilobytes / 1024.0);
                 }
                 Ok(figures)

@@ -24,7 +24,9 @@ impl Run<'_> {
         for program in self.programs {
             let module = read_module(&program.clif)?;
             let before = branches(&module);
-            let by = |passes| anyhow::Ok(before - branches(&Optimizer::new(passes)?.run(module.clone())?));
+            let by = |passes| {
+                anyhow::Ok(before - branches(&Optimizer::new(passes)?.run(module.clone())?))
+            };
             let counts = [
                 Ok(Ok(before)),
                 self.branches_removed_by_llvm(program),
@@ -33,7 +35,8 @@ impl Run<'_> {
             ];
             let counts = counts.map(|count| self.unless_failed(count));
             removed.row([program.name.clone()].into_iter().chain(counts.map(|n| show(n, 0, ""))));
-            let shares = [self.llvm_no_alias_share(program), self.no_alias_share(&program.clif).map(Ok)];
+            let shares =
+                [self.llvm_no_alias_share(program), self.no_alias_share(&program.clif).map(Ok)];
             let shares = shares.map(|share| self.unless_failed(share));
             apart.row([program.name.clone()].into_iter().chain(shares.map(percent)));
         }
@@ -43,7 +46,8 @@ impl Run<'_> {
 
     /// Counted after lowering both the input and the output, since a `switch` may be many branches.
     fn branches_removed_by_llvm(&self, program: &Program) -> Result<Figure> {
-        let (Some(mut opt), Some(input)) = (self.opt(program, &[LLVM_IPSCCP, "-S"]), program.llvm_ir())
+        let (Some(mut opt), Some(input)) =
+            (self.opt(program, &[LLVM_IPSCCP, "-S"]), program.llvm_ir())
         else {
             return Ok(Err(Absent::Missing));
         };
@@ -59,7 +63,8 @@ impl Run<'_> {
         let mut counts = Vec::new();
         for with_accesses in ["-evaluate-aa-metadata=false", "-evaluate-aa-metadata=true"] {
             let passes = "-passes=require<globals-aa>,function(aa-eval)";
-            let args = [passes, "-aa-pipeline=basic-aa,globals-aa", with_accesses, "-disable-output"];
+            let args =
+                [passes, "-aa-pipeline=basic-aa,globals-aa", with_accesses, "-disable-output"];
             let Some(mut opt) = self.opt(program, &args) else { return Ok(Err(Absent::Missing)) };
             let report = String::from_utf8(run(&mut opt)?.stderr)?;
             let count = |words| {

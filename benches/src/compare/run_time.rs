@@ -26,9 +26,15 @@ impl Run<'_> {
         let mut table = Table::new("Run time and machine code, without and with `-O`", &columns);
         let (mut product, mut totals): (Figure, [Figure; 2]) = (Ok(1.0), [Ok(0.0); 2]);
         let mut bars = Vec::new();
-        let bar = |label: &str, value, is_peer| Bar { label: label.to_owned(), value, caption: times(value), is_peer };
+        let bar = |label: &str, value, is_peer| Bar {
+            label: label.to_owned(),
+            value,
+            caption: times(value),
+            is_peer,
+        };
         for program in self.programs {
-            let seconds = self.time_both(program).unwrap_or_else(|fault| [self.unless_failed(Err(fault)); 2]);
+            let seconds =
+                self.time_both(program).unwrap_or_else(|fault| [self.unless_failed(Err(fault)); 2]);
             let compiles = ["--passes=", "--passes=default"]
                 .map(|passes| Job::probe(&program.clif, &[passes, "--compile"]));
             self.interleave(1, &compiles.each_ref());
@@ -46,7 +52,8 @@ impl Run<'_> {
         let goals = [AtLeast(1.4).verdict(mean), AtMost(1.5).verdict(ratio(totals[1], totals[0]))];
         table.row(["reach", "", "", &goals[0], "", "", &goals[1]].map(str::to_owned));
 
-        let summary = vec![bar("geometric mean", mean, false), bar("Cranelift alone", Ok(1.0), true)];
+        let summary =
+            vec![bar("geometric mean", mean, false), bar("Cranelift alone", Ok(1.0), true)];
         let title = "Speed of programs compiled with clipo -O (longer is better)".to_owned();
         self.chart.0.push(Panel { title, groups: vec![bars, summary] });
         self.print(&table)

@@ -37,13 +37,20 @@ impl Run<'_> {
             ("peak memory", peaks.map(memory), ratio(peaks[0], peaks[1])),
         ] {
             let what = format!("{what} for {COPIES} copies of {name}, against one");
-            let verdicts = [times(growth), AtMost(13.0).verdict(growth), AtMost(10.0).verdict(growth)];
+            let verdicts =
+                [times(growth), AtMost(13.0).verdict(growth), AtMost(10.0).verdict(growth)];
             table.row([what].into_iter().chain(shown).chain(verdicts));
         }
         for (shape, job) in [(Shape::Chain, chain), (Shape::Ring, ring)] {
             let what = format!("a {shape} of {size} functions, against the copies");
             let cost = ratio(job.seconds(), copies);
-            table.row([what, time(job.seconds()), time(copies), times(cost), AtMost(1.0).verdict(cost)]);
+            table.row([
+                what,
+                time(job.seconds()),
+                time(copies),
+                times(cost),
+                AtMost(1.0).verdict(cost),
+            ]);
         }
         self.print(&table)
     }

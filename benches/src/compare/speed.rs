@@ -34,7 +34,8 @@ impl<'a> Run<'a> {
         let text = Job::process(Some(driver), true);
         let llvm_text = Job::process(self.opt(main, &[LLVM_IPSCCP, "-S"]), true);
         let lua = self.programs.iter().find(|other| other.name == "lua" && main.name != "lua");
-        let dsa: Vec<_> = [main].into_iter().chain(lua).map(|program| self.dsa_jobs(program)).collect();
+        let dsa: Vec<_> =
+            [main].into_iter().chain(lua).map(|program| self.dsa_jobs(program)).collect();
         let default = self.passes(&main.clif, "default");
         let parallel = self.passes(&main.clif, "bu-dsa,ipsccp");
         let serial = Job::probe(&main.clif, &["--passes=bu-dsa,ipsccp"]);
@@ -55,18 +56,38 @@ impl<'a> Run<'a> {
         let what = "`ipsccp` from text to text, times faster than `opt -S`";
         row(what, both(&text, &llvm_text), cost(&llvm_text, &text), &[AtLeast(2.0), AtLeast(4.0)]);
         let peaks = [&text, &llvm_text].map(|job| job.get(PEAK_MB));
-        row("its peak memory, over that of `opt`", peaks.map(memory), ratio(peaks[0], peaks[1]), &[AtMost(1.0)]);
+        row(
+            "its peak memory, over that of `opt`",
+            peaks.map(memory),
+            ratio(peaks[0], peaks[1]),
+            &[AtMost(1.0)],
+        );
         for DsaJobs { program, dsa, cranelift } in &dsa {
             let what = format!("DSA on {}, over Cranelift's compile", program.name);
             row(&what, both(dsa, cranelift), cost(dsa, cranelift), &[AtMost(0.5), AtMost(0.1)]);
             let added = [dsa.get(ADDED_MB), Ok(200.0)];
-            row("the memory that it adds, over a limit", added.map(memory), ratio(added[0], added[1]), &[AtMost(1.0)]);
+            row(
+                "the memory that it adds, over a limit",
+                added.map(memory),
+                ratio(added[0], added[1]),
+                &[AtMost(1.0)],
+            );
         }
         let cranelift = &dsa[0].cranelift;
         let what = "`-O`, over Cranelift's compile";
-        row(what, both(&default, cranelift), cost(&default, cranelift), &[AtMost(1.0), AtMost(0.5)]);
+        row(
+            what,
+            both(&default, cranelift),
+            cost(&default, cranelift),
+            &[AtMost(1.0), AtMost(0.5)],
+        );
         let what = "`bu-dsa,ipsccp`, times faster than on one thread";
-        row(what, both(&parallel, &serial), cost(&serial, &parallel), &[AtLeast(1.5), AtLeast(1.9)]);
+        row(
+            what,
+            both(&parallel, &serial),
+            cost(&serial, &parallel),
+            &[AtLeast(1.5), AtLeast(1.9)],
+        );
         self.print(&table)?;
         self.print(&critical_paths(&[("td-dsa", &dsa[0].dsa), ("default", &default)]))?;
         self.print(&shares(&default))?;
@@ -84,7 +105,8 @@ impl<'a> Run<'a> {
                 bar("Cranelift's compile, one thread", cranelift, true),
             ],
         ];
-        let title = format!("Time on {}, clipo with {threads} threads (shorter is better)", main.name);
+        let title =
+            format!("Time on {}, clipo with {threads} threads (shorter is better)", main.name);
         self.chart.0.push(Panel { title, groups });
         Ok(())
     }
@@ -112,12 +134,14 @@ impl<'a> Run<'a> {
     pub(super) fn incremental(&mut self) -> Result<()> {
         let module = read_module(&self.main.clif)?;
         let title = format!("`bu-dsa` on {} after an edit to one function", self.main.name);
-        let mut table = Table::new(title, &["edit", "median", "from scratch", "times faster", "reach"]);
+        let mut table =
+            Table::new(title, &["edit", "median", "from scratch", "times faster", "reach"]);
         let pool = rayon::ThreadPoolBuilder::new().num_threads(self.args.threads.into()).build()?;
         let rounds = self.args.rounds;
         pool.install(|| {
             let mut session = Session::new(module, EDITED_FUNCTIONS);
-            let scratch = (0..rounds).map(|_| session.time_from_scratch()).min().unwrap_or_default();
+            let scratch =
+                (0..rounds).map(|_| session.time_from_scratch()).min().unwrap_or_default();
             for (change, site) in session.cases() {
                 let [edit, scratch] =
                     [session.median_time(change, site), scratch].map(|time| Ok(time.as_secs_f64()));
@@ -132,12 +156,14 @@ impl<'a> Run<'a> {
 }
 
 fn critical_paths(pipelines: &[(&str, &Job)]) -> Table {
-    let columns = ["pipeline", "schedule", "work", "critical path", "path over work", "bound on speed-up"];
+    let columns =
+        ["pipeline", "schedule", "work", "critical path", "path over work", "bound on speed-up"];
     let mut table = Table::new("The scheduler's critical path", &columns);
     for &(pipeline, job) in pipelines {
         for name in job.names("work") {
             let [work, path] = ["work", "path"].map(|kind| job.get(&format!("{kind} {name}")));
-            let figures = [time(work), time(path), percent(ratio(path, work)), times(ratio(work, path))];
+            let figures =
+                [time(work), time(path), percent(ratio(path, work)), times(ratio(work, path))];
             table.row([format!("`{pipeline}`"), name].into_iter().chain(figures));
         }
     }

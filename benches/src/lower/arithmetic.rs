@@ -34,8 +34,8 @@ impl<'t> Lowering<'_, 't> {
                 let (_, value) = self.next_typed(tokens)?;
                 self.cursor.ins().fneg(value)
             }
-            "zext" | "sext" | "trunc" | "ptrtoint" | "inttoptr" | "bitcast" | "fpext" | "fptrunc"
-            | "sitofp" | "uitofp" | "fptosi" | "fptoui" => {
+            "zext" | "sext" | "trunc" | "ptrtoint" | "inttoptr" | "bitcast" | "fpext"
+            | "fptrunc" | "sitofp" | "uitofp" | "fptosi" | "fptoui" => {
                 let (from, value) = self.next_typed(tokens)?;
                 tokens.expect("to")?;
                 self.convert(opcode, value, &from, &self.program.types.parse(tokens)?)?

@@ -93,7 +93,8 @@ impl<'t> Lowering<'_, 't> {
             fixed = Some(tokens.list(")", skip)?.len().saturating_sub(1));
         }
         let name = tokens.peek().strip_prefix('@').inspect(|_| _ = tokens.next());
-        let address = name.is_none().then(|| self.next_value(tokens, &Ty::Scalar(I64))).transpose()?;
+        let address =
+            name.is_none().then(|| self.next_value(tokens, &Ty::Scalar(I64))).transpose()?;
         tokens.expect("(")?;
         let mut args = tokens.list(")", |tokens| {
             let (ty, param) = self.program.param(tokens)?;
@@ -107,7 +108,8 @@ impl<'t> Lowering<'_, 't> {
             args.extend(others);
             let (signature, values) = signature_of(&args, result);
             let signature = self.signature(signature);
-            let call = self.cursor.ins().call_indirect(signature, address.context("no callee")?, &values);
+            let call =
+                self.cursor.ins().call_indirect(signature, address.context("no callee")?, &values);
             return Ok(self.cursor.func.dfg.inst_results(call).first().copied());
         };
         if let Some(intrinsic) = name.strip_prefix("llvm.") {
@@ -177,7 +179,8 @@ impl<'t> Lowering<'_, 't> {
     /// Fills a System V `va_list` whose integer and float registers count as used up.
     fn start_va_list(&mut self, list: Value, area: Value) {
         let [integers, floats] = [48, 176].map(|used| self.constant(I32, used));
-        for (value, offset) in [(integers, 0), (floats, 4), (area, 8), (self.constant(I64, 0), 16)] {
+        for (value, offset) in [(integers, 0), (floats, 4), (area, 8), (self.constant(I64, 0), 16)]
+        {
             self.cursor.ins().store(MemFlagsData::new().with_notrap(), value, list, offset);
         }
     }
@@ -225,5 +228,8 @@ impl<'t> Lowering<'_, 't> {
 
 fn signature_of(args: &[(AbiParam, Value)], result: Option<AbiParam>) -> (Signature, Vec<Value>) {
     let (params, values) = args.iter().copied().unzip();
-    (Signature { params, returns: result.into_iter().collect(), call_conv: CallConv::SystemV }, values)
+    (
+        Signature { params, returns: result.into_iter().collect(), call_conv: CallConv::SystemV },
+        values,
+    )
 }

@@ -88,7 +88,13 @@ impl<'t> Lowering<'_, 't> {
         }
     }
 
-    fn table(&mut self, value: Value, low: i128, labels: &[&'t str], default: &'t str) -> Result<()> {
+    fn table(
+        &mut self,
+        value: Value,
+        low: i128,
+        labels: &[&'t str],
+        default: &'t str,
+    ) -> Result<()> {
         let (ty, mut index) = (self.cursor.func.dfg.value_type(value), value);
         if low != 0 {
             let low = self.constant(ty, low);

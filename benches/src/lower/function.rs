@@ -156,7 +156,9 @@ impl<'t> Lowering<'_, 't> {
             "getelementptr" => Some(self.element(tokens)?),
             "load" | "store" => self.access(opcode, tokens)?.and_then(value),
             "call" => self.call(tokens)?.and_then(value),
-            "ret" | "br" | "switch" | "unreachable" => self.terminator(opcode, tokens).map(|()| None)?,
+            "ret" | "br" | "switch" | "unreachable" => {
+                self.terminator(opcode, tokens).map(|()| None)?
+            }
             _ => value(self.arithmetic(opcode, tokens)?),
         };
         if let Some(name) = result {
@@ -268,7 +270,8 @@ impl<'t> Lowering<'_, 't> {
     fn address_of(&mut self, name: &'t str) -> Result<Value> {
         let global = self.program.global(name)?;
         if global.is_function {
-            let signature = global.declaration.read(|tokens| self.program.header(tokens))?.signature;
+            let signature =
+                global.declaration.read(|tokens| self.program.header(tokens))?.signature;
             let callee = self.callee(name, signature);
             return Ok(self.cursor.ins().func_addr(I64, callee));
         }

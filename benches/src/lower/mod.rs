@@ -103,7 +103,12 @@ impl<'t> Program<'t> {
     }
 
     /// Notes the name of a type or a symbol, which may be used above its definition.
-    fn declare(&mut self, declaration: Statement<'t>, tokens: &mut Tokens<'t>, editor: &mut Editor<'_>) -> Result<()> {
+    fn declare(
+        &mut self,
+        declaration: Statement<'t>,
+        tokens: &mut Tokens<'t>,
+        editor: &mut Editor<'_>,
+    ) -> Result<()> {
         let all: Vec<_> = {
             let mut ahead = tokens.clone();
             std::iter::repeat_with(|| ahead.next()).take_while(|token| !token.is_empty()).collect()

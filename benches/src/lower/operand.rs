@@ -71,7 +71,8 @@ impl<'t> Program<'t> {
             local if local.starts_with('%') => Base::Local(local),
             global if global.starts_with('@') => {
                 let global = &global[1..];
-                let takes_va_area = self.globals.get(global).is_some_and(|known| known.takes_va_area);
+                let takes_va_area =
+                    self.globals.get(global).is_some_and(|known| known.takes_va_area);
                 ensure!(!takes_va_area, "the address of a variadic definition is not supported");
                 Base::Global(global)
             }
@@ -134,7 +135,8 @@ impl<'t> Program<'t> {
                 let is_packed = tokens.eat("<");
                 tokens.expect("{")?;
                 let mut fields = record.fields.iter();
-                tokens.list("}", |tokens| part(tokens, fields.next().context("an extra field")?.0))?;
+                tokens
+                    .list("}", |tokens| part(tokens, fields.next().context("an extra field")?.0))?;
                 if is_packed {
                     tokens.expect(">")?;
                 }
