@@ -6,12 +6,12 @@ use clap::{ArgAction, Parser, ValueEnum, value_parser};
 
 const EXAMPLES: &str = "\
 Examples:
-  driver --passes=bu-dsa,ipsccp program.clif             propagate constants, print the module
-  driver -O --export=main --emit=obj -o p.o program.clif optimize a whole program for `cc p.o`
-  driver -O --run test.clif                              check the `; run:` lines after -O
-  driver --query='alias %f v1 v2' program.clif           can two addresses overlap?
-  driver --print=td-dsa --format=dot --function=f program.clif | dot -Tsvg > f.svg
-  driver -O --stats --emit=none dump/                    a folder from Wasmtime or rustc
+  driver --passes=bu-dsa,ipsccp p.clif               propagate constants, and print the module
+  driver -O --export=main --emit=obj -o p.o p.clif   optimize a whole program for `cc p.o`
+  driver -O --run p.clif                             check the `; run:` lines after -O
+  driver -O --stats --emit=none dump/                read a folder from Wasmtime or rustc
+  driver --query='alias %f v1 v2' p.clif             can two addresses overlap?
+  driver --print=td-dsa --format=dot --function=f p.clif | dot -Tsvg > f.svg
 
 The exit status is 1 for bad input or a failed run line, 2 for bad usage and 3 for a bug in clipo.
 RUST_LOG=info traces the passes.";
@@ -59,7 +59,7 @@ pub(crate) struct Args {
     /// Compile the module and check its `; run:` lines
     #[arg(long, help_heading = "Output")]
     pub(crate) run: bool,
-    /// Answer `alias %f v1 v2`, `callees %f v3`, `modref %f %data` or `users %name`
+    /// Answer `alias %f v1 v2`, `callees %f v3`, `modref %f %data`, `escapes %f v1` or `users %name`
     #[arg(long, value_name = "TEXT", help_heading = "Output")]
     pub(crate) query: Vec<String>,
     /// Show an analysis, such as callgraph, td-dsa, alias-eval, trouts or ipsccp

@@ -38,7 +38,9 @@ fn files_of(path: &Path) -> io::Result<Vec<PathBuf>> {
     let entries = fs::read_dir(path)?.map(|entry| Ok(entry?.path()));
     let mut files = entries.collect::<io::Result<Vec<_>>>()?;
     let name = |file: &Path| file.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    files.retain(|file| name(file).ends_with(".clif") && !name(file).starts_with("._"));
+    files.retain(|file| {
+        name(file).to_lowercase().ends_with(".clif") && !name(file).starts_with("._")
+    });
     // rustc_codegen_cranelift dumps each function before and after Cranelift's optimizer.
     files.retain(|file| match name(file).strip_suffix(".opt.clif") {
         Some(stem) => !path.join(format!("{stem}.unopt.clif")).exists(),

@@ -3,6 +3,7 @@
 mod answers;
 mod errors;
 mod files;
+mod manual;
 mod native;
 mod watching;
 

@@ -46,7 +46,8 @@ impl<'t> Outline<'t> {
         }
         if let Some(nul) = rest.find('\0') {
             let place = at.down(count_line_ends(&rest[..nul])).place();
-            return Err(ReadError::new(place, "", "this is a binary file, not CLIF text".into()));
+            let cause = "this is a binary file or UTF-16, not CLIF text in UTF-8";
+            return Err(ReadError::new(place, "", cause.into()));
         }
 
         let mut outline = Self::default();
@@ -82,6 +83,8 @@ impl<'t> Outline<'t> {
                 directive::refuse_if_misplaced(at, line)?;
                 let position = outline.functions.len();
                 outline.comments.push(Comment { at, text: line, position, is_caption: false });
+            } else if line.starts_with('\x1b') {
+                return Err(at.error("this line has a terminal's colour codes"));
             } else if !line.is_empty() {
                 return Err(at.error("expected `function`, a header line or a comment"));
             }

@@ -62,6 +62,7 @@ fn instructions() {
         ("v1 = uextend.i8 v0", "%f is invalid"),
         ("v4000000000 = iconst.i8 0", "over the limit of v16777215"),
         ("brif v0, block4000000000, block0", "over the limit of block99999"),
+        ("v1 = iconst.i8 −1", "the character `\\u{2212}`"),
         ("v1 = null.r64", "`null` cannot be upgraded"),
         ("v1, v2 = iadd_carry v0, v0, v0", "`iadd_carry` cannot be upgraded"),
         ("v1 = iadd_imm v0, x", "malformed `iadd_imm`"),

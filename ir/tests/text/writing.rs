@@ -18,6 +18,7 @@ fn line_ends_marks_and_tabs_do_not_matter() {
     {
         assert_eq!(parse(&text).to_text(), TODAY);
     }
+    assert_eq!(parse(&TODAY.replace("    ", "\u{a0}\u{a0}")).to_text(), TODAY);
     let commented =
         format!("; 注释 }} \"\n\n{}", function("%f", &[]).replace("block0:", "block0: ; שלום }"));
     assert_holds(&written(&parse(&commented)), "; 注释 }");

@@ -130,6 +130,10 @@ impl<'a> Upgrader<'a> {
             "stack_load" | "stack_store" | "dynamic_stack_load" | "dynamic_stack_store" => {
                 self.stack_access(at).ok_or_else(|| format!("malformed `{word}`"))?;
             }
+            _ if word.starts_with(|c: char| !c.is_ascii_graphic()) => {
+                let character = word.escape_default();
+                return Err(format!("the character `{character}` has no place outside a comment"));
+            }
             _ if number_of(word, "mt").is_some() && self.word(at + 1) == "=" => {
                 let end = at + if self.word(at + 2) == "empty" { 3 } else { 4 };
                 return Ok(self.drop_group(at, end, "{", "}"));
@@ -266,7 +270,9 @@ impl<'a> Upgrader<'a> {
             text.extend([&self.text[done..range.start.max(done)], new]);
             done = done.max(range.end);
         }
-        Upgraded { text: text + &self.text[done..], mends: self.mends, names }
+        // A web page turns spaces into no-break spaces.
+        let text = (text + &self.text[done..]).replace('\u{a0}', " ");
+        Upgraded { text, mends: self.mends, names }
     }
 
     /// The text of a token, which is empty past the end.
