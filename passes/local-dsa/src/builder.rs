@@ -10,6 +10,7 @@ use cranelift_codegen::ir::{
 };
 use rustc_hash::FxHashMap;
 
+use crate::choices::Choices;
 use crate::demand::Demand;
 use crate::globals::{number_flags, symbol_cell};
 use crate::{LocalGraph, Shape, Spot};
@@ -41,6 +42,7 @@ pub(crate) struct Builder<'a> {
     pub(crate) sites: Vec<(Inst, u32)>,
     /// The results of each `try_call`, which reach block parameters rather than values.
     pub(crate) try_results: FxHashMap<Inst, Interface>,
+    choices: Choices,
     cells: SecondaryMap<Value, Option<Cell>>,
     spreads: FxHashMap<Value, Steps>,
     roles: SecondaryMap<Value, Role>,
@@ -58,13 +60,15 @@ impl<'a> Builder<'a> {
     ) -> LocalGraph {
         let pointer = symbols.target().pointer_type();
         let arithmetic = Arithmetic::new(body, pointer);
+        let demand = Demand::new(body, symbols, &arithmetic);
         let mut builder = Builder {
             function,
             body,
             func: body.func(),
             symbols,
             arithmetic: &arithmetic,
-            demand: Demand::new(body, symbols, &arithmetic),
+            choices: Choices::new(body, &arithmetic, &demand),
+ demand,
             pointer,
             calls_are_indirect: options.has("indirect-calls"),
             shape: Shape {
@@ -101,7 +105,8 @@ impl<'a> Builder<'a> {
         for (position, &block) in blocks.iter().enumerate() {
             for &param in func.dfg.block_params(block) {
                 if position != 0 && self.demand.is_needed(param) {
-                    self.define_fresh(param, Flags::empty());
+                    let cell = self.define_fresh(param, Flags::empty());
+ self.define(param, Spot { cell, spread: self.choices.spread(param) });
                 }
             }
             func.layout.block_insts(block).for_each(|inst| self.visit(inst));
@@ -126,12 +131,23 @@ impl<'a> Builder<'a> {
             let result =
                 |index: u32| *self.try_results.get(&branch)?.outputs.get(index as usize)?;
             match arg {
-                BlockArg::Value(value) => self.flow(value, cell),
+                BlockArg::Value(value) => self.receive(param, cell, value),
                 BlockArg::TryCallRet(index) if let Some(result) = result(index) => {
                     self.shape.graph.unify(cell, result);
                 }
                 _ => self.shape.graph.mark(cell, Flags::FROM_OUTSIDE),
             }
+        }
+    }
+
+    fn receive(&mut self, param: Value, cell: Cell, value: Value) {
+        let spread = self.spreads.get(&value).copied().unwrap_or(Steps::ZERO);
+        match self.cells[value].zip(self.choices.distance(self.body, param, value, spread)) {
+            Some((own, distance)) => {
+                let place = self.shape.graph.shift(cell, distance);
+                self.shape.graph.unify(place, own);
+            }
+            None => self.flow(value, cell),
         }
     }
 
@@ -274,8 +290,10 @@ impl<'a> Builder<'a> {
             self.roles[result] = Role::Index;
             self.scramble(sources).into()
         });
-        if self.arithmetic.origin(result) == Origin::Address && self.roles[result] != Role::Object {
-            self.shape.graph.mark(spot.cell, Flags::FROM_OUTSIDE);
+        // Only in a sum is a large constant likely to be the base, rather than a mask or a seed.
+        let is_large = |&source: &Value| self.arithmetic.origin(self.func.dfg.resolve_aliases(source)) == Origin::Address;
+        if self.roles[result] != Role::Object && sources.iter().any(is_large) {
+            self.shape.graph.mark(spot.cell, if is_sum { Flags::FROM_OUTSIDE } else { Flags::LITERAL });
         }
         results.iter().for_each(|&result| self.define(result, spot));
     }

@@ -8,6 +8,7 @@
 mod ancestry;
 mod builder;
 mod calls;
+mod choices;
 mod demand;
 mod format;
 mod globals;

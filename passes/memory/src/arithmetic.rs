@@ -11,9 +11,9 @@ use crate::{Base, Pointer, Steps, int_constant};
 /// How often values are followed round loops before every block parameter is taken to carry.
 const MAX_ROUNDS: usize = 6;
 /// No machine maps the first page.
-const LOWEST_ADDRESS: i64 = 1 << 12;
-/// Where the smallest programs are loaded. Constants below it are far more often sizes.
-const LIKELY_ADDRESS: i64 = 1 << 22;
+const LOWEST_ADDRESS: u64 = 1 << 12;
+/// The size of each half of a 64-bit address space.
+const ADDRESS_SPACE: u64 = 1 << 56;
 
 /// What a value may be made of, from the least to the most like an address.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,16 +31,12 @@ pub enum Origin {
 impl Origin {
     /// What a constant of pointer width may be.
     pub fn of_constant(value: i64, pointer: Type) -> Self {
-        let unsigned =
-            if pointer.bits() < 64 { value & ((1 << pointer.bits()) - 1) } else { value };
-        match unsigned {
-            _ if value.unsigned_abs() < LOWEST_ADDRESS as u64 => Self::Number,
-            LOWEST_ADDRESS..LIKELY_ADDRESS => Self::Literal,
-            // The lower and upper halves of a 64-bit address space.
-            LIKELY_ADDRESS..0x100_0000_0000_0000 | -0x100_0000_0000_0000..-0x1_0000_0000 => {
-                Self::Address
-            }
-            _ => Self::Number,
+        // Hosts place code and heaps from here up, and what is below is far more often a size or a mask.
+        let likely = if pointer.bits() < 64 { 1 << 22 } else { 1 << 32 };
+        match value.unsigned_abs() {
+            ..LOWEST_ADDRESS | ADDRESS_SPACE.. => Self::Number,
+            magnitude if magnitude <= likely => Self::Literal,
+            _ => Self::Address,
         }
     }
 }
@@ -107,7 +103,7 @@ impl Arithmetic {
         self.facts[value].carries
     }
 
-    /// How much like an address the constants are that `value` may be, or be a distance from.
+    /// For a value that cannot carry, how much like an address the constants are that it is made from.
     pub fn origin(&self, value: Value) -> Origin {
         self.facts[value].origin
     }
@@ -192,6 +188,7 @@ impl Arithmetic {
             }
             _ => (true, origin),
         });
+        let new = if new.0 { (true, Origin::Number) } else { new };
         (self.facts[param].carries, self.facts[param].origin) = new;
         new != old
     }
@@ -206,7 +203,8 @@ impl Arithmetic {
         let Some(sources) = Self::sources(func, inst) else { return (true, Origin::Number) };
         let sources = sources.iter().map(|&source| func.dfg.resolve_aliases(source));
         let carries = sources.clone().any(|source| self.may_carry(source));
-        if func.dfg.value_type(result).bits() < pointer.bits() {
+        // A value that carries has a node, which remembers the constants that went into it.
+        if carries || func.dfg.value_type(result).bits() < pointer.bits() {
             return (carries, Origin::Number);
         }
         if let Some(constant) = self.steps(result).as_constant() {
