@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{PrimaryMap, SecondaryMap};
+use cranelift_codegen::ir::function::FunctionParameters;
 use cranelift_codegen::ir::{
     ExternalName, FuncRef, Function, GlobalValue, GlobalValueData, Inst, InstructionData,
-    Signature, Value,
+    RelSourceLoc, Signature, SourceLoc, UserExternalName, Value,
 };
 
 use crate::{Edit, Name, Symbol, Symbols};
@@ -226,4 +227,26 @@ impl Body {
         }
         Some(place)
     }
+}
+
+/// Makes 0 the base of the function's source locations. Returns the old base, if it had another.
+///
+/// Cranelift stores each as its distance from a base, and takes a distance of -1 for no location.
+/// With any other base, code that is moved in from just before it would lose its place.
+pub(crate) fn count_srclocs_from_zero(func: &mut Function) -> Option<SourceLoc> {
+    let base = Some(func.params.base_srcloc()).filter(|b| !b.is_default() && b.bits() != 0)?;
+    let zero = SourceLoc::new(0);
+    let old = std::mem::replace(&mut func.params, FunctionParameters::new());
+    func.params.ensure_base_srcloc(zero);
+    // A name is entered under a stand-in first, since a table may hold it twice.
+    for (entry, _) in old.user_named_funcs() {
+        func.params.ensure_user_func_name(UserExternalName::new(u32::MAX, entry.as_u32()));
+    }
+    for (entry, name) in old.user_named_funcs() {
+        func.params.reset_user_func_name(entry, name.clone());
+    }
+    for srcloc in func.srclocs.values_mut() {
+        *srcloc = RelSourceLoc::from_base_offset(zero, srcloc.expand(base));
+    }
+    Some(base)
 }

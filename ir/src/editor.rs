@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use cranelift_codegen::ir::{Function, Signature};
 
+use crate::body::count_srclocs_from_zero;
 use crate::{
     Body, DataObject, Declaration, Definition, Edit, FunctionEditor, Item, Linkage, Model, Module,
     Name, Symbol,
@@ -42,6 +43,7 @@ impl<'m> Editor<'m> {
         self.log(if keeps_signature { Edit::Replace(symbol) } else { Edit::Redefine });
         func.name = self.module.symbols.name(symbol).to_function_name();
         self.declaration(symbol).definition = Definition::Function(func.signature.clone());
+        count_srclocs_from_zero(&mut func);
         let mut body = Body::unresolved(func);
         body.resolve_names(|name| self.declare(name));
         if body.has_lost_symbol() {

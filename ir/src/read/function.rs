@@ -6,12 +6,13 @@ use std::sync::Arc;
 use cranelift_codegen::entity::packed_option::ReservedValue;
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::entities::AnyEntity;
-use cranelift_codegen::ir::{ConstantPool, Function, Inst, InstructionData, Value};
+use cranelift_codegen::ir::{ConstantPool, Function, Inst, InstructionData, SourceLoc};
 use cranelift_reader::{ParseOptions, SourceMap, parse_test};
 
 use super::outline::FunctionText;
-use super::upgrade::{Mend, TrapCodes, Upgraded, mend, needs_shortcuts, upgrade};
+use super::upgrade::{Mends, TrapCodes, Upgraded, mend, needs_shortcuts, upgrade};
 use super::{At, ReadError, directive};
+use crate::body::count_srclocs_from_zero;
 use crate::trivia::run_line_callee;
 use crate::verify::{Verifier, panic_message};
 use crate::{Body, Name};
@@ -71,6 +72,7 @@ fn read_body(source: &FunctionText, shared: &Shared) -> Result<Box<Body>, ReadEr
     for inst in (0..func.dfg.num_insts()).map(Inst::new) {
         lines[inst] = line_of(inst.into()).map_or(0, |at| at.line);
     }
+    restore_srclocs(&mut func, source, &lines);
     let had_gaps = close_gaps(&mut func, &map);
     for (result, lack) in mends {
         let Some(inst) = func.dfg.value_def(result).inst() else { continue };
@@ -97,7 +99,7 @@ fn read_body(source: &FunctionText, shared: &Shared) -> Result<Box<Body>, ReadEr
 fn parse_any_version(
     source: &FunctionText,
     shared: &Shared,
-) -> Result<(Function, SourceMap, Vec<(Value, Mend)>), ReadError> {
+) -> Result<(Function, SourceMap, Mends), ReadError> {
     let report = |(lines, cause): Fault| source.at.down(lines).error(cause);
     // The reader refuses every old form, but it misreads a lost name.
     if !(source.text.contains("userextname") || needs_shortcuts(source.text))
@@ -129,6 +131,21 @@ fn parse(source: &FunctionText, text: &str) -> Result<(Function, SourceMap), Fau
     match (file.functions.pop(), file.functions.is_empty()) {
         (Some((func, details)), true) => Ok((func, details.map)),
         _ => Err((0, "a string in this function does not end on its line".into())),
+    }
+}
+
+/// Sets again the one source location that the reader drops: see [`count_srclocs_from_zero`].
+fn restore_srclocs(func: &mut Function, source: &FunctionText, lines: &SecondaryMap<Inst, u32>) {
+    let Some(base) = count_srclocs_from_zero(func) else { return };
+    let dropped = SourceLoc::new(base.bits().wrapping_sub(1));
+    let spelling = format!("{dropped} ");
+    if source.text.contains(&spelling) {
+        let texts: Vec<_> = source.text.lines().collect();
+        for (inst, &line) in lines.iter() {
+            if texts[(line - source.at.line) as usize].contains(&spelling) {
+                func.set_srcloc(inst, dropped);
+            }
+        }
     }
 }
 

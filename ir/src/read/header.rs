@@ -14,13 +14,14 @@ use super::{At, ReadError};
 use crate::Target;
 
 /// Settings that Cranelift once had, and that mean nothing now.
-const RETIRED: [&str; 6] = [
+const RETIRED: [&str; 7] = [
     "enable_atomics",
     "enable_float",
     "enable_jump_tables",
     "enable_pcc",
     "enable_safepoints",
     "enable_simd",
+    "has_mie2",
 ];
 
 /// A header, ready to write.

@@ -159,3 +159,12 @@ fn a_function_with_thousands_of_names_and_aliases_keeps_them_apart() {
         assert_holds(&output, line);
     }
 }
+
+#[test]
+fn a_source_location_just_before_the_first_is_kept() {
+    let text = "function %f() {\nfn0 = u0:7()\nblock0:\n@0010 call fn0()\n@000f nop\nreturn\n}";
+    let output = written(&parse(text));
+    let srclocs: Vec<_> = output.split_whitespace().filter(|word| word.starts_with('@')).collect();
+    assert_eq!(srclocs, ["@0010", "@000f"]);
+    assert_holds(&output, "fn0 = u0:7 ");
+}

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use crate::{check_all, clif_files, optimize, read, read_back, run, survives};
 
 /// Cranelift's reader takes these, but its verifier does not.
-const INVALID_PARSER_TESTS: [&str; 5] = ["branch", "call", "preserve_all", "rewrite", "tiny"];
+const INVALID_PARSER_TESTS: [&str; 4] = ["branch", "preserve_all", "rewrite", "tiny"];
 
 fn unpack(archive: &str) -> TempDir {
     let beside_checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared");

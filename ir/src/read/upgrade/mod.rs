@@ -17,7 +17,8 @@ use cranelift_codegen::ir::{Type, UserExternalName, Value};
 use super::limits::entities_above;
 use super::outline::FunctionText;
 use super::{LOST_NAMES, ReadError, count_line_ends};
-pub(super) use mend::{Mend, mend};
+use mend::Mend;
+pub(super) use mend::mend;
 pub(super) use shortcuts::needs_shortcuts;
 use tokens::{Token, number_of, tokens};
 pub(super) use traps::TrapCodes;
@@ -46,10 +47,12 @@ const IMMEDIATE_FORMS: [(&str, bool); 16] = [
     ("sshr", false),
 ];
 
+/// Each with the result of its stand-in.
+pub(super) type Mends = Vec<(Value, Mend)>;
+
 pub(super) struct Upgraded {
     pub(super) text: String,
-    /// Each with the result of its stand-in.
-    pub(super) mends: Vec<(Value, Mend)>,
+    pub(super) mends: Mends,
     /// The function's table of numbered names, to which the text refers by position.
     pub(super) names: Vec<UserExternalName>,
 }
@@ -94,7 +97,7 @@ struct Upgrader<'a> {
     patchable: Vec<&'a str>,
     /// Disjoint bytes of the text, with what replaces them.
     edits: Vec<(Range<usize>, String)>,
-    mends: Vec<(Value, Mend)>,
+    mends: Mends,
 }
 
 impl<'a> Upgrader<'a> {
