@@ -184,9 +184,18 @@ impl PassManager {
                     self.state.held.retain(from_here);
                     self.state.cache.retain_for(from_here);
                     let notes = Notes::new(self.gate.clone());
+                    // What only this pass asked for need not follow its last edits.
+                    let (named, checks) = (self.state.cache.named.clone(), self.settings.verify_analyses);
+                    let is_wanted = |held: &'static str| {
+                        checks
+                            || named.contains(&held)
+                            || later(held)
+                            || steps[index + 1..].iter().any(|step| step.may_use(held))
+                    };
                     changed |= self.run_pass(name, observer, |state, remarks| {
                         let mut cx = PassContext { state, notes, name };
                         transform.run(&mut cx);
+                        cx.state.held.retain(is_wanted);
                         cx.state.synchronize();
                         cx.notes.finish(name, &cx.state.module, remarks)
                     })?;
