@@ -21,12 +21,12 @@ mod report;
 mod rewrite;
 mod solve;
 mod transfer;
+mod uses;
 
 use clipo_ir::FunctionEditor;
 use clipo_manager::{Notes, PassContext, Transform};
 use clipo_td_dsa::TdDsa;
 use clipo_trouts::Trouts;
-use cranelift_codegen::ir::{Function, Inst, Value};
 
 pub use eval::{Evaluation, Operation, literal};
 pub use report::Findings;
@@ -85,15 +85,4 @@ pub fn sccp(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     let symbols = editor.symbols();
     let flow = Solver::alone(Flow::of(symbols, editor.symbol(), editor.body(), None), symbols);
     rewrite::apply(editor, notes, &flow, None);
-}
-
-/// Visits all that `inst` uses, with aliases resolved.
-fn for_each_operand(func: &Function, inst: Inst, mut visit: impl FnMut(Value)) {
-    let dfg = &func.dfg;
-    let visit = |value| visit(dfg.resolve_aliases(value));
-    // Cranelift's general iterator is several times slower than a slice.
-    match dfg.insts[inst].opcode().is_branch() {
-        true => dfg.inst_values(inst).for_each(visit),
-        false => dfg.inst_args(inst).iter().copied().for_each(visit),
-    }
 }

@@ -15,18 +15,21 @@ use crate::{check_all, clif_files, optimize, read, read_back, run, survives};
 /// Cranelift's reader takes these, but its verifier does not.
 const INVALID_PARSER_TESTS: [&str; 4] = ["branch", "preserve_all", "rewrite", "tiny"];
 
-fn unpack(archive: &str) -> TempDir {
+pub(crate) fn shared_folder() -> PathBuf {
     let beside_checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared");
-    let shared = env::var_os("CLIPO_SHARED").map_or(beside_checkout, PathBuf::from);
+    env::var_os("CLIPO_SHARED").map_or(beside_checkout, PathBuf::from)
+}
+
+pub(crate) fn unpack(archive: &str) -> TempDir {
     let folder = TempDir::new().unwrap();
     let mut tar = Command::new("tar");
-    tar.arg("xf").arg(shared.join(archive)).arg("-C").arg(folder.path());
+    tar.arg("xf").arg(shared_folder().join(archive)).arg("-C").arg(folder.path());
     assert!(tar.status().unwrap().success(), "cannot unpack {archive}: set CLIPO_SHARED");
     folder
 }
 
 /// The files of Cranelift 0.135 whose run lines pass on x86-64, by their paths within that version.
-fn runnable(root: &Path) -> Vec<PathBuf> {
+pub(crate) fn runnable(root: &Path) -> Vec<PathBuf> {
     let list = fs::read_to_string(root.join("cranelift-0.135/runs-on-x86_64.txt")).unwrap();
     list.lines().map(PathBuf::from).collect()
 }

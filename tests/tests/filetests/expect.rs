@@ -34,7 +34,7 @@ fn name(text: &str) -> Name {
     Name::parse(text).unwrap_or_else(|| Name::text(text))
 }
 
-fn measure(module: &Module, scope: &str, key: &str) -> Result<usize, String> {
+pub(crate) fn measure(module: &Module, scope: &str, key: &str) -> Result<usize, String> {
     let symbols = module.symbols();
     let is_in_scope = |symbol| scope == "*" || *symbols.name(symbol) == name(scope);
     let bodies: Vec<_> = module.bodies().filter(|&(symbol, _)| is_in_scope(symbol)).collect();

@@ -11,7 +11,9 @@
 //! and `ONLY=TEXT` runs the files whose path holds that text.
 
 mod cranelift;
+mod evaluator;
 mod expect;
+mod folding;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};

@@ -34,6 +34,15 @@ pub(super) fn apply(operation: Operation, [x, y, z]: [u128; 3]) -> Evaluation {
             (wrapped || !(least..=most).contains(&number)).into(),
         )
     };
+    let signed_with_carry = |step: fn(i128, i128) -> (i128, bool)| {
+        let (partial, first_wrap) = step(sx, sy);
+        let (whole, second_wrap) = step(partial, carry.into());
+        match (signed_pair((partial, first_wrap)), signed_pair((whole, first_wrap != second_wrap))) {
+            // Implementations differ on whether a carry can undo an overflow.
+            (Evaluation::Pair(_, 1), Evaluation::Pair(_, 0)) => Evaluation::Unknown,
+            (_, outcome) => outcome,
+        }
+    };
     let bits = match operation.opcode {
         Iadd => x.wrapping_add(y),
         Isub => x.wrapping_sub(y),
@@ -64,12 +73,8 @@ pub(super) fn apply(operation: Operation, [x, y, z]: [u128; 3]) -> Evaluation {
         UaddOverflow | UaddOverflowCin => return unsigned_pair(x.carrying_add(y, carry)),
         UsubOverflow | UsubOverflowBin => return unsigned_pair(x.borrowing_sub(y, carry)),
         UmulOverflow => return unsigned_pair(x.overflowing_mul(y)),
-        SaddOverflow | SaddOverflowCin => {
-            return signed_pair(twice(sx, sy, carry, i128::overflowing_add));
-        }
-        SsubOverflow | SsubOverflowBin => {
-            return signed_pair(twice(sx, sy, carry, i128::overflowing_sub));
-        }
+        SaddOverflow | SaddOverflowCin => return signed_with_carry(i128::overflowing_add),
+        SsubOverflow | SsubOverflowBin => return signed_with_carry(i128::overflowing_sub),
         SmulOverflow => return signed_pair(sx.overflowing_mul(sy)),
         UaddOverflowTrap => match x.checked_add(y).filter(|&sum| sum <= all) {
             Some(sum) => sum,
@@ -107,11 +112,4 @@ pub(super) fn apply(operation: Operation, [x, y, z]: [u128; 3]) -> Evaluation {
         _ => return Evaluation::Unknown,
     };
     Evaluation::Value(bits & mask(operation.to.bits()))
-}
-
-/// `step` of `x` with `y` and then with the carry. A second wrap undoes the first.
-fn twice(x: i128, y: i128, carry: bool, step: fn(i128, i128) -> (i128, bool)) -> (i128, bool) {
-    let (partial, first) = step(x, y);
-    let (whole, second) = step(partial, carry.into());
-    (whole, first != second)
 }

@@ -196,7 +196,7 @@ impl Lowering<'_> {
             {
                 break;
             }
-            if self.flow.use_counts[value] > 1 {
+            if self.flow.uses.counts[value] > 1 {
                 reach = Some(distance);
             }
             match dfg.value_def(value).inst() {

@@ -1,5 +1,7 @@
 //! Steps for calls, entries and returns, which all go through the cells of a function's interface.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use clipo_ir::{Call, Callee, Effect, Symbol};
 use clipo_memory::model_of_call;
 use cranelift_codegen::entity::EntityRef;
@@ -106,11 +108,8 @@ impl Lowering<'_> {
     fn dispatch(&mut self, address: Value, call: Call<'_>) -> Slots {
         let dsa = self.surroundings.and_then(|all| all.dsa);
         let mut callees = dsa.map(|dsa| dsa.callees(self.function, address)).unwrap_or_default();
-        if callees.known.len() > MAX_CANDIDATES {
-            let unlisted = &mut self.flow.unlisted_callees;
-            if !unlisted.ends_with(&callees.known) {
-                unlisted.extend(&callees.known);
-            }
+        if let Some(all) = self.surroundings.filter(|_| callees.known.len() > MAX_CANDIDATES) {
+            callees.known.iter().for_each(|callee| all.is_unlisted[callee.index()].store(true, Relaxed));
             callees = Default::default();
         }
         let results: Slots = call.signature.returns.iter().map(|_| self.new_slot()).collect();

@@ -1,5 +1,7 @@
 //! From instructions to steps: the walk over a function, arithmetic, and memory.
 
+use std::sync::atomic::AtomicBool;
+
 use clipo_ir::{Body, Symbol, Symbols};
 use clipo_memory::Access;
 use clipo_td_dsa::TdDsa;
@@ -15,6 +17,7 @@ use crate::contents::Encoding;
 use crate::eval::{Operation, literal};
 use crate::fields::{Fields, Role};
 use crate::lattice::{Fact, Int};
+use crate::uses::Uses;
 
 /// The rest of the module, for a function that is not solved alone.
 #[derive(Clone, Copy)]
@@ -22,6 +25,8 @@ pub(crate) struct Surroundings<'a> {
     pub(crate) layout: &'a Layout,
     pub(crate) fields: &'a Fields,
     pub(crate) dsa: Option<&'a TdDsa>,
+    /// By symbol. It is set for the candidates of a call that has too many to follow.
+    pub(crate) is_unlisted: &'a [AtomicBool],
 }
 
 pub(super) struct Lowering<'a> {
@@ -93,16 +98,9 @@ impl Lowering<'_> {
     fn prepare(&mut self, blocks: impl Iterator<Item = Block>) {
         let (dfg, flow) = (&self.func.dfg, &mut self.flow);
         flow.slot_of.resize(dfg.num_values());
-        flow.use_counts.resize(dfg.num_values());
         flow.starts.resize(dfg.num_blocks());
-        let mut size = 0;
-        for inst in self.body.insts() {
-            size += 1;
-            crate::for_each_operand(self.func, inst, |value| {
-                let count = &mut flow.use_counts[value];
-                *count = count.saturating_add(1);
-            });
-        }
+        flow.uses = Uses::of(self.body);
+        let size = flow.uses.inst_count;
         flow.steps.reserve(size * 5 / 4 + 4);
         flow.slots.reserve(size * 3 / 4 + 8);
         let not_null = Int::nonzero(self.symbols.target().pointer_type().bits());
@@ -275,7 +273,10 @@ impl Lowering<'_> {
 
     /// The narrowest slot that holds of `value` here.
     pub(super) fn slot(&self, value: Value) -> Slot {
-        self.flow.slot_of[self.func.dfg.resolve_aliases(value)]
+        match self.flow.slot_of[value] {
+            Slot::ANY => self.flow.slot_of[self.func.dfg.resolve_aliases(value)],
+            slot => slot,
+        }
     }
 
     pub(super) fn new_slot(&mut self) -> Slot {

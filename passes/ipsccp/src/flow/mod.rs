@@ -25,6 +25,7 @@ use crate::cells::Cell;
 use crate::contents::Encoding;
 use crate::eval::Operation;
 use crate::lattice::Fact;
+use crate::uses::Uses;
 
 /// A position in the list of steps. Edges lead to higher ones, except round loops.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -144,8 +145,7 @@ pub(crate) struct Flow {
     pub(crate) readers: PrimaryMap<Reader, (StepId, PackedOption<Reader>)>,
     /// The slot of each value where it is defined.
     pub(crate) slot_of: SecondaryMap<Value, Slot>,
-    /// How often each value is used, up to 255.
-    pub(crate) use_counts: SecondaryMap<Value, u8>,
+    pub(crate) uses: Uses,
     /// The first step of each reachable block.
     pub(crate) starts: SecondaryMap<Block, StepId>,
     /// Where the cases of every [`Action::Switch`] start.
@@ -157,8 +157,6 @@ pub(crate) struct Flow {
     pub(crate) block_count: usize,
     /// The function takes the address of a block, so its branches must stay as they are.
     pub(crate) pins_blocks: bool,
-    /// The candidates of calls that have too many to follow.
-    pub(crate) unlisted_callees: Vec<Symbol>,
 }
 
 impl Flow {
@@ -168,14 +166,13 @@ impl Flow {
             slots: PrimaryMap::new(),
             readers: PrimaryMap::new(),
             slot_of: SecondaryMap::with_default(Slot::ANY),
-            use_counts: SecondaryMap::new(),
+            uses: Uses::default(),
             starts: SecondaryMap::with_default(StepId::reserved_value()),
             cases: Vec::new(),
             sites: Vec::new(),
             guards: Vec::new(),
             block_count: 0,
             pins_blocks: false,
-            unlisted_callees: Vec::new(),
         }
     }
 

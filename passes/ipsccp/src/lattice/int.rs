@@ -79,6 +79,14 @@ impl Interval {
 }
 
 impl Int {
+    /// The outcomes of a comparison.
+    pub(crate) const BOOLEAN: Self = Self {
+        interval: Interval { low: 0, span: 1 },
+        bits: KnownBits { zeros: 0xfe, ones: 0 },
+        width: 8,
+        is_inferred: false,
+    };
+
     /// Every number of `width` bits.
     pub(crate) fn full(width: u32) -> Self {
         let interval = Interval { low: 0, span: low_bits(width) };

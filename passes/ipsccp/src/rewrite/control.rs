@@ -65,6 +65,7 @@ impl Rewriter<'_, '_> {
         let (dead, function) = (unreachable_blocks(self.editor), self.editor.symbol());
         let describe = || format!("{} blocks have no path from the entry", dead.len());
         if has_cut || self.notes.rewrite("unreachable regions", function, None, describe) {
+            self.has_changed_uses = true;
             self.notes.count("blocks deleted", dead.len() as u64);
             dead.into_iter().for_each(|block| self.editor.remove_block(block));
         }

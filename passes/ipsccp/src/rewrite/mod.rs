@@ -22,6 +22,8 @@ struct Rewriter<'a, 'm> {
     flow: &'a Flow,
     world: World<'a>,
     solution: Option<&'a Solution>,
+    /// The flow's counts of uses are out of date.
+    has_changed_uses: bool,
 }
 
 /// Applies `flow` to its function. `demand` learns which results of calls are still used.
@@ -34,14 +36,17 @@ pub(crate) fn apply(
     let (symbols, solution) = (editor.symbols(), module.map(|(solution, _)| solution));
     let world = solution.map_or(World { symbols, shared: None }, |all| all.world(symbols));
     let is_outermost = module.is_some_and(|(_, demand)| demand.is_outermost(editor.symbol()));
-    let mut rewriter = Rewriter { editor, notes, flow, world, solution };
+    let mut rewriter = Rewriter { editor, notes, flow, world, solution, has_changed_uses: false };
     rewriter.rewrite_values(is_outermost);
     if !flow.pins_blocks {
         rewriter.rewrite_control();
     }
-    let remains = sweep::remove_dead_code(editor, notes);
+    let has_changed_uses = rewriter.has_changed_uses;
+    let is_dead = |&inst| sweep::is_dead(editor.func(), inst, &flow.uses);
+    let needs_sweep = has_changed_uses || flow.uses.idle.iter().any(is_dead);
+    let swept = needs_sweep.then(|| sweep::remove_dead_code(editor, notes));
     if let Some((_, demand)) = module {
-        demand.add_calls_of(editor, &remains);
+        demand.add_calls_of(editor, swept.as_ref().unwrap_or(&flow.uses));
     }
 }
 
@@ -53,6 +58,7 @@ impl Rewriter<'_, '_> {
         inst: Inst,
         describe: impl FnOnce() -> String,
     ) -> bool {
+        self.has_changed_uses = true;
         self.notes.rewrite(counter, self.editor.symbol(), Some(inst), describe)
     }
 

@@ -9,8 +9,9 @@ use clipo_trouts::Trouts;
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::{ArgumentPurpose, BlockArg, Opcode};
 
-use super::sweep::{Remains, remove_dead_code};
+use super::sweep::remove_dead_code;
 use super::values::{Constant, has_literals, is_literal};
+use crate::uses::Uses;
 
 /// Who uses the results of each function. Tables are indexed by symbol.
 pub(crate) struct Demand {
@@ -44,16 +45,16 @@ impl Demand {
     pub(super) fn add_calls_of(
         &self,
         editor: &FunctionEditor<'_>,
-        Remains { uses, calls }: &Remains,
+        uses: &Uses,
     ) {
         let (body, dfg) = (editor.body(), &editor.func().dfg);
-        for &inst in calls {
+        for &inst in &uses.calls {
             let Some(Callee::Direct(callee)) = body.call(inst).map(|call| call.callee) else {
                 continue;
             };
             let data = &dfg.insts[inst];
             let results = dfg.inst_results(inst).iter().enumerate();
-            let plain = results.filter(|&(_, &value)| uses[value] > 0).map(|(index, _)| bit(index));
+            let plain = results.filter(|&(_, &value)| uses.counts[value] > 0).map(|(index, _)| bit(index));
             let edges = data.branch_destination(&dfg.jump_tables, &dfg.exception_tables).iter();
             let passed = edges.flat_map(|edge| edge.args(&dfg.value_lists)).map(|arg| match arg {
                 BlockArg::TryCallRet(index) => bit(index as usize),

@@ -101,7 +101,7 @@ impl Rewriter<'_, '_> {
             let state = &flow.slots[slot];
             if !state.is_fixed
                 && let Some(constant) = self.constant(value, &state.fact)
-                && flow.use_counts[value] > 0
+                && flow.uses.counts[value] > 0
                 && !guards.contains(value)
             {
                 self.replace(value, constant, &state.fact);
@@ -181,7 +181,7 @@ impl Rewriter<'_, '_> {
     /// Whether all the results of `inst` were unused or have been replaced.
     fn is_unused(&self, inst: Inst) -> bool {
         let results = self.editor.func().dfg.inst_results(inst);
-        self.is_present(inst) && results.iter().all(|&result| self.flow.use_counts[result] == 0)
+        self.is_present(inst) && results.iter().all(|&result| self.flow.uses.counts[result] == 0)
     }
 
     fn simplify(&mut self, step: &Step, operation: Operation) {
@@ -207,7 +207,7 @@ impl Rewriter<'_, '_> {
         let describe = || format!("{} of what is never negative is {unsigned}", operation.opcode);
         if is_itself
             && !self.is_unused(inst)
-            && self.may("made unsigned", inst, describe)
+            && self.notes.rewrite("made unsigned", self.editor.symbol(), Some(inst), describe)
             && let InstructionData::Unary { opcode, .. } | InstructionData::Binary { opcode, .. } =
                 &mut self.editor.func_mut().dfg.insts[inst]
         {

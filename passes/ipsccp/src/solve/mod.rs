@@ -7,6 +7,8 @@
 
 mod function;
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use clipo_ir::{Module, Symbol, Symbols};
 use clipo_td_dsa::TdDsa;
 use clipo_trouts::Trouts;
@@ -77,7 +79,8 @@ impl Solution {
         let layout = Layout::of(symbols);
         let classes = dsa.map(|dsa| dsa.object_classes(module));
         let fields = Fields::find(module, trouts, classes.as_ref(), layout.len());
-        let surroundings = Some(Surroundings { layout: &layout, fields: &fields, dsa });
+        let is_unlisted = &Vec::from_iter(all_symbols().map(|_| AtomicBool::new(false)));
+        let surroundings = Some(Surroundings { layout: &layout, fields: &fields, dsa, is_unlisted });
         let solvers: Vec<_> = ((0..symbols.capacity()).into_par_iter().map(Symbol::new))
             .map(|function| {
                 let flow = Flow::of(symbols, function, module.body(function)?, surroundings);
@@ -88,12 +91,10 @@ impl Solution {
         let is_exposed = |s| {
             symbols.signature(s).is_some()
                 && (symbols.is_visible_outside(s)
+                    || is_unlisted[s.index()].load(Ordering::Relaxed)
                     || dsa.is_none_or(|dsa| dsa.symbol_escapes(s) || dsa.is_callback(s)))
         };
-        let mut is_exposed: Vec<_> = all_symbols().map(is_exposed).collect();
-        for callee in solvers.iter().flatten().flat_map(|solver| &solver.flow.unlisted_callees) {
-            is_exposed[callee.index()] = true;
-        }
+        let is_exposed = all_symbols().map(is_exposed).collect();
         let cells = std::iter::repeat_n(Fact::Unreached, layout.len());
         let cells = cells.chain(fields.iter().map(|_| Fact::Unreached)).collect();
         let is_unwritten = all_symbols().map(is_unwritten).collect();

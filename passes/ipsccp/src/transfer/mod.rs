@@ -4,6 +4,8 @@
 //! the operation cannot finish.
 
 mod int;
+#[cfg(test)]
+mod tests;
 
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Opcode, types};
@@ -45,7 +47,8 @@ pub(crate) fn forward(operation: Operation, operands: [&Fact; 3], pointer_width:
         };
     }
     if is_narrow_int(from) && is_narrow_int(to) {
-        return on_integers(operation, x, y).map(|fact| fact.inferred_if(is_inferred));
+        let [result, flag] = on_integers(operation, x, y);
+        return [result.inferred_if(is_inferred), flag];
     }
     one(match opcode {
         _ if from.is_float() && operands.into_iter().any(Fact::is_nan) => with_nan(operation, x),
@@ -76,10 +79,7 @@ pub(crate) fn cannot_trap(operation: Operation, [x, y, z]: [&Fact; 3]) -> bool {
 }
 
 fn boolean(truth: Option<bool>) -> Fact {
-    Fact::Int(match truth {
-        Some(truth) => Int::constant(truth.into(), 8),
-        None => Int::within(Interval::between(0, 1), 8),
-    })
+    Fact::Int(truth.map_or(Int::BOOLEAN, |truth| Int::constant(truth.into(), 8)))
 }
 
 /// A float operation, of which at least one operand is a NaN.

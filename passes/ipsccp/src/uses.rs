@@ -1,0 +1,66 @@
+//! How often each value of a function is used.
+
+use clipo_ir::Body;
+use cranelift_codegen::entity::{EntityRef, SecondaryMap};
+use cranelift_codegen::ir::{BlockCall, Function, Inst, InstructionData, Value};
+
+/// What one scan of a function finds.
+#[derive(Debug, Default)]
+pub(crate) struct Uses {
+    /// A use of an alias counts for the value that it stands for.
+    pub(crate) counts: SecondaryMap<Value, u32>,
+    pub(crate) calls: Vec<Inst>,
+    /// The instructions with a result that nothing uses.
+    pub(crate) idle: Vec<Inst>,
+    pub(crate) inst_count: usize,
+}
+
+impl Uses {
+    pub(crate) fn of(body: &Body) -> Self {
+        let (func, mut this) = (body.func(), Self::default());
+        let dfg = &func.dfg;
+        this.counts.resize(dfg.num_values());
+        for block in func.layout.blocks() {
+            for inst in func.layout.block_insts(block) {
+                this.inst_count += 1;
+                for_each_operand(func, inst, |value| this.counts[value] += 1);
+                if dfg.insts[inst].opcode().is_call() {
+                    this.calls.push(inst);
+                }
+            }
+        }
+        for value in (0..dfg.num_values()).map(Value::new) {
+            if this.counts[value] > 0 && dfg.value_is_alias(value) {
+                this.counts[dfg.resolve_aliases(value)] += this.counts[value];
+            }
+        }
+        let unused = this.counts.iter().filter(|&(_, &count)| count == 0).map(|(value, _)| value);
+        let defined = unused.filter(|&value| dfg.value_is_real(value));
+        let defs = defined.filter_map(|value| dfg.value_def(value).inst());
+        this.idle.extend(defs.filter(|&inst| func.layout.inst_block(inst).is_some()));
+        this
+    }
+}
+
+/// Visits all that `inst` uses. Cranelift's general iterator is several times slower.
+#[inline]
+pub(crate) fn for_each_operand(func: &Function, inst: Inst, mut visit: impl FnMut(Value)) {
+    let dfg = &func.dfg;
+    let mut pass = |edge: &BlockCall| {
+        edge.args(&dfg.value_lists).filter_map(|arg| arg.as_value()).for_each(&mut visit);
+    };
+    match &dfg.insts[inst] {
+        InstructionData::UnaryImm { .. } | InstructionData::StackAddr { .. } => {}
+        InstructionData::Unary { arg, .. } | InstructionData::Load { arg, .. } => visit(*arg),
+        InstructionData::Binary { args, .. }
+        | InstructionData::IntCompare { args, .. }
+        | InstructionData::Store { args, .. } => args.iter().copied().for_each(visit),
+        InstructionData::Jump { destination, .. } => pass(destination),
+        InstructionData::Brif { arg, blocks, .. } => {
+            blocks.iter().for_each(pass);
+            visit(*arg);
+        }
+        data if data.opcode().is_branch() => dfg.inst_values(inst).for_each(visit),
+        _ => dfg.inst_args(inst).iter().copied().for_each(visit),
+    }
+}
