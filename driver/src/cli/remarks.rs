@@ -6,8 +6,9 @@ use serde_json::json;
 
 use super::Args;
 
-/// The counter under which a pass reports facts that only an export kept it from using.
-const BLOCKED_BY_EXPORT: &str = "functions open to outside callers";
+/// The counters under which a pass reports facts that only an export kept it from using.
+const BLOCKED_BY_EXPORT: [&str; 2] =
+    ["functions open to outside callers", "data open to outside stores"];
 
 pub(crate) fn text(args: &Args, manager: &PassManager, only: Option<&Name>) -> String {
     let remarks = manager.remarks().iter().filter(|r| only.is_none_or(|name| r.symbol == *name));
@@ -20,7 +21,8 @@ pub(crate) fn text(args: &Args, manager: &PassManager, only: Option<&Name>) -> S
         text += &format!("note: made {} of the {seen} rewrites that came up\n", limit.min(seen));
     }
     let counters = manager.stats().passes.into_iter().flat_map(|pass| pass.counters);
-    let mut blocked = counters.filter(|&(name, count)| name == BLOCKED_BY_EXPORT && count > 0);
+    let mut blocked =
+        counters.filter(|&(name, count)| BLOCKED_BY_EXPORT.contains(&name) && count > 0);
     if args.export.is_none() && blocked.next().is_some() {
         text += "note: an open world stopped propagation, since anything may use an exported \
                  definition; name the real entry points with --export=NAMES\n";

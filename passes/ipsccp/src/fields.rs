@@ -12,7 +12,7 @@ use clipo_trouts::Trouts;
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::Inst;
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::cells::Cell;
 use crate::contents::Encoding;
@@ -51,7 +51,17 @@ pub(crate) struct Field {
     pub(crate) initial: Fact,
     /// It is an element of an array that may be read before it is written. A program may test such
     /// bytes and then use them, so they are in no range but the full one.
-    pub(crate) may_hold_garbage: bool,
+    may_hold_garbage: bool,
+    /// A fill with zeros may cover any part of it.
+    may_be_cleared: bool,
+}
+
+impl Field {
+    /// What a load may find, when `stored` is what the field starts with and stores put there.
+    pub(crate) fn as_loaded(&self, stored: Fact) -> Fact {
+        let fact = if self.may_be_cleared { stored.with_bytes_cleared() } else { stored };
+        if self.may_hold_garbage { fact.unless_range() } else { fact }
+    }
 }
 
 /// The fields of a module.
@@ -143,7 +153,14 @@ impl Fields {
                 |offset, encoding| {
                     let initial =
                         encoding.read_each(symbols, data, (offset as u64, offset as u64), 1);
-                    Field { data: Some(symbol), offset, encoding, initial, may_hold_garbage: false }
+                    Field {
+                        data: Some(symbol),
+                        offset,
+                        encoding,
+                        initial,
+                        may_hold_garbage: false,
+                        may_be_cleared: false,
+                    }
                 },
             );
         }
@@ -167,7 +184,7 @@ impl Fields {
         // A private object has a region of its own, which no other access reaches.
         let is_private = |&(symbol, _): &(Symbol, _)| trouts.users(symbol).escape().is_none();
         let private = symbols.data_objects().filter(is_private);
-        let private: rustc_hash::FxHashSet<_> = private
+        let private: FxHashSet<_> = private
             .flat_map(|(symbol, _)| trouts.users(symbol).accesses())
             .map(|used| (used.function, used.inst))
             .collect();
@@ -190,7 +207,8 @@ impl Fields {
                         offset,
                         encoding,
                         initial,
-                        may_hold_garbage: class.stride != 0,
+                        may_hold_garbage: class.has_uninitialized && class.stride != 0,
+                        may_be_cleared: class.has_zeros,
                     }
                 },
             );

@@ -17,6 +17,7 @@ mod eval;
 mod fields;
 mod flow;
 mod lattice;
+mod obstacles;
 mod report;
 mod rewrite;
 mod solve;
@@ -46,7 +47,7 @@ impl Transform for Ipsccp {
         let mut solution = Solution::of(cx.module(), &trouts, dsa.as_deref());
         let demand = Demand::new(cx.module().symbols(), &trouts);
         let (editor, notes) = cx.edit();
-        report::explain(editor.module(), &trouts, &solution, notes);
+        obstacles::explain(editor.module(), &trouts, &solution, notes);
         // Results that nobody else holds follow the edits without being copied.
         drop((trouts, dsa));
         cx.edit_functions(|editor, notes| match solution.flow(editor.symbol()) {

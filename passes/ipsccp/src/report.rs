@@ -1,15 +1,15 @@
-//! What is known of arguments, results and data, for people and tools, and why more is not.
+//! What is known of arguments, results and data, for people and tools.
 
 use std::fmt::Write;
 
 use clipo_ir::{Module, Symbol};
-use clipo_manager::{Context, Format, ModuleAnalysis, Notes, ReportRequest};
+use clipo_manager::{Context, Format, ModuleAnalysis, ReportRequest};
 use clipo_td_dsa::TdDsa;
-use clipo_trouts::{Site, Trouts, UseKind};
+use clipo_trouts::Trouts;
 use cranelift_codegen::entity::EntityRef;
 use serde_json::{Value as Json, json};
 
-use crate::cells::{Cell, Layout};
+use crate::cells::Cell;
 use crate::solve::Solution;
 
 /// What [`Ipsccp`](crate::Ipsccp) would find of each argument, result and data object. It serves reports.
@@ -133,37 +133,4 @@ fn json(functions: &[FunctionRow], data: &[DataRow]) -> String {
         "{:#}\n",
         json!({"functions": Json::from_iter(functions), "data": Json::from_iter(data)})
     )
-}
-
-/// Says for which functions no argument could be followed, and why.
-pub(crate) fn explain(module: &Module, trouts: &Trouts, solution: &Solution, notes: &mut Notes) {
-    let symbols = module.symbols();
-    let mut open = 0;
-    for (function, _) in module.bodies().filter(|(_, body)| !body.params().is_empty()) {
-        let (users, name) = (trouts.users(function), symbols.name(function));
-        let is_visible = symbols.is_visible_outside(function);
-        let is_only_called = users.references().is_empty() && !users.accesses().is_empty();
-        open += u64::from(is_visible && !symbols[function].is_root && is_only_called);
-        let is_taken = solution.cells[Layout::taken(function)].is_reached();
-        let irregular = || users.accesses().iter().find(|call| call.kind == UseKind::IrregularCall);
-        if !notes.wants_remarks() || !solution.is_called(function) {
-            continue;
-        }
-        let reason = match (users.escape(), users.references().first(), irregular()) {
-            (Some(escape), ..) if is_visible => escape.describe(module),
-            (escape, Some(site), _) if is_taken && solution.is_exposed[function.index()] => {
-                let site = escape.and_then(|escape| escape.site).unwrap_or(*site);
-                format!("its address escapes at {}", site.describe(module))
-            }
-            (.., Some(call)) => format!(
-                "the call at {} is patchable or has another signature",
-                Site::Inst(call.function, call.inst).describe(module)
-            ),
-            _ => continue,
-        };
-        notes.missed(function, None, || format!("the arguments of {name} are unknown: {reason}"));
-    }
-    if open > 0 {
-        notes.count("functions open to outside callers", open);
-    }
 }

@@ -185,7 +185,8 @@ impl PassManager {
                     self.state.cache.retain_for(from_here);
                     let notes = Notes::new(self.gate.clone());
                     // What only this pass asked for need not follow its last edits.
-                    let (named, checks) = (self.state.cache.named.clone(), self.settings.verify_analyses);
+                    let (named, checks) =
+                        (self.state.cache.named.clone(), self.settings.verify_analyses);
                     let is_wanted = |held: &'static str| {
                         checks
                             || named.contains(&held)

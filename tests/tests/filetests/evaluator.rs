@@ -123,7 +123,9 @@ pub(crate) fn to_bits(value: &DataValue) -> u128 {
 fn agrees(expected: Evaluation, results: Option<&[DataValue]>) -> bool {
     match (expected, results) {
         (Evaluation::Value(bits), Some([value])) => to_bits(value) == bits,
-        (Evaluation::Pair(a, b), Some([first, second])) => (to_bits(first), to_bits(second)) == (a, b),
+        (Evaluation::Pair(a, b), Some([first, second])) => {
+            (to_bits(first), to_bits(second)) == (a, b)
+        }
         (Evaluation::SomeNan, Some([DataValue::F32(number)])) => number.is_nan(),
         (Evaluation::SomeNan, Some([DataValue::F64(number)])) => number.is_nan(),
         (Evaluation::Traps, None) => true,
@@ -195,7 +197,8 @@ fn the_evaluator_agrees_with_the_machine() {
 /// A function that tests and transforms its argument many times, so that ranges and bits decide much.
 fn maze(rng: &mut Rng, number: usize, ty: Type) -> String {
     const OPCODES: [&str; 12] = [
-        "iadd", "isub", "imul", "band", "bor", "bxor", "ishl", "ushr", "sshr", "umin", "smax", "iadd",
+        "iadd", "isub", "imul", "band", "bor", "bxor", "ishl", "ushr", "sshr", "umin", "smax",
+        "iadd",
     ];
     let mut text = format!("function %f{number}({ty}) -> {ty} {{\nblock0(v0: {ty}):\n");
     let mut known = vec![0];
@@ -236,7 +239,8 @@ fn ranges_and_bits_decide_only_what_the_machine_would() {
         let ty = body.func().signature.params[0].value_type;
         for case in 0..256 {
             let args = [to_value(if ty == types::I8 { case } else { operand(&mut rng, ty) }, ty)];
-            let [expected, actual] = [&mut old, &mut new].map(|jit| jit.call(symbol, &args).unwrap());
+            let [expected, actual] =
+                [&mut old, &mut new].map(|jit| jit.call(symbol, &args).unwrap());
             assert_eq!(expected, actual, "{args:?}\n{}", body.func());
         }
     }

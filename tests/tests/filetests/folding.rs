@@ -15,7 +15,8 @@ use crate::{expect, optimize, read};
 
 /// Whether `func` is plain arithmetic on scalars of up to 64 bits.
 fn is_self_contained(func: &Function) -> bool {
-    let mut types = func.signature.params.iter().chain(&func.signature.returns).map(|p| p.value_type);
+    let mut types =
+        func.signature.params.iter().chain(&func.signature.returns).map(|p| p.value_type);
     types.all(|ty| ty.is_int() && ty.bits() <= 64 || ty.is_float() && matches!(ty.bits(), 32 | 64))
         && func.dfg.signatures.is_empty()
         && func.sized_stack_slots.is_empty()
@@ -62,7 +63,11 @@ fn folded_lines(text: &str) -> Vec<bool> {
             else {
                 continue;
             };
-            let name = if call.func == "default" { holder.name.clone() } else { UserFuncName::testcase(&call.func) };
+            let name = if call.func == "default" {
+                holder.name.clone()
+            } else {
+                UserFuncName::testcase(&call.func)
+            };
             let Some((func, _)) = plain().find(|(func, _)| func.name == name) else { continue };
             if expected.is_empty() {
                 continue;
@@ -70,7 +75,12 @@ fn folded_lines(text: &str) -> Vec<bool> {
             let folded = fold(func, &call.args);
             if let Some(bits) = &folded {
                 let is_equal = expected.iter().map(to_bits).eq(bits.iter().copied());
-                assert_eq!(is_equal, comparison.to_string() == "==", "{} gave {bits:x?}", comment.text);
+                assert_eq!(
+                    is_equal,
+                    comparison.to_string() == "==",
+                    "{} gave {bits:x?}",
+                    comment.text
+                );
             }
             outcomes.push(folded.is_some());
         }
@@ -92,19 +102,24 @@ fn nearly_every_run_line_folds_to_its_value() {
 }
 
 /// The `brif` and `br_table` instructions that LLVM 22's `ipsccp<no-func-spec>` removes.
-const REMOVED_BY_LLVM: [(&str, usize); 4] = [("shapes", 3), ("zlib", 48), ("lua", 157), ("sqlite", 120)];
+const REMOVED_BY_LLVM: [(&str, usize); 4] =
+    [("shapes", 3), ("zlib", 48), ("lua", 157), ("sqlite", 120)];
 
 #[test]
 #[ignore = "needs the shared folder"]
 fn more_branches_go_than_under_llvm() {
     let branches = |module: &_| -> usize {
-        ["op.brif", "op.br_table"].iter().map(|key| expect::measure(module, "*", key).unwrap()).sum()
+        ["op.brif", "op.br_table"]
+            .iter()
+            .map(|key| expect::measure(module, "*", key).unwrap())
+            .sum()
     };
     let mut total_with_dsa = 0;
     for (name, by_llvm) in REMOVED_BY_LLVM {
         let module = read(name, &corpus_text(name)).unwrap();
-        let [plain, with_dsa] = ["ipsccp", "bu-dsa,ipsccp"]
-            .map(|passes| branches(&module) - branches(optimize(module.clone(), passes).unwrap().module()));
+        let [plain, with_dsa] = ["ipsccp", "bu-dsa,ipsccp"].map(|passes| {
+            branches(&module) - branches(optimize(module.clone(), passes).unwrap().module())
+        });
         println!("{name}: {plain} branches go, {with_dsa} with DSA, {by_llvm} under LLVM");
         assert!(plain >= by_llvm, "{name}: only {plain}");
         total_with_dsa += with_dsa;

@@ -37,7 +37,8 @@ pub(super) fn apply(operation: Operation, [x, y, z]: [u128; 3]) -> Evaluation {
     let signed_with_carry = |step: fn(i128, i128) -> (i128, bool)| {
         let (partial, first_wrap) = step(sx, sy);
         let (whole, second_wrap) = step(partial, carry.into());
-        match (signed_pair((partial, first_wrap)), signed_pair((whole, first_wrap != second_wrap))) {
+        match (signed_pair((partial, first_wrap)), signed_pair((whole, first_wrap != second_wrap)))
+        {
             // Implementations differ on whether a carry can undo an overflow.
             (Evaluation::Pair(_, 1), Evaluation::Pair(_, 0)) => Evaluation::Unknown,
             (_, outcome) => outcome,

@@ -109,7 +109,10 @@ impl Lowering<'_> {
         let dsa = self.surroundings.and_then(|all| all.dsa);
         let mut callees = dsa.map(|dsa| dsa.callees(self.function, address)).unwrap_or_default();
         if let Some(all) = self.surroundings.filter(|_| callees.known.len() > MAX_CANDIDATES) {
-            callees.known.iter().for_each(|callee| all.is_unlisted[callee.index()].store(true, Relaxed));
+            callees
+                .known
+                .iter()
+                .for_each(|callee| all.is_unlisted[callee.index()].store(true, Relaxed));
             callees = Default::default();
         }
         let results: Slots = call.signature.returns.iter().map(|_| self.new_slot()).collect();

@@ -65,13 +65,14 @@ pub(crate) struct Targets {
     members: [Symbol; MAX_TARGETS],
     count: u8,
     pub(crate) has_null: bool,
-    /// The linker binds some member, which may thus be null, or equal to any other address.
-    pub(crate) has_foreign: bool,
+    /// It says only what a call would reach, and nothing of the bits: the linker binds some member,
+    /// which may thus be null or equal to another, or some bytes may have been cleared.
+    pub(crate) is_inexact: bool,
 }
 
 impl Targets {
-    pub(crate) fn one(symbol: Symbol, is_foreign: bool) -> Self {
-        Self { members: [symbol; MAX_TARGETS], count: 1, has_null: false, has_foreign: is_foreign }
+    pub(crate) fn one(symbol: Symbol, is_inexact: bool) -> Self {
+        Self { members: [symbol; MAX_TARGETS], count: 1, has_null: false, is_inexact: is_inexact }
     }
 
     pub(crate) fn members(&self) -> &[Symbol] {
@@ -100,7 +101,7 @@ impl Targets {
             }
         }
         union.has_null |= other.has_null;
-        union.has_foreign |= other.has_foreign;
+        union.is_inexact |= other.is_inexact;
         Some(union)
     }
 }

@@ -115,6 +115,11 @@ impl Int {
         }
         if zeros | ones != 0 {
             interval = interval.meet(Interval::between(ones, !zeros & mask), mask)?;
+            // Both ends move inward to numbers that end in the known bits.
+            let tail = low_bits((zeros | ones).trailing_ones());
+            let skipped = ones.wrapping_sub(interval.low) & tail;
+            let span = interval.span.checked_sub(skipped)? & !tail;
+            interval = Interval { low: interval.low.wrapping_add(skipped) & mask, span };
         }
         let high = interval.low.wrapping_add(interval.span) & mask;
         if high >= interval.low {

@@ -148,7 +148,7 @@ impl Fact {
         match self {
             Self::Int(int) if !int.contains(0) => Some(true),
             Self::Data(_) => Some(true),
-            Self::Targets(targets) => (!targets.has_null && !targets.has_foreign).then_some(true),
+            Self::Targets(targets) => (!targets.has_null && !targets.is_inexact).then_some(true),
             _ => self.as_constant().map(|bits| bits != 0),
         }
     }
@@ -205,6 +205,23 @@ impl Fact {
         match self {
             Self::Int(int) if int.as_constant().is_none() || int.is_inferred => Self::Any,
             _ => self,
+        }
+    }
+
+    /// What holds once any of the value's bytes may have been cleared.
+    pub(crate) fn with_bytes_cleared(self) -> Self {
+        match self {
+            Self::Int(int) => {
+                let at_most = Interval::between(0, int.unsigned_bounds().1);
+                let cleared = Int::new(at_most, KnownBits { ones: 0, ..int.bits }, int.width());
+                cleared.inferred_if(int.is_inferred).into()
+            }
+            Self::Targets(mut targets) => {
+                (targets.has_null, targets.is_inexact) = (true, true);
+                Self::Targets(targets)
+            }
+            _ if !self.is_reached() || self.as_constant() == Some(0) => self,
+            _ => Self::Any,
         }
     }
 

@@ -42,11 +42,7 @@ impl Demand {
     }
 
     /// Adds the results that one function uses. Threads may do so in any order.
-    pub(super) fn add_calls_of(
-        &self,
-        editor: &FunctionEditor<'_>,
-        uses: &Uses,
-    ) {
+    pub(super) fn add_calls_of(&self, editor: &FunctionEditor<'_>, uses: &Uses) {
         let (body, dfg) = (editor.body(), &editor.func().dfg);
         for &inst in &uses.calls {
             let Some(Callee::Direct(callee)) = body.call(inst).map(|call| call.callee) else {
@@ -54,7 +50,8 @@ impl Demand {
             };
             let data = &dfg.insts[inst];
             let results = dfg.inst_results(inst).iter().enumerate();
-            let plain = results.filter(|&(_, &value)| uses.counts[value] > 0).map(|(index, _)| bit(index));
+            let plain =
+                results.filter(|&(_, &value)| uses.counts[value] > 0).map(|(index, _)| bit(index));
             let edges = data.branch_destination(&dfg.jump_tables, &dfg.exception_tables).iter();
             let passed = edges.flat_map(|edge| edge.args(&dfg.value_lists)).map(|arg| match arg {
                 BlockArg::TryCallRet(index) => bit(index as usize),

@@ -17,7 +17,8 @@ fn has_no_effect(func: &Function, inst: Inst) -> bool {
 
 pub(super) fn is_dead(func: &Function, inst: Inst, uses: &Uses) -> bool {
     let results = func.dfg.inst_results(inst);
-    !results.is_empty() && results.iter().all(|&value| uses.counts[value] == 0)
+    !results.is_empty()
+        && results.iter().all(|&value| uses.counts[value] == 0)
         && has_no_effect(func, inst)
 }
 

@@ -137,7 +137,7 @@ impl Rewriter<'_, '_> {
     fn constant(&self, value: Value, fact: &Fact) -> Option<Constant> {
         let func = self.editor.func();
         let constant = match fact {
-            Fact::Targets(targets) if !targets.has_foreign => Constant::Function(targets.only()?),
+            Fact::Targets(targets) if !targets.is_inexact => Constant::Function(targets.only()?),
             Fact::Data(address) if address.first == address.last => {
                 Constant::Data(address.symbol, i32::try_from(address.first).ok()?.into())
             }

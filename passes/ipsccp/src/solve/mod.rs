@@ -80,7 +80,8 @@ impl Solution {
         let classes = dsa.map(|dsa| dsa.object_classes(module));
         let fields = Fields::find(module, trouts, classes.as_ref(), layout.len());
         let is_unlisted = &Vec::from_iter(all_symbols().map(|_| AtomicBool::new(false)));
-        let surroundings = Some(Surroundings { layout: &layout, fields: &fields, dsa, is_unlisted });
+        let surroundings =
+            Some(Surroundings { layout: &layout, fields: &fields, dsa, is_unlisted });
         let solvers: Vec<_> = ((0..symbols.capacity()).into_par_iter().map(Symbol::new))
             .map(|function| {
                 let flow = Flow::of(symbols, function, module.body(function)?, surroundings);
@@ -199,8 +200,8 @@ impl<'a> Rounds<'a> {
     fn write(&mut self, cell: Cell, fact: &Fact) {
         let held = &mut self.solution.cells[cell];
         let mut grown = held.join(fact, self.symbols.target().pointer_type().bits());
-        if self.solution.fields.get(cell).is_some_and(|field| field.may_hold_garbage) {
-            grown = grown.unless_range();
+        if let Some(field) = self.solution.fields.get(cell) {
+            grown = field.as_loaded(grown);
         }
         if grown != *held {
             let before = std::mem::replace(held, grown);

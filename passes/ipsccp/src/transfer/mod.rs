@@ -148,7 +148,7 @@ fn compare(condition: IntCC, x: &Fact, y: &Fact, width: u32) -> Option<bool> {
         (Fact::Data(a), Fact::Data(b)) if is_equality && a.last < a.size && b.last < b.size => {
             return are_equal(false);
         }
-        (Fact::Targets(a), Fact::Targets(b)) if is_equality && !a.has_foreign && !b.has_foreign => {
+        (Fact::Targets(a), Fact::Targets(b)) if is_equality && !a.is_inexact && !b.is_inexact => {
             let may_meet = a.has_null && b.has_null
                 || a.members().iter().any(|member| b.members().contains(member));
             let must_meet = a.only().is_some() && a == b;

@@ -54,15 +54,33 @@ fn comparison(rng: &mut Rng, ty: Type) -> (IntCC, Operation) {
 fn operation(rng: &mut Rng) -> (Operation, Option<Type>) {
     use Opcode::*;
     let binary = [
-        Iadd, Isub, Imul, Band, Bor, Bxor, Udiv, Sdiv, Urem, Srem, Umin, Umax, Smin, Smax, Umulhi,
-        UaddOverflow, SaddOverflow, UsubOverflow, SsubOverflow, UmulOverflow, SmulOverflow,
+        Iadd,
+        Isub,
+        Imul,
+        Band,
+        Bor,
+        Bxor,
+        Udiv,
+        Sdiv,
+        Urem,
+        Srem,
+        Umin,
+        Umax,
+        Smin,
+        Smax,
+        Umulhi,
+        UaddOverflow,
+        SaddOverflow,
+        UsubOverflow,
+        SsubOverflow,
+        UmulOverflow,
+        SmulOverflow,
         UaddOverflowTrap,
     ];
     let [ty, other] = [(); 2].map(|()| TYPES[rng.usize(..4)]);
     let (choice, mut pick) = (rng.u8(..10), rng.fork());
-    let mut one_of = |opcodes: &[Opcode], to| {
-        Operation::new(opcodes[pick.usize(..opcodes.len())], ty, to)
-    };
+    let mut one_of =
+        |opcodes: &[Opcode], to| Operation::new(opcodes[pick.usize(..opcodes.len())], ty, to);
     match choice {
         0 => (one_of(&[Ineg, Bnot, Iabs, Clz, Cls, Ctz, Popcnt, Bitrev, Bitcast], ty), None),
         1 if other.bits() > ty.bits() => (one_of(&[Uextend, Sextend, Bmask], other), None),
