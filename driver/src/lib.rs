@@ -5,6 +5,7 @@
 
 mod cli;
 mod native;
+mod report;
 
 pub use cli::main;
 pub use native::{CompileError, Jit, RunFailure, emit_object, exit_on_trap, run_lines};

@@ -71,6 +71,9 @@ pub(crate) struct Args {
     /// Confine --print, --print-after, --print-changed and --remarks to one function
     #[arg(long, value_name = "NAME", help_heading = "Output")]
     pub(crate) function: Option<String>,
+    /// Also write one HTML page: each pass's effect, and each function's code, remarks and DS graph
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    pub(crate) report: Option<PathBuf>,
 
     /// Show what each pass counted, and how often each analysis was computed
     #[arg(long, help_heading = WATCHING)]
@@ -132,6 +135,14 @@ impl Args {
     /// Whether answers or reports take the place of the module.
     pub(crate) fn asks(&self) -> bool {
         !(self.query.is_empty() && self.print.is_empty())
+    }
+
+    /// The inputs, in a few words.
+    pub(crate) fn title(&self) -> String {
+        match &self.inputs[..] {
+            [first, _, ..] => format!("{} and {} more", first.display(), self.inputs.len() - 1),
+            inputs => inputs.iter().map(|only| only.display().to_string()).collect(),
+        }
     }
 
     pub(crate) fn wants_json_remarks(&self) -> bool {

@@ -82,6 +82,7 @@ fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
     let mut manager = PassManager::with_settings(module, settings(args));
     let bug = |cause| Failure::Bug { cause, command: args.reproducer() };
     manager.run_observed(&pipeline, &mut watcher).map_err(|error| bug(error.to_string()))?;
+    let report = watcher.into_report();
     if let Err(fault) = stages.time("verify", || manager.module().verify()) {
         return Err(bug(blame(args, &sources, &pipeline).unwrap_or_else(|| fault.to_string())));
     }
@@ -97,6 +98,11 @@ fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
         }
         Emit::None => None,
     };
+
+    if let Some((report, path)) = report.zip(args.report.as_deref()) {
+        let page = stages.time("report", || report.page(&args.title(), &manager, registry));
+        output::write(Some(path), page.as_bytes())?;
+    }
 
     drop(stages.progress);
     say(remarks::text(args, &manager, only.map(|only| manager.module().symbols().name(only))));
@@ -164,7 +170,7 @@ fn settings(args: &Args) -> Settings {
     let mut settings = Settings::default();
     settings.verify_each = args.verify_each;
     settings.verify_analyses = args.verify_analyses;
-    settings.remarks = args.remarks.is_some();
+    settings.remarks = args.remarks.is_some() || args.report.is_some();
     settings.bisect_limit = args.opt_bisect_limit;
     settings
 }

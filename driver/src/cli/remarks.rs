@@ -11,7 +11,10 @@ const BLOCKED_BY_EXPORT: [&str; 2] =
     ["functions open to outside callers", "data open to outside stores"];
 
 pub(crate) fn text(args: &Args, manager: &PassManager, only: Option<&Name>) -> String {
-    let remarks = manager.remarks().iter().filter(|r| only.is_none_or(|name| r.symbol == *name));
+    // Unasked, they were collected for `--report`, or mark a bisection's limit.
+    let is_at_limit = |r: &Remark| r.number.is_some() && r.number >= args.opt_bisect_limit;
+    let remarks = manager.remarks().iter().filter(|r| args.remarks.is_some() || is_at_limit(r));
+    let remarks = remarks.filter(|r| only.is_none_or(|name| r.symbol == *name));
     if args.wants_json_remarks() {
         return format!("{:#}\n", remarks.map(as_json).collect::<serde_json::Value>());
     }

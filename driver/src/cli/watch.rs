@@ -1,4 +1,4 @@
-//! What is shown while the passes run: `--print-after`, `--print-changed` and progress.
+//! What is shown while the passes run: `--print-after`, `--print-changed`, `--report` and progress.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use similar::TextDiff;
 use super::Args;
 use super::output::say;
 use super::progress::Progress;
+use crate::report::Report;
 
 /// After this long, a diff of one function settles for being longer than it need be.
 const DIFF_PATIENCE: Duration = Duration::from_secs(2);
@@ -21,6 +22,7 @@ pub(crate) struct Watcher<'a> {
     only: Option<Symbol>,
     /// The text of each definition as the last pass left it, for diffs.
     texts: HashMap<Symbol, String>,
+    report: Option<Report>,
 }
 
 impl<'a> Watcher<'a> {
@@ -32,7 +34,12 @@ impl<'a> Watcher<'a> {
     ) -> Self {
         let shown = module.symbols().iter().filter(|_| args.print_changed);
         let texts = shown.filter_map(|symbol| Some((symbol, module.definition_text(symbol)?)));
-        Self { args, progress, only, texts: texts.collect() }
+        let report = args.report.is_some().then(|| Report::new(module));
+        Self { args, progress, only, texts: texts.collect(), report }
+    }
+
+    pub(crate) fn into_report(self) -> Option<Report> {
+        self.report
     }
 
     fn show_change(&mut self, pass: &str, module: &Module, symbol: Symbol) {
@@ -52,6 +59,9 @@ impl Observer for Watcher<'_> {
     }
 
     fn after_pass(&mut self, pass: &'static str, module: &Module, changed: &[Symbol]) {
+        if let Some(report) = &mut self.report {
+            report.after_pass(module, changed);
+        }
         for &symbol in changed {
             if self.args.print_changed && self.only.is_none_or(|only| only == symbol) {
                 self.show_change(pass, module, symbol);

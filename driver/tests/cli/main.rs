@@ -5,6 +5,7 @@ mod errors;
 mod files;
 mod manual;
 mod native;
+mod report;
 mod watching;
 
 use std::fs;

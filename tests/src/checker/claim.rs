@@ -50,12 +50,14 @@ pub enum Claim {
     NoAlias(SiteId, SiteId),
     /// They never overlap in one activation.
     NoAliasAcrossLoops(SiteId, SiteId),
-    /// They always overlap.
+    /// They always start at the same byte.
     MustAlias(SiteId, SiteId),
     /// Two values of one function never point into one object.
     DistinctObjects(SiteId, SiteId),
     /// A call does not do this to the location of an access.
     CallSpares(SiteId, SiteId, Touch),
+    /// A call does not free what a value points to.
+    NeverFrees(SiteId, SiteId),
     /// A call does not do this to any memory that is older than the call.
     NoEffect(SiteId, Touch),
     /// A function does not do this to a data object.
@@ -78,6 +80,8 @@ pub enum Claim {
     OnlyStoresWrite(SiteId),
     /// What a value points to is never zeroed by the library.
     NeverZeroed(SiteId),
+    /// What a value points to never starts out uninitialized.
+    BornInitialized(SiteId),
     /// The second access never lies this many bytes after the first in one object, in any functions.
     NeverApartBy(SiteId, SiteId, i64),
     /// An access is never at this offset in a data object.
@@ -93,6 +97,8 @@ impl Claim {
             Self::MustAlias(..) => "must alias",
             Self::DistinctObjects(..) => "distinct objects",
             Self::CallSpares(..) => "modref of a call",
+            Self::NeverFrees(..) => "never freed by a call",
+            Self::BornInitialized(_) => "initialized class",
             Self::NoEffect(..) => "effects of a call",
             Self::SparesData(..) => "modref of data",
             Self::SparesPointee(..) => "modref of a pointee",
@@ -113,13 +119,13 @@ impl Claim {
     pub(super) fn sites(self) -> impl Iterator<Item = SiteId> {
         use Claim::*;
         let sites = match self {
-            NoAlias(a, b) | NoAliasAcrossLoops(a, b) | MustAlias(a, b) => [Some(a), Some(b)],
+            NeverFrees(a, b) | NoAlias(a, b) | NoAliasAcrossLoops(a, b) | MustAlias(a, b) => [Some(a), Some(b)],
             DistinctObjects(a, b) | CallSpares(a, b, _) | NeverApartBy(a, b, _) => {
                 [Some(a), Some(b)]
             }
             NoEffect(a, _) | SparesPointee(a, _) | NotCallee(a, _) | NoEscape(a) => [Some(a), None],
             StaysInFrame(a) | NeverStored(a) | OnlyStoresWrite(a) => [Some(a), None],
-            NeverZeroed(a) | NeverInData(a, ..) => [Some(a), None],
+            BornInitialized(a) | NeverZeroed(a) | NeverInData(a, ..) => [Some(a), None],
             SparesData(..) | NoSymbolEscape(_) | NoCallback(_) => [None, None],
         };
         sites.into_iter().flatten()

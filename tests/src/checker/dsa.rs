@@ -59,6 +59,8 @@ impl<'a> Answers<'a> {
             }
             Claim::DistinctObjects(a, b) => !view(a).same_object(at(a).address, at(b).address),
             Claim::CallSpares(by, of, touch) => spares(view(by).modref(call(by), at(of)), touch),
+            Claim::NeverFrees(by, a) => !view(by).may_free(call(by), at(a).address),
+            Claim::BornInitialized(a) => closed(a).is_some_and(|facts| !facts.has_uninitialized),
             Claim::NoEffect(by, touch) => spares(view(by).effects(call(by)), touch),
             Claim::SparesData(by, data, touch) => spares(self.dsa.modref_data(by, data), touch),
             Claim::SparesPointee(a, touch) => {

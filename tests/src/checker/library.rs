@@ -87,7 +87,12 @@ macro_rules! wrappers {
 }
 
 wrappers! {
-    malloc(size) -> object { tracer(|tracer| tracer.allocate(object, size)); }
+    malloc(size) -> object {
+        tracer(|tracer| {
+            tracer.allocate(object, size);
+            tracer.mark(object, Claim::BornInitialized);
+        });
+    }
     calloc(count, size) -> object {
         tracer(|tracer| {
             tracer.allocate(object, count * size);

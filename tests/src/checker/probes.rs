@@ -29,8 +29,8 @@ pub(super) type Sites = PrimaryMap<SiteId, Site>;
 pub(super) enum Probe {
     /// An activation begins, in a function with this many loop headers.
     Enter { headers: u32 },
-    /// A stack slot or a by-value parameter begins at the operand.
-    Slot { size: u32 },
+    /// A stack slot or the copy that is a by-value parameter begins at the operand.
+    Slot { size: u32, is_copy: bool },
     /// The operand is a parameter.
     Parameter,
     /// Control passes the loop header of this number.
@@ -180,11 +180,11 @@ impl Prober<'_> {
         for (slot, data) in &func.sized_stack_slots {
             self.cursor.func.sized_stack_slots[slot].size += GAP;
             let address = self.cursor.ins().stack_addr(I64, slot, 0);
-            self.watch(Probe::Slot { size: data.size }, address);
+            self.watch(Probe::Slot { size: data.size, is_copy: false }, address);
         }
         for (param, &value) in func.signature.params.iter().zip(func.dfg.block_params(entry)) {
             self.watch(
-                by_value_size(param).map_or(Probe::Parameter, |size| Probe::Slot { size }),
+                by_value_size(param).map_or(Probe::Parameter, |size| Probe::Slot { size, is_copy: true }),
                 value,
             );
         }

@@ -33,8 +33,8 @@ struct Frame {
     call: Option<(SiteId, Option<Symbol>, Time)>,
     /// The latest finished calls, with the time that each took up.
     calls: Vec<(SiteId, Range<Time>)>,
-    /// The latest sampled accesses.
-    accesses: Vec<(SiteId, Range<u64>, Time)>,
+    /// The latest sampled accesses, with their addresses.
+    accesses: Vec<(SiteId, u64, Time)>,
 }
 
 /// Who touches memory.
@@ -162,8 +162,11 @@ impl Tracer {
         let frame = &mut self.record.frames[depth];
         match probe {
             Probe::Enter { .. } => {}
-            Probe::Slot { size } => {
-                frame.slots.push(self.shadow.create(operand..operand + u64::from(size), now, 0))
+            Probe::Slot { size, is_copy } => {
+                frame.slots.push(self.shadow.create(operand..operand + u64::from(size), now, 0));
+                if !is_copy {
+                    self.mark(operand, Claim::BornInitialized);
+                }
             }
             Probe::Header { index } => frame.headers[index as usize] = now,
             Probe::Call { callee: Some(callee) } => frame.call = Some((site, Some(callee), now)),
@@ -250,18 +253,18 @@ impl Tracer {
         }
         self.runs[site] = self.runs[site].saturating_add(1);
         if self.runs[site] <= MUST_SAMPLES {
-            self.refute_must(site, address..address + size);
+            self.refute_must(site, address);
         }
         for (_, touch) in touches.into_iter().filter(|&(happens, _)| happens) {
             self.touch(Actor::Site(site), address, size, touch);
         }
     }
 
-    fn refute_must(&mut self, site: SiteId, extent: Range<u64>) {
+    fn refute_must(&mut self, site: SiteId, address: u64) {
         let depth = self.record.frames.len() - 1;
         let mut accesses = std::mem::take(&mut self.record.frames[depth].accesses);
-        for (other, bytes, time) in &accesses {
-            if bytes.end <= extent.start || extent.end <= bytes.start {
+        for (other, elsewhere, time) in &accesses {
+            if *elsewhere != address {
                 self.record.refute_if_it_stands(
                     Claim::MustAlias(*other, site),
                     *other,
@@ -270,7 +273,7 @@ impl Tracer {
                 );
             }
         }
-        remember(&mut accesses, (site, extent, self.now));
+        remember(&mut accesses, (site, address, self.now));
         self.record.frames[depth].accesses = accesses;
     }
 
@@ -445,6 +448,11 @@ impl Tracer {
         let Some(id) = self.shadow.object_at(address) else { return };
         let size = self.shadow.objects[id].extent.end - address;
         touches.iter().for_each(|&touch| self.touch(Actor::Library, address, size, touch));
+        for visit in &self.shadow.objects[id].visits {
+            if let Some((call, ..)) = self.record.frames[usize::from(visit.depth)].call {
+                self.record.refute(Claim::NeverFrees(call, visit.site));
+            }
+        }
         self.shadow.destroy(id);
     }
 }

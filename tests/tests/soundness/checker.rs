@@ -144,7 +144,7 @@ fn generated_programs_expose_an_analysis_that_lies_about_any_one_thing() {
         for kind in trace.census().into_keys().filter(|&kind| exposed.insert(kind)) {
             assert!(trace.judge(&module, |claim| claim.kind() == kind)[0].contains(kind));
         }
-        if exposed.len() == 18 {
+        if exposed.len() == 20 {
             return;
         }
     }
