@@ -61,11 +61,13 @@ function arrange(boxes) {
   }
   let x = MARGIN, bottom = 0;
   for (const rank of ranks) {
-    // Those with links come last, so that they stand next to the rank that they point to.
+    // Those with links come last and in one column, so that no box hides what they point to.
     const hasLinks = box => Number(box.links.some(to => boxes[to]));
+    const firstLinked = rank.find(hasLinks), linkedHeight = rank.filter(hasLinks).reduce((sum, box) => sum + box.height + NODE_GAP, 0);
     let y = MARGIN, width = 0;
     for (const box of rank.sort((a, b) => hasLinks(a) - hasLinks(b))) {
-      if (y > MARGIN && y + box.height > COLUMN_HEIGHT) { x += width + 2 * NODE_GAP; y = MARGIN; width = 0; }
+      const needs = box === firstLinked ? linkedHeight : hasLinks(box) ? -Infinity : box.height;
+      if (y > MARGIN && y + needs > COLUMN_HEIGHT) { x += width + 2 * NODE_GAP; y = MARGIN; width = 0; }
       Object.assign(box, { x, y });
       y += box.height + NODE_GAP;
       width = Math.max(width, box.width);

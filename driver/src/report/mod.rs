@@ -77,7 +77,8 @@ impl Report {
             })
         });
         let passes: Value = passes.collect();
-        let summary = json!({ "title": title, "size": input_size, "passes": passes, "functions": index });
+        let summary =
+            json!({ "title": title, "size": input_size, "passes": passes, "functions": index });
         format!(
             include_str!("page.html"),
             style = include_str!("page.css"),

@@ -46,7 +46,7 @@ function showList() {
     name: (a, b) => a.name.localeCompare(b.name, "en"),
   }[byId("order").value];
   const matches = [...functions.values()].filter(entry => `${entry.name} ${entry.link ?? ""}`.toLowerCase().includes(query));
-  byId("matches").textContent = `${count(matches.length)} of ${count(functions.size)} functions, with instructions`;
+  byId("matches").textContent = `${count(matches.length)} of ${count(functions.size)} functions; sizes in instructions`;
   byId("list").replaceChildren();
   const [current, tab] = [place().get("f"), place().get("tab") ?? "code"];
   paged(byId("list"), matches.sort(order), entry => link(entry.name, tab, entry.name === current,
@@ -85,7 +85,7 @@ function listing(code, other, mark) {
     if (runs.at(-1)?.className !== className) runs.push({ className, text: "" });
     runs.at(-1).text += `${line}\n`;
   }
-  return element("div", { className: "code", tabIndex: 0 }, runs.map(({ className, text }) => element("pre", { className }, text)));
+  return element("div", { className: "listing", tabIndex: 0 }, runs.map(({ className, text }) => element("pre", { className }, text)));
 }
 
 function names(list) {

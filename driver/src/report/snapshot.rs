@@ -87,7 +87,8 @@ fn abridge(line: &str) -> Value {
     let items = |value: &Value| value.as_array().cloned().unwrap_or_default();
     let nodes = graph["nodes"].as_array().map_or(&[][..], Vec::as_slice);
     let node = |node: &Value| {
-        let [fields, symbols, values] = ["fields", "symbols", "values"].map(|key| items(&node[key]));
+        let [fields, symbols, values] =
+            ["fields", "symbols", "values"].map(|key| items(&node[key]));
         let field = |field: &Value| {
             let link = &field["link"];
             json!([field["offset"], field["size"], field["types"], link["node"], link["offset"]])

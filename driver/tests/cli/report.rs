@@ -73,7 +73,10 @@ fn render(folder: &Folder, place: &str) -> String {
 #[ignore = "needs Chromium"]
 fn names_stay_text_in_a_browser() {
     let shown = render(&folder_with_report(), "f=%25double");
-    assert!(shown.contains("&lt;/script&gt;&lt;img") && shown.contains("<title>%double"), "{shown}");
+    assert!(
+        shown.contains("&lt;/script&gt;&lt;img") && shown.contains("<title>%double"),
+        "{shown}"
+    );
     assert!(shown.contains("The passes removed this function."));
 }
 
@@ -85,7 +88,15 @@ fn a_browser_shows_each_part_of_a_large_program() {
     let folder = Folder::new();
     let file = fs::File::create(folder.path("sqlite.clif")).unwrap();
     let mut unpack = Command::new("xz");
-    assert!(unpack.arg("-dc").arg(shared.join("corpus/sqlite.clif.xz")).stdout(file).status().unwrap().success());
+    assert!(
+        unpack
+            .arg("-dc")
+            .arg(shared.join("corpus/sqlite.clif.xz"))
+            .stdout(file)
+            .status()
+            .unwrap()
+            .success()
+    );
     folder.driver(&["-O", "--emit=none", "--report=p.html", "sqlite.clif"]).succeeds();
 
     let overview = render(&folder, "");

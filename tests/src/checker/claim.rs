@@ -119,7 +119,9 @@ impl Claim {
     pub(super) fn sites(self) -> impl Iterator<Item = SiteId> {
         use Claim::*;
         let sites = match self {
-            NeverFrees(a, b) | NoAlias(a, b) | NoAliasAcrossLoops(a, b) | MustAlias(a, b) => [Some(a), Some(b)],
+            NeverFrees(a, b) | NoAlias(a, b) | NoAliasAcrossLoops(a, b) | MustAlias(a, b) => {
+                [Some(a), Some(b)]
+            }
             DistinctObjects(a, b) | CallSpares(a, b, _) | NeverApartBy(a, b, _) => {
                 [Some(a), Some(b)]
             }

@@ -184,7 +184,8 @@ impl Prober<'_> {
         }
         for (param, &value) in func.signature.params.iter().zip(func.dfg.block_params(entry)) {
             self.watch(
-                by_value_size(param).map_or(Probe::Parameter, |size| Probe::Slot { size, is_copy: true }),
+                by_value_size(param)
+                    .map_or(Probe::Parameter, |size| Probe::Slot { size, is_copy: true }),
                 value,
             );
         }
