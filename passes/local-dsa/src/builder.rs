@@ -68,7 +68,7 @@ impl<'a> Builder<'a> {
             symbols,
             arithmetic: &arithmetic,
             choices: Choices::new(body, &arithmetic, &demand),
- demand,
+            demand,
             pointer,
             calls_are_indirect: options.has("indirect-calls"),
             shape: Shape {
@@ -106,7 +106,7 @@ impl<'a> Builder<'a> {
             for &param in func.dfg.block_params(block) {
                 if position != 0 && self.demand.is_needed(param) {
                     let cell = self.define_fresh(param, Flags::empty());
- self.define(param, Spot { cell, spread: self.choices.spread(param) });
+                    self.define(param, Spot { cell, spread: self.choices.spread(param) });
                 }
             }
             func.layout.block_insts(block).for_each(|inst| self.visit(inst));
@@ -291,9 +291,13 @@ impl<'a> Builder<'a> {
             self.scramble(sources).into()
         });
         // Only in a sum is a large constant likely to be the base, rather than a mask or a seed.
-        let is_large = |&source: &Value| self.arithmetic.origin(self.func.dfg.resolve_aliases(source)) == Origin::Address;
+        let is_large = |&source: &Value| {
+            self.arithmetic.origin(self.func.dfg.resolve_aliases(source)) == Origin::Address
+        };
         if self.roles[result] != Role::Object && sources.iter().any(is_large) {
-            self.shape.graph.mark(spot.cell, if is_sum { Flags::FROM_OUTSIDE } else { Flags::LITERAL });
+            self.shape
+                .graph
+                .mark(spot.cell, if is_sum { Flags::FROM_OUTSIDE } else { Flags::LITERAL });
         }
         results.iter().for_each(|&result| self.define(result, spot));
     }

@@ -1,27 +1,28 @@
 //! Alias answers that need no graph. Each address is a sum of scaled atoms and a constant; two with
 //! the same atoms are a known distance apart, and two in different named objects never meet.
 
-use clipo_ir::{Body, Callee, Symbol, Symbols};
-use clipo_memory::{Arithmetic, Steps, int_constant, model_of_call, returns_twice};
+use clipo_ir::{Body, Callee, Symbols};
+use clipo_memory::{Access, Arithmetic, Base, Steps, int_constant, model_of_call, returns_twice};
 use cranelift_codegen::entity::{EntitySet, PrimaryMap, SecondaryMap, entity_impl};
 use cranelift_codegen::ir::{
-    ArgumentPurpose, Block, Function, Inst, InstructionData, Opcode, StackSlot, Type, Value,
+    ArgumentPurpose, Block, Function, Inst, InstructionData, Opcode, Type, Value,
 };
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
+use crate::rooms::Room;
+
 /// A sum of more atoms than this is an atom itself.
 const MAX_TERMS: usize = 4;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Atom(u32);
 entity_impl!(Atom, "atom");
 
 /// What makes atoms that different instructions compute the same.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Identity {
-    Slot(StackSlot),
-    Symbol(Symbol),
+    Named(Base),
     Extension(Opcode, Value),
 }
 
@@ -45,6 +46,9 @@ struct AtomFacts {
     steps: Steps,
     /// It has one value for a whole activation.
     is_invariant: bool,
+    room: Room,
+    /// The distances from it of the first and the end of the bytes that are sure to be accessed.
+    touched: Option<(i64, i64)>,
 }
 
 #[derive(Clone, Debug)]
@@ -98,64 +102,156 @@ fn blocks_in_cycles(func: &Function, order: &[Block]) -> EntitySet<Block> {
     cyclic
 }
 
-impl Forms {
-    pub(crate) fn new(body: &Body, symbols: &Symbols) -> Self {
-        let pointer = symbols.target().pointer_type();
-        let (func, dfg) = (body.func(), &body.func().dfg);
-        let arithmetic = Arithmetic::new(body, pointer);
-        let cyclic = blocks_in_cycles(func, arithmetic.blocks());
-        let reruns = (body.insts().filter_map(|inst| body.call(inst))).any(
-            |call| matches!(call.callee, Callee::Direct(callee) if returns_twice(symbols, callee)),
-        );
-        let mut this = Self { atoms: PrimaryMap::new(), forms: SecondaryMap::new(), pointer };
-        let mut known = FxHashMap::default();
-        let facts = |value: Value, kind, is_invariant| AtomFacts {
-            kind: if arithmetic.may_carry(value) { kind } else { Kind::Number },
-            steps: arithmetic.steps(value),
-            is_invariant,
-        };
-        for (position, &block) in arithmetic.blocks().iter().enumerate() {
-            let runs_once = !reruns && !cyclic.contains(block);
-            for (index, &param) in dfg
-                .block_params(block)
-                .iter()
-                .enumerate()
-                .filter(|&(_, &p)| dfg.value_type(p) == pointer)
-            {
-                let kind = match (position == 0).then(|| func.signature.params[index].purpose) {
-                    Some(ArgumentPurpose::StructArgument(_)) => Kind::Fresh,
-                    Some(_) => Kind::Parameter,
-                    None => Kind::Any,
-                };
-                let atom = this.atoms.push(facts(param, kind, position == 0 || runs_once));
-                this.forms[param] = Some(Form { offset: 0, terms: smallvec![(atom, 1)] });
+/// The pass that gives each value its form.
+struct Builder<'a> {
+    forms: Forms,
+    body: &'a Body,
+    symbols: &'a Symbols,
+    arithmetic: &'a Arithmetic,
+    known: FxHashMap<Identity, Atom>,
+    /// The current block runs at most once in an activation.
+    runs_once: bool,
+    /// The first atom since the last point where control could have stopped or turned off.
+    stretch_start: Atom,
+}
+
+impl Builder<'_> {
+    fn add_atom(&mut self, value: Value, kind: Kind, room: Room) -> Atom {
+        self.forms.atoms.push(AtomFacts {
+            kind: if self.arithmetic.may_carry(value) { kind } else { Kind::Number },
+            steps: self.arithmetic.steps(value),
+            is_invariant: self.runs_once || kind == Kind::Parameter,
+            room,
+            touched: None,
+        })
+    }
+
+    fn add_param(&mut self, param: Value, kind: Kind, room: Room) {
+        if self.body.func().dfg.value_type(param) == self.forms.pointer {
+            let atom = self.add_atom(param, kind, room);
+            self.forms.forms[param] = Some(Form { offset: 0, terms: smallvec![(atom, 1)] });
+        }
+    }
+
+    fn visit(&mut self, inst: Inst) {
+        let func = self.body.func();
+        let opcode = func.dfg.insts[inst].opcode();
+        match Access::of(func, inst) {
+            Some(access) if access.flags.notrap() && !access.ty.is_dynamic_vector() => {
+                self.touch(access)
             }
-            for inst in func.layout.block_insts(block) {
-                for (index, &result) in dfg
-                    .inst_results(inst)
-                    .iter()
-                    .enumerate()
-                    .filter(|&(_, &r)| dfg.value_type(r) == pointer)
-                {
-                    let form =
-                        this.combine(func, inst, arithmetic.steps(result)).unwrap_or_else(|| {
-                            let (identity, kind, offset) = describe(body, inst, index, symbols);
-                            let is_fixed =
-                                matches!(identity, Some(Identity::Slot(_) | Identity::Symbol(_)));
-                            let mut add =
-                                || this.atoms.push(facts(result, kind, is_fixed || runs_once));
-                            let atom = match identity {
-                                Some(identity) => *known.entry(identity).or_insert_with(add),
-                                None => add(),
-                            };
-                            this.atoms[atom].is_invariant &= is_fixed || runs_once;
-                            Form { offset, terms: smallvec![(atom, 1)] }
-                        });
-                    this.forms[result] = Some(form);
-                }
+            None if !opcode.is_call() && !opcode.can_trap() && !opcode.other_side_effects() => {}
+            _ => self.stretch_start = self.forms.atoms.next_key(),
+        }
+        for &result in func.dfg.inst_results(inst) {
+            if func.dfg.value_type(result) == self.forms.pointer {
+                let sum = self.forms.combine(func, inst, self.arithmetic.steps(result));
+                self.forms.forms[result] =
+                    Some(sum.unwrap_or_else(|| self.atom_form(inst, result)));
             }
         }
-        this
+    }
+
+    /// Notes an access that is sure to follow the definition of its base.
+    fn touch(&mut self, access: Access) {
+        if let Some(Form { offset, terms }) = &self.forms.forms[access.address]
+            && let [(atom, 1)] = terms[..]
+            && atom >= self.stretch_start
+            && let Ok(start) = i32::try_from(offset.wrapping_add(access.offset))
+        {
+            let (start, touched) = (i64::from(start), &mut self.forms.atoms[atom].touched);
+            let end = start + i64::from(access.size);
+            *touched =
+                Some(touched.map_or((start, end), |(low, high)| (low.min(start), high.max(end))));
+        }
+    }
+
+    fn atom_form(&mut self, inst: Inst, result: Value) -> Form {
+        let (body, symbols, dfg) = (self.body, self.symbols, &self.body.func().dfg);
+        let allocates =
+            || model_of_call(symbols, body, inst).is_some_and(|model| model.allocates().is_some());
+        let (base, kind, offset) = match (dfg.insts[inst], body.address_taken(inst)) {
+            (InstructionData::StackAddr { stack_slot, offset, .. }, _) => {
+                (Base::Slot(stack_slot), Kind::Fresh, offset.into())
+            }
+            (_, Some((symbol, offset))) => (
+                Base::Symbol(symbol),
+                if symbols.is_exact(symbol) { Kind::Static } else { Kind::Any },
+                offset,
+            ),
+            _ if result == dfg.first_result(inst) && allocates() => {
+                (Base::Value(result), Kind::Fresh, 0)
+            }
+            _ => (Base::Value(result), Kind::Any, 0),
+        };
+        let identity = match (base, dfg.insts[inst]) {
+            (
+                Base::Value(_),
+                InstructionData::Unary {
+                    opcode: opcode @ (Opcode::Uextend | Opcode::Sextend),
+                    arg,
+                },
+            ) => Some(Identity::Extension(opcode, dfg.resolve_aliases(arg))),
+            (Base::Value(_), _) => None,
+            _ => Some(Identity::Named(base)),
+        };
+        let atom =
+            identity.and_then(|identity| self.known.get(&identity).copied()).unwrap_or_else(|| {
+                let room =
+                    if kind == Kind::Any { Room::UNBOUNDED } else { Room::of(base, body, symbols) };
+                let atom = self.add_atom(result, kind, room);
+                self.known.extend(identity.map(|identity| (identity, atom)));
+                atom
+            });
+        let is_invariant = &mut self.forms.atoms[atom].is_invariant;
+        *is_invariant =
+            matches!(identity, Some(Identity::Named(_))) || *is_invariant && self.runs_once;
+        Form { offset, terms: smallvec![(atom, 1)] }
+    }
+}
+
+impl Forms {
+    pub(crate) fn new(
+        body: &Body,
+        symbols: &Symbols,
+        room_of_parameter: impl Fn(Value) -> Room,
+    ) -> Self {
+        let (func, pointer) = (body.func(), symbols.target().pointer_type());
+        let arithmetic = Arithmetic::new(body, pointer);
+        let cyclic = blocks_in_cycles(func, arithmetic.blocks());
+        let mut callees = body.insts().filter_map(|inst| body.call(inst)).map(|call| call.callee);
+        let reruns = callees.any(
+            |callee| matches!(callee, Callee::Direct(callee) if returns_twice(symbols, callee)),
+        );
+        let mut builder = Builder {
+            forms: Self { atoms: PrimaryMap::new(), forms: SecondaryMap::new(), pointer },
+            body,
+            symbols,
+            arithmetic: &arithmetic,
+            known: FxHashMap::default(),
+            runs_once: true,
+            stretch_start: Atom(0),
+        };
+        for (&param, abi) in body.params().iter().zip(&func.signature.params) {
+            let is_copy = matches!(abi.purpose, ArgumentPurpose::StructArgument(_));
+            builder.add_param(
+                param,
+                if is_copy { Kind::Fresh } else { Kind::Parameter },
+                room_of_parameter(param),
+            );
+        }
+        for (position, &block) in arithmetic.blocks().iter().enumerate() {
+            builder.runs_once = !reruns && !cyclic.contains(block);
+            if position != 0 {
+                builder.stretch_start = builder.forms.atoms.next_key();
+                func.dfg
+                    .block_params(block)
+                    .iter()
+                    .for_each(|&param| builder.add_param(param, Kind::Any, Room::UNBOUNDED));
+            }
+            func.layout.block_insts(block).for_each(|inst| builder.visit(inst));
+        }
+        builder.forms
     }
 
     fn combine(&self, func: &Function, inst: Inst, steps: Steps) -> Option<Form> {
@@ -195,17 +291,49 @@ impl Forms {
         }
     }
 
-    /// Whether `a` and `b` are surely in different objects.
-    pub(crate) fn are_in_distinct_objects(&self, a: Value, b: Value) -> bool {
-        let base = |value: Value| self.base(self.forms[value].as_ref()?);
-        let Some(((a, a_kind), (b, b_kind))) = base(a).zip(base(b)) else { return false };
-        a != b
-            && matches!(
-                (a_kind, b_kind),
-                (Kind::Fresh | Kind::Static, Kind::Fresh | Kind::Static)
-                    | (Kind::Fresh, Kind::Parameter)
-                    | (Kind::Parameter, Kind::Fresh)
-            )
+    /// Whether `a` and `b` may be in one object, with `b - a` a distance that `is_near`.
+    pub(crate) fn may_meet(&self, a: Value, b: Value, is_near: impl Fn(Steps) -> bool) -> bool {
+        let (Some(a), Some(b)) = (&self.forms[a], &self.forms[b]) else { return true };
+        let Some(((a_base, a_kind), (b_base, b_kind))) = self.base(a).zip(self.base(b)) else {
+            return true;
+        };
+        let are_distinct = matches!(
+            (a_kind, b_kind),
+            (Kind::Fresh | Kind::Static, Kind::Fresh | Kind::Static)
+                | (Kind::Fresh, Kind::Parameter)
+                | (Kind::Parameter, Kind::Fresh)
+        );
+        if a_base == b_base || are_distinct {
+            return a_base == b_base;
+        }
+        let rest = |form: &Form, base| {
+            let indices = form.terms.iter().filter(|&&(atom, _)| atom != base);
+            indices.fold(Steps::constant(form.offset), |sum, &(atom, scale)| {
+                sum.plus(self.atoms[atom].steps.times(scale))
+            })
+        };
+        // What one base surely touches must fit in the room round the other.
+        let fits = |host: Atom, guest: Atom, sign| {
+            let (room, Some((low, high))) = (self.atoms[host].room, self.atoms[guest].touched)
+            else {
+                return true;
+            };
+            let (least, most) = (-room.before - low, room.after - high);
+            let between_bases =
+                || Steps::up_to((most - least) as u64, 1).plus(Steps::constant(least)).times(sign);
+            let between = || between_bases().plus(rest(b, b_base)).plus(rest(a, a_base).times(-1));
+            room == Room::UNBOUNDED || least <= most && is_near(self.wrapped(between()))
+        };
+        fits(a_base, b_base, 1) && fits(b_base, a_base, -1)
+    }
+
+    /// A distance as the machine's addresses, which may be narrow, have it.
+    fn wrapped(&self, distance: Steps) -> Steps {
+        if distance.span.is_some() {
+            distance.extended(self.pointer.bits(), true)
+        } else {
+            distance
+        }
     }
 
     /// What `b - a` may be, at one moment or with each taken at any moment.
@@ -225,41 +353,6 @@ impl Forms {
             Steps::constant(b.offset.wrapping_sub(a.offset)).extended(self.pointer.bits(), true);
         let distance =
             terms.fold(offset, |sum, (atom, scale)| sum.plus(self.atoms[atom].steps.times(scale)));
-        if distance.span.is_some() {
-            distance.extended(self.pointer.bits(), true)
-        } else {
-            distance
-        }
-    }
-}
-
-/// What result `index` of `inst` is as an atom, and its distance from that.
-fn describe(
-    body: &Body,
-    inst: Inst,
-    index: usize,
-    symbols: &Symbols,
-) -> (Option<Identity>, Kind, i64) {
-    let dfg = &body.func().dfg;
-    match (dfg.insts[inst], body.address_taken(inst)) {
-        (InstructionData::StackAddr { stack_slot, offset, .. }, _) => {
-            (Some(Identity::Slot(stack_slot)), Kind::Fresh, offset.into())
-        }
-        (_, Some((symbol, offset))) => (
-            Some(Identity::Symbol(symbol)),
-            if symbols.is_exact(symbol) { Kind::Static } else { Kind::Any },
-            offset,
-        ),
-        (
-            InstructionData::Unary { opcode: opcode @ (Opcode::Uextend | Opcode::Sextend), arg },
-            _,
-        ) => (Some(Identity::Extension(opcode, dfg.resolve_aliases(arg))), Kind::Any, 0),
-        _ if index == 0
-            && model_of_call(symbols, body, inst)
-                .is_some_and(|model| model.allocates().is_some()) =>
-        {
-            (None, Kind::Fresh, 0)
-        }
-        _ => (None, Kind::Any, 0),
+        self.wrapped(distance)
     }
 }

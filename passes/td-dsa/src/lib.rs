@@ -16,6 +16,7 @@ mod effects;
 mod forms;
 mod program;
 mod report;
+mod rooms;
 mod target;
 mod upkeep;
 mod view;

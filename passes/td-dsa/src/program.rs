@@ -13,6 +13,7 @@ use cranelift_codegen::ir::Value;
 
 use crate::callers::{CallerFacts, close_top_down};
 use crate::effects::Effects;
+use crate::rooms::Rooms;
 use crate::target::{Region, Target};
 
 #[derive(Debug)]
@@ -20,6 +21,7 @@ pub(crate) struct Program {
     pub(crate) graphs: Arc<Graphs>,
     pub(crate) facts: PrimaryMap<Scc, CallerFacts>,
     pub(crate) effects: Effects,
+    pub(crate) rooms: Rooms,
     pub(crate) callbacks: EntitySet<Symbol>,
 }
 
@@ -34,13 +36,15 @@ pub(crate) struct Scope<'a> {
 
 impl Program {
     pub(crate) fn new(cx: &Context<'_>, graphs: Arc<Graphs>) -> Self {
-        let (facts, effects) =
-            rayon::join(|| close_top_down(cx, &graphs), || Effects::new(&graphs));
+        let (facts, (effects, rooms)) = rayon::join(
+            || close_top_down(cx, &graphs),
+            || (Effects::new(&graphs), Rooms::new(cx, &graphs)),
+        );
         let mut callbacks = EntitySet::new();
         for found in graphs.resolutions().filter(|found| found.is_callback) {
             callbacks.extend(found.callees.iter().copied());
         }
-        Self { graphs, facts, effects, callbacks }
+        Self { graphs, facts, effects, rooms, callbacks }
     }
 
     pub(crate) fn globals(&self) -> &Graph {

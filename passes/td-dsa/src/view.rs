@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use crate::effects::CallEffects;
 use crate::forms::Forms;
 use crate::program::Scope;
+use crate::rooms::Room;
 use crate::target::{Region, Target};
 use crate::{Alias, Location, ModRef, TdDsa};
 
@@ -36,7 +37,12 @@ impl<'a> FunctionView<'a> {
         body: &Body,
     ) -> Self {
         let (scope, dfg) = (analysis.scope(function), &body.func().dfg);
-        let forms = Forms::new(body, symbols);
+        let room = |param| {
+            scope.map_or(Room::UNBOUNDED, |scope| {
+                scope.program.rooms.of_parameter(scope.member.function, param)
+            })
+        };
+        let forms = Forms::new(body, symbols, room);
         let mut view = Self { scope, forms, positions: SecondaryMap::new(), targets: Vec::new() };
         let Some(scope) = scope else { return view };
         let params = body.func().layout.blocks().flat_map(|block| dfg.block_params(block));
@@ -83,7 +89,7 @@ impl<'a> FunctionView<'a> {
             return if distance.plus(shift) == Steps::ZERO { Alias::Must } else { Alias::May };
         }
         let targets = self.target(a.address).zip(self.target(b.address));
-        if self.forms.are_in_distinct_objects(a.address, b.address)
+        if !self.forms.may_meet(a.address, b.address, is_near)
             || targets.is_some_and(|(a, b)| !a.may_meet(b, is_near))
         {
             return Alias::No;

@@ -1,0 +1,157 @@
+//! How much of its object may lie on either side of a pointer.
+//!
+//! This survives where a graph folds. If `p` is the start of a slot and `q + 8` is accessed, then even
+//! in one object `q + 64` is at least 56 bytes past `p`, and so is none of the first seven words there.
+
+use clipo_bu_dsa::Graphs;
+use clipo_ir::{Body, Callee, Symbol, Symbols};
+use clipo_local_dsa::signatures_agree;
+use clipo_manager::{Context, FunctionAnalysis};
+use clipo_memory::{Base, LibraryCall, Pointer, int_constant};
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{ArgumentPurpose, Value};
+use smallvec::SmallVec;
+
+/// More than any object's size, and small enough to add to.
+const FAR: i64 = 1 << 50;
+
+/// At most how many bytes of its object come before a pointer, and how many from there on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Room {
+    pub(crate) before: i64,
+    pub(crate) after: i64,
+}
+
+impl Room {
+    pub(crate) const UNBOUNDED: Self = Self { before: FAR, after: FAR };
+    /// For a pointer to no object.
+    const NOWHERE: Self = Self { before: -FAR, after: -FAR };
+
+    /// The room round a base that is the start of an object.
+    pub(crate) fn of(base: Base, body: &Body, symbols: &Symbols) -> Self {
+        let func = body.func();
+        let size = match base {
+            Base::Slot(slot) => Some(func.sized_stack_slots[slot].size.into()),
+            Base::Symbol(data) => {
+                symbols.data(data).filter(|_| symbols.is_exact(data)).map(|data| data.size as i64)
+            }
+            Base::Value(value) => match func
+                .dfg
+                .value_def(value)
+                .inst()
+                .and_then(|inst| LibraryCall::of(symbols, body, inst))
+            {
+                Some(LibraryCall::Allocate { size, .. }) => {
+                    let product = size.iter().try_fold(1_i64, |product, &factor| {
+                        product.checked_mul(int_constant(func, factor)?)
+                    });
+                    Some(product.unwrap_or(FAR))
+                }
+                _ => None,
+            },
+        };
+        size.filter(|size| (0..=FAR).contains(size))
+            .map_or(Self::UNBOUNDED, |after| Self { before: 0, after })
+    }
+
+    fn moved(self, distance: i64) -> Self {
+        match self {
+            Self::NOWHERE => self,
+            _ if distance.unsigned_abs() > 1 << 24 => Self::UNBOUNDED,
+            _ => Self {
+                before: (self.before + distance).min(FAR),
+                after: (self.after - distance).min(FAR),
+            },
+        }
+    }
+
+    fn union(self, other: Self) -> Self {
+        Self { before: self.before.max(other.before), after: self.after.max(other.after) }
+    }
+}
+
+/// Where an argument comes from.
+#[derive(Clone, Copy, Debug)]
+enum Source {
+    Known(Room),
+    /// The caller's parameter at this position, plus this distance.
+    Parameter(usize, i64),
+}
+
+/// The arguments of one function's direct calls. A call that does not fit its callee has none.
+struct Arguments(Vec<(Symbol, SmallVec<[Source; 4]>)>);
+
+impl FunctionAnalysis for Arguments {
+    const NAME: &'static str = "td-dsa.arguments";
+
+    fn compute(cx: &Context<'_>, function: Symbol) -> Self {
+        let (body, symbols) = (cx.body(function), cx.symbols());
+        let source = |&arg: &Value| {
+            if body.func().dfg.value_type(arg) != symbols.target().pointer_type() {
+                return Source::Known(Room::UNBOUNDED);
+            }
+            if int_constant(body.func(), arg) == Some(0) {
+                return Source::Known(Room::NOWHERE);
+            }
+            let Pointer { base, offset } = Pointer::of(body, arg);
+            match body.params().iter().position(|&param| base == Base::Value(param)) {
+                Some(position) => Source::Parameter(position, offset),
+                None => Source::Known(Room::of(base, body, symbols).moved(offset)),
+            }
+        };
+        let calls = body.insts().filter_map(|inst| body.call(inst)).filter_map(|call| {
+            let Callee::Direct(callee) = call.callee else { return None };
+            let fits = signatures_agree(symbols.signature(callee)?, call.signature);
+            Some((callee, call.args.iter().filter(|_| fits).map(source).collect()))
+        });
+        Self(calls.collect())
+    }
+}
+
+/// The room round each parameter of each function, over all its calls.
+#[derive(Debug)]
+pub(crate) struct Rooms(SecondaryMap<Symbol, SmallVec<[(Value, Room); 4]>>);
+
+impl Rooms {
+    pub(crate) fn new(cx: &Context<'_>, graphs: &Graphs) -> Self {
+        let (module, arguments, sccs) =
+            (cx.module(), cx.functions::<Arguments>(), graphs.sccs.condensation());
+        let mut has_hidden_calls = graphs.globals.entry_points.clone();
+        graphs
+            .resolutions()
+            .for_each(|found| has_hidden_calls.extend(found.callees.iter().copied()));
+        let mut rooms = SecondaryMap::<Symbol, SmallVec<[(Value, Room); 4]>>::new();
+        for (function, body) in module.bodies() {
+            let is_cyclic = sccs.scc_of(function).is_none_or(|scc| sccs.is_cyclic(scc));
+            let is_unknown = is_cyclic || has_hidden_calls.contains(function);
+            let start = |purpose| match purpose {
+                ArgumentPurpose::StructArgument(_) => Room::UNBOUNDED,
+                _ if is_unknown => Room::UNBOUNDED,
+                _ => Room::NOWHERE,
+            };
+            let purposes = body.func().signature.params.iter().map(|param| param.purpose);
+            rooms[function] = body.params().iter().copied().zip(purposes.map(start)).collect();
+        }
+        for &caller in sccs.iter().rev().flat_map(|scc| sccs.members(scc)) {
+            let own = rooms[caller].clone();
+            for (callee, sources) in
+                arguments.get(caller).into_iter().flat_map(|arguments| &arguments.0)
+            {
+                for (position, (_, room)) in rooms[*callee].iter_mut().enumerate() {
+                    *room = room.union(match sources.get(position) {
+                        Some(&Source::Known(known)) => known,
+                        Some(&Source::Parameter(from, distance)) => own[from].1.moved(distance),
+                        None => Room::UNBOUNDED,
+                    });
+                }
+            }
+        }
+        Self(rooms)
+    }
+
+    pub(crate) fn of_parameter(&self, function: Symbol, param: Value) -> Room {
+        let known =
+            self.0[function].iter().find(|&&(value, room)| value == param && room != Room::NOWHERE);
+        known.map_or(Room::UNBOUNDED, |&(_, room)| room)
+    }
+}
