@@ -1,7 +1,7 @@
-//! Exceptions without an unwinder, so that programs which throw can run on any host.
+//! Exceptions and traps without an unwinder or signals, so that programs with them run on any host.
 //!
 //! A throw sets a flag and returns. After every call, a function that finds the flag set either
-//! clears it and goes to a handler, or returns in its turn.
+//! clears it and goes to a handler, or returns in its turn. A trap is a throw that no handler takes.
 
 use clipo::ir::{Callee, Module, Name};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
@@ -9,11 +9,20 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{
     Block, BlockArg, BlockCall, Endianness, ExceptionTableItem, GlobalValue, Inst, InstBuilder,
-    InstructionData, MemFlagsData, Opcode, Type, Value,
+    InstructionData, MemFlagsData, Opcode, TrapCode, Type, Value,
 };
 
 /// The import that unwinds to the nearest `try_call` with a handler for a tag: `(tag, payload)`.
 pub(crate) const THROW: &str = "host_throw";
+
+/// The function that gives what ended the last call, or zero, and forgets it.
+pub(crate) const TAKE_TRAP: &str = "take_trap";
+
+/// The tag of a trap is this plus its code.
+const TRAP: i64 = 1000;
+
+/// An access below this address traps, unless it is `notrap`.
+pub(crate) const NULL_PAGE: i64 = 4096;
 
 /// `%exception` holds the tag in flight plus one, or zero, and then the payload.
 pub(crate) const RUNTIME: &str = "
@@ -27,9 +36,19 @@ block0(v0: i64, v1: i64):
     store v4, v2
     store v1, v2+8
     return
-}";
+}
+function %take_trap() -> i64 system_v {
+    gv0 = symbol %exception
+block0:
+    v0 = symbol_value.i64 gv0
+    v1 = load.i64 notrap v0
+    v2 = iconst.i64 0
+    store notrap v2, v0
+    return v1
+}
+";
 
-/// Rewrites every call of a module that has the [`RUNTIME`], except those of `exempt`.
+/// Rewrites the traps and calls of a module that has the [`RUNTIME`], except calls of `exempt`.
 pub(crate) fn lower(module: &mut Module, exempt: &[&str]) {
     let Some(exception) = module.symbols().find(&Name::text("exception")) else { return };
     let exempt = exempt.iter().filter_map(|name| module.symbols().find(&Name::text(name)));
@@ -40,13 +59,13 @@ pub(crate) fn lower(module: &mut Module, exempt: &[&str]) {
             body.call(inst).is_some_and(|call| !exempt.contains(&call.callee))
                 && !body.func().dfg.insts[inst].opcode().is_return()
         };
-        let calls: Vec<_> = body.insts().filter(may_throw).collect();
+        let (calls, others): (Vec<_>, Vec<_>) = body.insts().partition(may_throw);
         let exception = editor.import_symbol(exception);
         let mut cursor = FuncCursor::new(editor.func_mut());
         let unwind = unwinding_block(&mut cursor);
-        for call in calls {
-            Lowering { cursor: &mut cursor, exception, unwind }.call(call);
-        }
+        let mut lowering = Lowering { cursor: &mut cursor, exception, unwind };
+        calls.into_iter().for_each(|call| lowering.call(call));
+        others.into_iter().for_each(|inst| lowering.trap(inst));
     }
 }
 
@@ -78,6 +97,39 @@ struct Lowering<'a, 'f> {
 }
 
 impl Lowering<'_, '_> {
+    /// Unwinds before `inst`, where that would trap.
+    fn trap(&mut self, inst: Inst) {
+        let cursor = &mut *self.cursor;
+        cursor.goto_inst(inst);
+        let data = cursor.func.dfg.insts[inst];
+        let (operand, code) = match (data, data.opcode()) {
+            (InstructionData::Trap { code, .. }, _) => (cursor.ins().iconst(I64, 0), code),
+            (InstructionData::CondTrap { arg, code, .. }, _) => (arg, code),
+            (
+                InstructionData::Binary { args, .. },
+                Opcode::Udiv | Opcode::Sdiv | Opcode::Urem | Opcode::Srem,
+            ) => (args[1], TrapCode::INTEGER_DIVISION_BY_ZERO),
+            (InstructionData::Load { arg, flags, .. }, _)
+                if let Some(code) = cursor.func.dfg.mem_flags[flags].trap_code() =>
+            {
+                let page = cursor.ins().iconst(I64, -NULL_PAGE);
+                (cursor.ins().band(arg, page), code)
+            }
+            _ => return,
+        };
+        let [rest, trap] = [(); 2].map(|()| cursor.func.dfg.make_block());
+        let [if_set, if_zero] =
+            if data.opcode() == Opcode::Trapnz { [trap, rest] } else { [rest, trap] };
+        let branch = cursor.ins().brif(operand, if_set, &[], if_zero, &[]);
+        cursor.func.layout.split_block(rest, inst);
+        cursor.goto_bottom(cursor.func.layout.inst_block(branch).expect("it was just inserted"));
+        cursor.insert_block(trap);
+        let address = cursor.ins().symbol_value(I64, self.exception);
+        let tag = cursor.ins().iconst(I64, TRAP + i64::from(code.as_raw().get()));
+        cursor.ins().store(MemFlagsData::new(), tag, address, 0);
+        cursor.ins().jump(self.unwind, &[]);
+    }
+
     fn call(&mut self, inst: Inst) {
         let (cursor, flags) = (&mut *self.cursor, MemFlagsData::new());
         let Some(table) = cursor.func.dfg.insts[inst].exception_table() else {

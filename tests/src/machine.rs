@@ -11,14 +11,11 @@ use crate::exceptions;
 pub(crate) type Fallible<T> = Result<T, Box<dyn Error>>;
 
 /// `%main` is called with each of these in turn, and its data carries over.
-const ARGUMENTS: [i64; 3] = [0, 5, -0x1234_5678_9abc];
+const ARGUMENTS: [i64; 4] = [0, 5, -0x1234_5678_9abc, 2];
 
 /// A copy of `module`, with all its numbers unchanged, in which `outside` defines the imports.
 pub(crate) fn link(module: &Module, outside: &str) -> Fallible<Module> {
-    let throw = Name::text(exceptions::THROW);
-    let throws = module.symbols().find(&throw).is_some() || outside.contains(exceptions::THROW);
-    let runtime = if throws { exceptions::RUNTIME } else { "" };
-    let outside = Module::parse_files([("outside", outside), ("runtime", runtime)])?;
+    let outside = Module::parse("outside", outside)?;
     let (symbols, mut linked) = (outside.symbols(), module.clone());
     let mut editor = linked.edit();
     for (symbol, body) in outside.bodies() {
@@ -38,19 +35,27 @@ pub(crate) fn link(module: &Module, outside: &str) -> Fallible<Module> {
     Ok(linked)
 }
 
-/// The checksums that a generated program gives.
+/// The checksums and trap codes that a generated program gives.
 pub(crate) fn checksums(module: &Module, outside: &str) -> Fallible<Vec<DataValue>> {
     let mut linked = link(module, outside)?;
     exceptions::lower(&mut linked, &["_setjmp"]);
-    call_main(&linked, &mut Jit::new(&linked)?)
+    call_main(&linked, &mut Jit::new(&linked)?, || ())
 }
 
 /// Calls the `%main` of a generated program a few times.
-pub(crate) fn call_main(module: &Module, jit: &mut Jit<'_>) -> Fallible<Vec<DataValue>> {
+pub(crate) fn call_main(
+    module: &Module,
+    jit: &mut Jit<'_>,
+    after_each: fn(),
+) -> Fallible<Vec<DataValue>> {
     let main = module.symbols().find(&Name::text("main")).ok_or("%main is gone")?;
     let mut results = Vec::new();
     for argument in ARGUMENTS {
         results.extend(jit.call(main, &[DataValue::I64(argument)])?);
+        after_each();
+        if let Some(take_trap) = module.symbols().find(&Name::text(exceptions::TAKE_TRAP)) {
+            results.extend(jit.call(take_trap, &[])?);
+        }
     }
     Ok(results)
 }

@@ -29,6 +29,10 @@ fn tracer<T>(tell: impl FnOnce(&mut Tracer) -> T) -> T {
         .with_borrow_mut(|tracer| tell(tracer.as_mut().expect("a program runs only while traced")))
 }
 
+pub(super) fn return_to_host() {
+    tracer(Tracer::return_to_host);
+}
+
 /// The address of each symbol of a compiled module.
 pub(super) fn read_table(jit: &Jit<'_>, table: &AddressTable) -> Vec<(u64, Symbol)> {
     let start = jit.address(table.data).expect("the table is defined");

@@ -50,7 +50,9 @@ pub struct Trace {
 impl Trace {
     /// Runs a module whose `%main` is like a generated one, with its imports defined in `outside`.
     pub fn of_generated(module: &Module, outside: &str) -> Fallible<Self> {
-        Self::record(module, outside, Coverage::Full, call_main)
+        Self::record(module, outside, Coverage::Full, |module, jit| {
+            call_main(module, jit, library::return_to_host)
+        })
     }
 
     /// Runs a C program with one argument. What it prints goes to this process's standard output.

@@ -11,6 +11,7 @@ use super::probes::{Probe, Sites, is_foreign};
 use super::sampler::{Coverage, Sampler};
 use super::shadow::{Mark, ObjectId, Shadow, Time, Visit, words};
 use super::{Claim, SiteId, Touch, Trace};
+use crate::exceptions::NULL_PAGE;
 
 /// How many earlier visits, accesses or calls an event is compared with.
 const MEMORY: usize = 24;
@@ -213,13 +214,22 @@ impl Tracer {
         self.record.frames.len() - 1
     }
 
-    /// The activation at `depth` runs again, so its call is over, however it ended.
-    fn resume(&mut self, depth: usize) {
-        while self.record.frames.len() > depth + 1
+    /// Ends the activations that a trap left behind.
+    pub(super) fn return_to_host(&mut self) {
+        self.unwind_to(0);
+    }
+
+    fn unwind_to(&mut self, frames: usize) {
+        while self.record.frames.len() > frames
             && let Some(frame) = self.record.frames.pop()
         {
             frame.slots.into_iter().for_each(|slot| self.shadow.destroy(slot));
         }
+    }
+
+    /// The activation at `depth` runs again, so its call is over, however it ended.
+    fn resume(&mut self, depth: usize) {
+        self.unwind_to(depth + 1);
         let frame = &mut self.record.frames[depth];
         if let Some((site, _, start)) = frame.call.take() {
             remember(&mut frame.calls, (site, start..self.now));
@@ -237,6 +247,9 @@ impl Tracer {
     fn access(&mut self, site: SiteId, base: u64, touches: [(bool, Touch); 2], is_loaded: bool) {
         let location = self.record.sites[site].location.expect("an access has a location");
         let (address, size) = (base.wrapping_add_signed(location.offset), u64::from(location.size));
+        if address < NULL_PAGE as u64 {
+            return;
+        }
         let object = self.shadow.object_at(address);
         if !self.sampler.follows(site, object.map_or(0, |id| self.shadow.objects[id].origin)) {
             return;

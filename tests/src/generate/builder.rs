@@ -73,6 +73,7 @@ impl<'w> Builder<'w> {
             Role::Ordinary(signature) => builder.write_ordinary(signature),
             Role::Compare(element) => builder.write_comparison(element),
             Role::Protect(signature) => builder.write_protector(signature),
+            Role::Allocate { arena } => builder.write_allocator(arena),
             Role::Operator(opcode) => builder.write_operator(opcode),
         }
         let Self { world, function: Function { name, role, home }, preamble, code, .. } = builder;

@@ -21,6 +21,7 @@ impl Role {
         match self {
             Self::Ordinary(id) => types.spell(&types.signatures[id]),
             Self::Compare(_) => "(i64, i64) -> i32 system_v".into(),
+            Self::Allocate { .. } => "(i64) -> i64 system_v".into(),
             Self::Operator(_) => "(i64, i64) -> i64 system_v".into(),
             Self::Protect(id) => types.spell(&protector_of(id, types)),
         }
@@ -158,6 +159,10 @@ impl Builder<'_> {
             Some((_, id)) if self.dice().chance(60) => id,
             _ => self.world.types.any_signature(&mut self.world.dice),
         };
+        let throws = self.world.types.signatures[id].throws;
+        if throws && !self.context.may_throw && self.dice().has(Feature::Traps) {
+            return None;
+        }
         let trips: u32 = self.context.loops.iter().product();
         let cost = self.world.types.signatures[id].cost() * trips;
         if let Some(left) = self.signature.allowance.checked_sub(cost) {
@@ -205,7 +210,7 @@ impl Builder<'_> {
     fn call_with(&mut self, id: SignatureId, depth: Option<Value>) {
         let signature = self.world.types.signatures[id].clone();
         let must_catch = signature.throws && !self.context.may_throw;
-        if !self.dice().has(Feature::Exceptions)
+        if self.dice().has(Feature::Longjmp)
             && signature.throws
             && (must_catch || self.dice().chance(30))
         {
@@ -264,12 +269,30 @@ impl Builder<'_> {
         self.arrive(&join, 0);
     }
 
-    /// Throws the checksum, or jumps to the innermost protector.
+    /// Traps now and then, by an instruction whose result nothing uses.
+    pub(super) fn risk_trap(&mut self) {
+        let divisor = self.index(5);
+        match self.dice().below(5) {
+            0 => emit!(self, "trapz {divisor}, user3"),
+            1 => emit!(self, "trapnz {}, user4", op!(self, "icmp eq {divisor}, {}", self.word(3))),
+            2 if let Some((pointer, _)) = self.find_pointer(|pointer| pointer.nullable) => {
+                op!(self, "load.i8 {pointer}");
+            }
+            _ => {
+                let opcode = self.dice().pick(&["udiv", "sdiv", "urem", "srem"]);
+                op!(self, "{opcode} {}, {divisor}", self.number(I64));
+            }
+        }
+    }
+
+    /// Traps, throws the checksum, or jumps to the innermost protector.
     pub(super) fn throw(&mut self) {
         if self.dice().has(Feature::Exceptions) {
             let tag = self.dice().below(2);
             let args = [self.word(tag), self.sum];
             self.call_library(THROW, &args);
+        } else if self.dice().has(Feature::Traps) {
+            self.publish_sum();
         } else {
             self.publish_sum();
             let innermost = self.world.word("%innermost", 0);

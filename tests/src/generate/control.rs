@@ -4,6 +4,7 @@ use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{Block, Value};
 
 use super::builder::{Builder, list};
+use super::dice::Feature;
 use super::objects::Place;
 use super::types::{Cell, Form, Habit, Kind, Life, Pointer};
 
@@ -118,6 +119,10 @@ impl Builder<'_> {
     /// Perhaps breaks out of a loop, throws or returns.
     pub(super) fn leave_early(&mut self) -> Option<()> {
         let throws = self.context.may_throw && self.dice().chance(80);
+        if throws && self.dice().uses(Feature::Traps, 85) {
+            self.risk_trap();
+            return Some(());
+        }
         if !throws && self.context.exit.is_none() && (self.context.extent > 0 || self.is_main()) {
             return None;
         }

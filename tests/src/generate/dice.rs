@@ -6,6 +6,8 @@
 /// What a program may contain or lack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Feature {
+    /// Allocation goes through a function of the program.
+    Allocators,
     Arrays,
     Atomics,
     ByValue,
@@ -24,14 +26,16 @@ pub(super) enum Feature {
     Sorting,
     TailCalls,
     Tangles,
+    Traps,
     Unions,
     WideIntegers,
 }
 
 /// The percentage of programs that have each feature.
-const ODDS: [(Feature, u32); 19] = {
+const ODDS: [(Feature, u32); 21] = {
     use Feature::*;
     [
+        (Allocators, 25),
         (Arrays, 60),
         (Atomics, 15),
         (ByValue, 25),
@@ -49,7 +53,8 @@ const ODDS: [(Feature, u32); 19] = {
         (Sorting, 30),
         (TailCalls, 30),
         (Tangles, 25),
-        (Unions, 25),
+        (Traps, 20),
+        (Unions, 30),
         (WideIntegers, 25),
     ]
 };
@@ -69,6 +74,10 @@ impl Dice {
         if !cfg!(target_arch = "x86_64") {
             features.retain(|&feature| feature != Feature::ByValue);
         }
+        // A program has one way to leave a function early.
+        let ways = [Feature::Longjmp, Feature::Traps, Feature::Exceptions];
+        let way = ways.into_iter().find(|way| features.contains(way));
+        features.retain(|&feature| !ways.contains(&feature) || Some(feature) == way);
         Self { rng, features }
     }
 

@@ -7,7 +7,10 @@ use super::builder::{Builder, list};
 use super::dice::Feature;
 use super::objects::Place;
 use super::types::{Cell, Form, Kind, Life, Pointer, ShapeId};
-use super::world::Role;
+use super::world::{Home, Role};
+
+/// The bytes that an allocator hands out before it turns to `malloc`.
+const ARENA: u32 = 400;
 
 impl Builder<'_> {
     /// Calls a function of the library, now and then through its address.
@@ -45,12 +48,48 @@ impl Builder<'_> {
             self.hold_new(object, pointer);
             return object;
         }
-        let object = self.call_library("malloc", &[size])[0];
+        let object = if self.dice().uses(Feature::Allocators, 80) {
+            let arena = pointer.life == Life::Lasting && self.dice().chance(50);
+            op!(self, "call {}({size})", self.helper(Role::Allocate { arena }))
+        } else {
+            self.call_library("malloc", &[size])[0]
+        };
         if self.dice().chance(20) {
             emit!(self, "trapz {object}, user1");
         }
         self.construct(object, pointer);
         object
+    }
+
+    pub(super) fn write_allocator(&mut self, arena: bool) {
+        let [entry, fits, full] = [(); 3].map(|()| self.new_block());
+        let (size, name) = (self.start(entry, &[I64])[0], self.function.name.clone());
+        if arena {
+            // The first word counts the bytes in use.
+            let data = format!("{name}_arena");
+            let definition = format!(";! data {data} size={} align=8\n", ARENA + 8);
+            self.world.define(&data, self.home(), &definition);
+            let arena = self.data_address(&data);
+            let used = op!(self, "load.i64 {arena}");
+            let end = op!(self, "iadd {}, {}", op!(self, "iadd {used}, {size}"), self.word(7));
+            let end = op!(self, "band {end}, {}", self.word(-8));
+            emit!(
+                self,
+                "brif {}, {fits}, {full}",
+                op!(self, "icmp ule {end}, {}", self.word(ARENA))
+            );
+            self.start(fits, &[]);
+            emit!(self, "store {end}, {arena}");
+            emit!(
+                self,
+                "return {}",
+                op!(self, "iadd {}, {}", op!(self, "iadd {arena}, {used}"), self.word(8))
+            );
+            self.start(full, &[]);
+        } else if self.home() == Home::Local && self.dice().chance(50) {
+            self.world.declare_model(&name, "allocates(uninitialized) size(0)");
+        }
+        emit!(self, "return {}", self.call_library("malloc", &[size])[0]);
     }
 
     /// Allocates an object, uses it, perhaps moves it and uses it again, and frees it.

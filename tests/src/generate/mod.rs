@@ -9,6 +9,7 @@
 //! - Every object is initialized before a pointer to it is in scope, and is only ever accessed as
 //!   its shape says. No pointer outlives its object (see `types::Life`).
 //! - Only numbers reach the checksum, and a NaN counts as zero. Addresses are only tested for equality.
+//! - A program that traps can be called again.
 //! - Every loop is bounded, and a call that could close a cycle spends depth or fuel.
 
 /// Emits an instruction with one result, and gives the result.
@@ -35,6 +36,7 @@ mod disguise;
 mod library;
 mod numbers;
 mod objects;
+mod scan;
 mod statements;
 mod types;
 mod world;
@@ -44,7 +46,7 @@ mod world;
 pub struct Program {
     /// The module to optimize.
     pub module: String,
-    /// A module that defines the first one's imports, apart from the C library and `%host_throw`.
+    /// A module that defines the first one's imports, apart from the C library.
     pub outside: String,
 }
 

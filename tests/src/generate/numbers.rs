@@ -152,7 +152,8 @@ impl Builder<'_> {
         };
         let (x, y) = (self.number(ty), self.number(ty));
         let result = match self.dice().below(12) {
-            0 => op!(self, "select {}, {x}, {y}", self.condition()),
+            // Cranelift may turn a wide one into an `smin` that it cannot compile.
+            0 if ty != I128 => op!(self, "select {}, {x}, {y}", self.condition()),
             1..5 if ty.is_float() => {
                 op!(self, "{} {x}", self.dice().pick(&["fneg", "fabs", "sqrt", "floor", "nearest"]))
             }

@@ -29,6 +29,7 @@ impl Builder<'_> {
         let has = |feature| self.world.dice.has(feature);
         match roll {
             0..4 if has(Feature::Atomics) => self.exchange()?,
+            14..17 if may_loop && has(Feature::Unions) => self.scan()?,
             0..17 => self.find_cell(false).map(|(place, cell)| self.load(place, cell))?,
             17..32 => self.find_cell(true).map(|(place, cell)| self.store(place, cell))?,
             32..37 => self.store_then_reload()?,

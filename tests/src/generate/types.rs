@@ -157,7 +157,9 @@ impl Types {
             types.signatures.push(signature);
         }
         let params = vec![Cell::plain(Kind::Number(I64))];
-        let main = Signature { params, has_sum: true, allowance: 1000, ..Signature::default() };
+        let throws = dice.has(Feature::Traps);
+        let main =
+            Signature { params, throws, has_sum: true, allowance: 1000, ..Signature::default() };
         types.signatures.push(main);
         types
     }
@@ -218,8 +220,8 @@ impl Types {
         let embedded = (earlier > 0 && dice.chance(20)).then(|| ShapeId(dice.below(earlier)));
         let element = match embedded.filter(|&record| self.shapes[record].size <= 64) {
             Some(record) => record,
-            None if dice.uses(Feature::Unions, 25) => {
-                let size = dice.pick(&[8, 16, 24]);
+            None if dice.uses(Feature::Unions, 35) => {
+                let size = dice.pick(&[8, 16, 24, 48]);
                 self.shapes.push(Shape { form: Form::Union, size, borrows: false, zeroable: true })
             }
             None => self.invent_cell_shape(dice, earlier),
@@ -296,7 +298,9 @@ impl Types {
             has_depth: dice.uses(Feature::Recursion, 40),
             has_sum: dice.chance(80),
             is_tail,
-            throws: dice.uses(Feature::Exceptions, 60) || dice.uses(Feature::Longjmp, 60),
+            throws: dice.uses(Feature::Exceptions, 60)
+                || dice.uses(Feature::Longjmp, 60)
+                || dice.uses(Feature::Traps, 70),
             allowance,
         }
     }

@@ -33,6 +33,8 @@ pub(super) enum Role {
     Compare(ShapeId),
     /// Calls a function pointer under `setjmp`.
     Protect(SignatureId),
+    /// Gives a block of a size: from `malloc`, or with `arena` from a data object while that lasts.
+    Allocate { arena: bool },
     /// Applies one opcode, to numbers and addresses alike.
     Operator(&'static str),
 }
@@ -87,7 +89,10 @@ impl World {
         Some(function)
     }
 
-    pub(super) fn finish(self) -> Program {
+    pub(super) fn finish(mut self) -> Program {
+        if self.dice.has(Feature::Exceptions) || self.dice.has(Feature::Traps) {
+            self.program.outside += crate::exceptions::RUNTIME;
+        }
         self.program
     }
 
@@ -101,6 +106,10 @@ impl World {
             Home::Outside => (outside, "export"),
         };
         *file += &format!("\n;! linkage {name} {linkage}\n{text}");
+    }
+
+    pub(super) fn declare_model(&mut self, name: &str, clauses: &str) {
+        self.program.module += &format!("\n;! model {name} {clauses}\n");
     }
 
     /// A function that `user` can name. With `usual`, always the same one.

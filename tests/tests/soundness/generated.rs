@@ -25,7 +25,7 @@ fn a_seed_always_gives_the_same_program() {
 fn programs_have_every_construct() {
     let programs: Vec<_> = (0..200).map(Program::generate).collect();
     let constructs = "%malloc %calloc %realloc %free %memcpy %memmove %memset %qsort %snprintf \
-        %longjmp %host_throw %outside_f %outside_g preemptible readonly reloc stack_addr br_table \
+        _arena model trapnz %longjmp %host_throw %outside_f %outside_g preemptible readonly reloc stack_addr br_table \
         call_indirect return_call try_call atomic_rmw sload8 i128 f32 i64x2 bswap bitcast.f64";
     for construct in constructs.split_whitespace() {
         let count = programs.iter().filter(|program| program.module.contains(construct)).count();
