@@ -199,6 +199,7 @@ impl<'t> Lowering<'_, 't> {
             ("ceil", &[x]) => ins.ceil(x),
             ("floor", &[x]) => ins.floor(x),
             ("expect", &[x, _]) => x,
+            ("is", [_]) if name.starts_with("is.constant.") => ins.iconst(I8, 0),
             ("memcpy" | "memmove" | "memset", &[_, source, _, _]) if name.ends_with(".i64") => {
                 if stem == "memset" {
                     args[1] = (AbiParam::new(I32), ins.uextend(I32, source));
