@@ -234,8 +234,9 @@ impl Body {
 /// Cranelift stores each as its distance from a base, and takes a distance of -1 for no location.
 /// With any other base, code that is moved in from just before it would lose its place.
 pub(crate) fn count_srclocs_from_zero(func: &mut Function) -> Option<SourceLoc> {
-    let base = Some(func.params.base_srcloc()).filter(|b| !b.is_default() && b.bits() != 0)?;
     let zero = SourceLoc::new(0);
+    // A function with no locations needs a base too: a cursor would set one that drops all later ones.
+    let base = Some(func.params.ensure_base_srcloc(zero)).filter(|&base| base != zero)?;
     let old = std::mem::replace(&mut func.params, FunctionParameters::new());
     func.params.ensure_base_srcloc(zero);
     // A name is entered under a stand-in first, since a table may hold it twice.
@@ -248,5 +249,5 @@ pub(crate) fn count_srclocs_from_zero(func: &mut Function) -> Option<SourceLoc> 
     for srcloc in func.srclocs.values_mut() {
         *srcloc = RelSourceLoc::from_base_offset(zero, srcloc.expand(base));
     }
-    Some(base)
+    Some(base).filter(|base| !base.is_default())
 }
