@@ -1,6 +1,7 @@
 //! clipo as an embedder sees it.
 
 mod batches;
+mod corpus;
 mod definitions;
 mod misuse;
 mod plain;

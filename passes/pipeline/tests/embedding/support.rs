@@ -107,11 +107,15 @@ pub(crate) fn link_and_run(module: ObjectModule, more_c: &str, argument: i64) ->
     );
     std::fs::write(folder.path().join("main.c"), main).unwrap();
     std::fs::write(folder.path().join("test.o"), module.finish().emit().unwrap()).unwrap();
-    let link = Command::new("cc").args(["main.c", "test.o"]).current_dir(&folder).output().unwrap();
-    assert!(link.status.success(), "{}", String::from_utf8_lossy(&link.stderr));
-    let output = Command::new(folder.path().join("a.out")).output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap().parse().unwrap()
+    output_of(Command::new("cc").args(["main.c", "test.o"]).current_dir(&folder));
+    output_of(&mut Command::new(folder.path().join("a.out"))).parse().unwrap()
+}
+
+/// What a command that must succeed prints.
+pub(crate) fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {output:?}");
+    String::from_utf8(output.stdout).unwrap()
 }
 
 pub(crate) fn function(module: &impl Module, name: &str) -> FuncId {
