@@ -63,7 +63,7 @@ impl Snapshot {
                 Callee::Indirect(address) => {
                     let callees = dsa.callees(function, address);
                     snapshot.calls_unknown |= !callees.is_complete;
-                    snapshot.callees.extend(callees.known.into_iter().map(|callee| (callee, true)));
+                    snapshot.callees.extend(callees.known.iter().map(|&callee| (callee, true)));
                 }
             }
         }

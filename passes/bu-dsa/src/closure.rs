@@ -20,6 +20,9 @@ const MAX_DEPTH: u8 = 3;
 /// So does every call, once the graph has this many nodes.
 const MAX_NODES: usize = 1 << 20;
 
+/// How many copies of one indirect call a graph keeps apart, so that their number cannot multiply.
+const MAX_COPIES: usize = 24;
+
 /// One clone of a callee's summary.
 #[derive(Debug)]
 pub struct Instance {
@@ -74,6 +77,8 @@ pub(crate) struct Closure<'a> {
     summary_of: &'a dyn Fn(Symbol) -> &'a Summary,
     /// The functions whose calls here all share one interface, with the clone unless they are members.
     merged: FxHashMap<Symbol, (Interface, Option<u32>)>,
+    /// The copies of each indirect call.
+    copies: FxHashMap<Site, SmallVec<[IndirectCall; 1]>>,
     instances: Vec<Instance>,
     resolutions: Vec<Resolution>,
     direct_calls: usize,
@@ -94,6 +99,7 @@ impl<'a> Closure<'a> {
             symbols,
             summary_of,
             merged: FxHashMap::default(),
+            copies: FxHashMap::default(),
             instances: Vec::new(),
             resolutions: Vec::new(),
             direct_calls: 0,
@@ -114,7 +120,21 @@ impl<'a> Closure<'a> {
         self.merged.insert(function, (interface, None));
     }
 
+    /// Adds an indirect call, unless it can be one with a copy that has the same target.
     fn add_call(&mut self, call: IndirectCall, depth: u8) {
+        let (graph, copies) = (&mut self.graph, self.copies.entry(call.sites[0]).or_default());
+        let (target, is_full) = (graph.root(call.target.node), copies.len() >= MAX_COPIES);
+        let is_alike = |copy: &&IndirectCall| {
+            let has_cell = |cell: Option<Cell>| cell.is_some();
+            (is_full || graph.root(copy.target.node) == target)
+                && (&copy.sites, &copy.signature) == (&call.sites, &call.signature)
+                && copy.operands.positions().map(has_cell).eq(call.operands.positions().map(has_cell))
+        };
+        if let Some(copy) = copies.iter().rfind(is_alike) {
+            graph.unify(copy.target, call.target);
+            return copy.operands.cells().zip(call.operands.cells()).for_each(|(a, b)| graph.unify(a, b));
+        }
+        copies.push(call.clone());
         let found = Resolution {
             sites: SmallVec::new(),
             callees: Vec::new(),

@@ -103,14 +103,15 @@ pub fn query(manager: &mut PassManager, text: &str) -> Result<String, QueryError
 }
 
 fn callees(dsa: &TdDsa, module: &Module, function: Symbol, value: Value) -> String {
-    let (symbols, mut found) = (module.symbols(), dsa.callees(function, value));
+    let (symbols, found) = (module.symbols(), dsa.callees(function, value));
+    let mut known = found.known.to_vec();
     if !found.is_complete {
         // The `?` stands for exported functions, but not for local ones that have escaped.
         let has_escaped = |&f: &Symbol| !symbols.is_visible_outside(f) && dsa.symbol_escapes(f);
-        found.known.extend(symbols.functions().filter(has_escaped));
+        known.extend(symbols.functions().filter(has_escaped));
     }
     let mut names: Vec<_> =
-        found.known.iter().map(|&callee| symbols.name(callee).to_string()).collect();
+        known.iter().map(|&callee| symbols.name(callee).to_string()).collect();
     names.sort_unstable();
     names.dedup();
     names.extend((!found.is_complete).then(|| "?".to_owned()));

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::BitOr;
+use std::sync::Arc;
 
 use clipo_dsgraph::Flags;
 use clipo_ir::Symbol;
@@ -78,8 +79,8 @@ impl BitOr for ModRef {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Callees {
-    /// Functions and imports that the module names, in order.
-    pub known: Vec<Symbol>,
+    /// Functions and imports that the module names, in order. Values of one node share the list.
+    pub known: Arc<[Symbol]>,
     /// There are no others. Otherwise it may hold outside code, or any function that has escaped.
     pub is_complete: bool,
 }

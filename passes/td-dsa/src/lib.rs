@@ -21,15 +21,16 @@ mod target;
 mod upkeep;
 mod view;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use clipo_bu_dsa::BuDsa;
-use clipo_dsgraph::Flags;
+use clipo_dsgraph::{Flags, Node};
 use clipo_ir::{Body, Module, Symbol, Symbols};
 use clipo_local_dsa::Ancestry;
 use clipo_manager::{Context, ModuleAnalysis, PassContext, ReportRequest, Upkeep};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::Value;
+use rustc_hash::FxHashMap;
 
 pub use alias_eval::AliasEval;
 pub use answers::{Alias, Callees, Location, ModRef};
@@ -47,6 +48,8 @@ pub struct TdDsa {
     rewritten: EntitySet<Symbol>,
     /// One of those calls through a value that the graphs do not know.
     has_lost_calls: bool,
+    /// The functions of nodes of the globals graph. Many calls may go through one large table.
+    global_callees: Arc<Mutex<FxHashMap<Node, Arc<[Symbol]>>>>,
 }
 
 impl ModuleAnalysis for TdDsa {
@@ -58,7 +61,7 @@ impl ModuleAnalysis for TdDsa {
             program,
             ancestry: Ancestry::default(),
             rewritten: EntitySet::new(),
-            has_lost_calls: false,
+            has_lost_calls: false, global_callees: Arc::default(),
         }
     }
 
@@ -98,8 +101,17 @@ impl TdDsa {
     /// The functions that `value` of `function` may hold.
     pub fn callees(&self, function: Symbol, value: Value) -> Callees {
         let Some((scope, target)) = self.target(function, value) else { return Callees::default() };
-        let mut known = scope.functions(&target);
-        known.retain(|&callee| self.ancestry.symbol(callee).is_some());
+        let list = || {
+            let functions = scope.functions(&target).into_iter();
+            functions.filter(|&callee| self.ancestry.symbol(callee).is_some()).collect()
+        };
+        let known = match scope.only_home_of_functions(&target) {
+            Some(home) => {
+                let mut lists = self.global_callees.lock().unwrap_or_else(PoisonError::into_inner);
+                lists.entry(home).or_insert_with(list).clone()
+            }
+            None => list(),
+        };
         Callees { known, is_complete: !target.is_unknown() }
     }
 

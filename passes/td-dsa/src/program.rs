@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use clipo_bu_dsa::{Graphs, Member, SccGraph};
-use clipo_dsgraph::{Cell, Flags, Graph, Label};
+use clipo_dsgraph::{Cell, Flags, Graph, Label, Node};
 use clipo_ir::{Body, Symbol};
 use clipo_local_dsa::{Ancestry, LocalGraph};
 use clipo_manager::{Context, Scc};
@@ -131,17 +131,31 @@ impl<'a> Scope<'a> {
         })
     }
 
+    /// The functions of `target` that are not those of its homes.
+    fn own_functions(&self, target: &Target<'_>) -> impl Iterator<Item = Symbol> + use<'a> {
+        let place = match target.region {
+            Region::Private(node) => Some((&self.graph().closed.graph, node)),
+            Region::Passed(node) => Some((&self.facts().passed, node)),
+            Region::Global(_) => None,
+        };
+        place.into_iter().flat_map(|(graph, node)| graph.functions_of(node))
+    }
+
+    /// The node of the globals graph whose functions are exactly those of `target`, if there is one.
+    pub(crate) fn only_home_of_functions(&self, target: &Target<'_>) -> Option<Node> {
+        match target.homes.cells()? {
+            [home] if self.own_functions(target).next().is_none() => Some(home.node),
+            _ => None,
+        }
+    }
+
     /// The functions that `target` may be, in order.
     pub(crate) fn functions(&self, target: &Target<'_>) -> Vec<Symbol> {
         if !target.flags.contains(Flags::CODE) {
             return Vec::new();
         }
         let globals = self.program.globals();
-        let mut functions: Vec<_> = match target.region {
-            Region::Private(node) => self.graph().closed.graph.functions_of(node).collect(),
-            Region::Passed(node) => self.facts().passed.functions_of(node).collect(),
-            Region::Global(_) => Vec::new(),
-        };
+        let mut functions: Vec<_> = self.own_functions(target).collect();
         match target.homes.cells() {
             Some(homes) => {
                 functions.extend(homes.iter().flat_map(|home| globals.functions_of(home.node)))

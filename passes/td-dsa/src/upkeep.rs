@@ -20,6 +20,7 @@ impl Hooks for TdDsa {
     }
 
     fn catch_up(&mut self, module: &Module, changed: &[Symbol]) {
+        self.global_callees = Default::default();
         self.rewritten.extend(changed.iter().copied());
         let has_lost_call = |&function: &Symbol| {
             let calls = module

@@ -82,12 +82,12 @@ impl Targets {
     fn of(editor: &FunctionEditor<'_>, dsa: &TdDsa, inst: Inst, address: Value) -> Self {
         let symbols = editor.symbols();
         let (known, is_complete) = match Pointer::of(editor.body(), address) {
-            Pointer { base: Base::Symbol(target), offset: 0 } => (vec![target], true),
+            Pointer { base: Base::Symbol(target), offset: 0 } => ([target].into(), true),
             Pointer { base: Base::Value(_), offset: 0 } => {
                 let Callees { known, is_complete, .. } = dsa.callees(editor.symbol(), address);
                 (known, is_complete)
             }
-            _ => (Vec::new(), false),
+            _ => ([].into(), false),
         };
         let signature = editor.body().call(inst).map(|call| call.signature);
         // An import may have any signature, so it is a likely target only in a complete set.

@@ -121,7 +121,7 @@ impl Lowering<'_> {
             signature: call.signature.clone(),
             args: self.slots(call.args).into_vec(),
             results: results.to_vec(),
-            candidates: callees.known,
+            candidates: callees.known.to_vec(),
             is_complete: callees.is_complete,
         });
         results
