@@ -6,7 +6,7 @@
 
 use clipo_ir::{Body, Callee, Symbol, Symbols};
 use clipo_manager::{Context, FunctionAnalysis};
-use clipo_memory::{Access, int_constant};
+use clipo_memory::{Access, LibraryCall, int_constant};
 use cranelift_codegen::entity::{EntityRef, PrimaryMap};
 use cranelift_codegen::ir::{DebugTag, Inst, InstructionData, Opcode, StackSlot, Value};
 
@@ -154,6 +154,9 @@ impl Scan<'_> {
                 if self.symbols.data(callee).is_some() {
                     self.add_escape(Entity::Symbol(callee), inst, EscapeCause::Passed);
                 }
+                if self.symbols.is_import(callee) && self.copy(inst, call.args) {
+                    return;
+                }
             }
             Some((Callee::Indirect(address), _)) => {
                 self.attribute(inst, UseKind::IndirectCall, address, 0, 0);
@@ -165,6 +168,39 @@ impl Scan<'_> {
             None => {}
         }
         self.escape_operands(inst, skipped, EscapeCause::Passed);
+    }
+
+    /// Records a call as a copy or fill, if it is one and has to do with writable data.
+    fn copy(&mut self, inst: Inst, args: &[Value]) -> bool {
+        if !args.iter().any(|&arg| self.writable_data(arg).is_some())
+            || self.body.func().dfg.insts[inst].opcode() != Opcode::Call
+        {
+            return false;
+        }
+        let (to, from, numbers) = match LibraryCall::of(self.symbols, self.body, inst) {
+            _ if args.len() != 3 => return false,
+            Some(LibraryCall::Copy { to, from, length }) => (to, Some(from), [length; 2]),
+            Some(LibraryCall::Fill { to, byte, length }) => (to, None, [byte, length]),
+            _ => return false,
+        };
+        for (address, kind) in [(to, UseKind::Store)].into_iter().chain(from.zip(Some(UseKind::Load))) {
+            match self.writable_data(address) {
+                Some(Origin { entity, offset }) => {
+                    let copy = Use { function: self.function, inst, kind, offset, size: 0 };
+                    self.add(entity, Finding::Copy(copy));
+                }
+                None => self.escape(inst, address, EscapeCause::Passed),
+            }
+        }
+        numbers.into_iter().for_each(|number| self.escape(inst, number, EscapeCause::Passed));
+        true
+    }
+
+    fn writable_data(&mut self, value: Value) -> Option<Origin> {
+        self.origin(value).filter(|origin| match origin.entity {
+            Entity::Symbol(symbol) => self.symbols.data(symbol).is_some_and(|data| !data.readonly),
+            Entity::Slot(..) => false,
+        })
     }
 
     fn attribute(&mut self, inst: Inst, kind: UseKind, address: Value, offset: i64, size: u32) {

@@ -106,6 +106,8 @@ pub enum EscapeCause {
     Stored,
     /// It is an argument of a call.
     Passed,
+    /// It is writable data, and its address goes to nothing worse than the calls in [`Users::copies`].
+    Copied,
     /// It is a result.
     Returned,
     /// It goes into a block parameter, or into more than the addition of an offset.
@@ -144,6 +146,7 @@ impl fmt::Display for EscapeCause {
             Self::VisibleOutside => "visible outside the module",
             Self::Stored => "stored",
             Self::Passed => "passed to a call",
+            Self::Copied => "passed to a copy or fill",
             Self::Returned => "returned",
             Self::Computed => "merged with other values",
             Self::Runtime => "known to the runtime",
@@ -167,6 +170,7 @@ pub struct Users {
     /// In order of offset once [`Self::finish`] has run.
     accesses: Vec<Use>,
     references: Vec<Site>,
+    copies: Vec<Use>,
     escape: Option<Escape>,
     has_reads: bool,
     has_writes: bool,
@@ -179,6 +183,7 @@ pub struct Users {
 pub(crate) enum Finding {
     Access(Use),
     Reference(Site),
+    Copy(Use),
     Escape(Escape),
 }
 
@@ -186,6 +191,7 @@ impl Users {
     pub(crate) const NONE: Self = Self {
         accesses: Vec::new(),
         references: Vec::new(),
+        copies: Vec::new(),
         escape: None,
         has_reads: false,
         has_writes: false,
@@ -207,7 +213,15 @@ impl Users {
                 self.accesses.push(access);
             }
             Finding::Reference(site) => self.references.push(site),
-            Finding::Escape(escape) => self.escape = self.escape.or(Some(escape)),
+            Finding::Copy(copy) => {
+                self.copies.push(copy);
+                let site = Site::Inst(copy.function, copy.inst);
+                self.escape.get_or_insert(Escape::at(EscapeCause::Copied, site));
+            }
+            Finding::Escape(escape) => {
+                let worse = self.escape.filter(|first| first.cause != EscapeCause::Copied);
+                self.escape = worse.or(Some(escape));
+            }
         }
     }
 
@@ -223,6 +237,12 @@ impl Users {
     /// The instructions, relocations and stack limits that take its address.
     pub fn references(&self) -> &[Site] {
         &self.references
+    }
+
+    /// For writable data, the plain calls of `memcpy`, `memmove` and `memset` that get its address: as
+    /// a [`UseKind::Load`] or [`UseKind::Store`] of size 0. Such a call may return the address too.
+    pub fn copies(&self) -> &[Use] {
+        &self.copies
     }
 
     /// The accesses that start at `offset`.
