@@ -1,0 +1,87 @@
+//! Regions that are closed classes of objects, which pointer analysis finds.
+
+use clipo_ir::{Module, Symbol, Symbols};
+use clipo_memory::Access;
+use clipo_td_dsa::{ClassFacts, ObjectClass, ObjectClasses};
+use cranelift_codegen::ir::Inst;
+use rayon::prelude::*;
+use rustc_hash::FxHashSet;
+
+use super::{Field, Fields, Touch};
+use crate::contents::Encoding;
+use crate::lattice::Fact;
+
+/// The fields of a class with more data objects than this start as anything.
+const MAX_DATA_IN_CLASS: usize = 64;
+
+impl Fields {
+    /// Adds the closed classes. The `private` accesses go to regions that no others reach.
+    pub(super) fn add_classes(&mut self, module: &Module, private: &FxHashSet<(Symbol, Inst)>, classes: &ObjectClasses) {
+        let symbols = module.symbols();
+        let touches_in = |function: Symbol, inst: Inst| -> Option<(ObjectClass, Touch)> {
+            let access = Access::of(module.body(function)?.func(), inst)?;
+            let (class, base, slack) = classes.place(function, access.address)?;
+            let stride = i128::from(classes.closed(class)?.stride);
+            let start = i128::from(base) + i128::from(access.offset);
+            let start = start.checked_rem_euclid(stride).unwrap_or(start);
+            let end = start + i128::from(slack) + i128::from(access.size);
+            let touch = Touch::new(symbols, function, inst, &access);
+            Some((
+                class,
+                if stride != 0 && end > stride { touch } else { Touch { start, end, ..touch } },
+            ))
+        };
+        let bodies: Vec<_> = module.bodies().collect();
+        let mut touches: Vec<_> = (bodies.par_iter())
+            .flat_map_iter(|&(f, body)| body.insts().filter_map(move |inst| touches_in(f, inst)))
+            .filter(|(_, touch)| !private.contains(&(touch.function, touch.inst)))
+            .collect();
+        touches.par_sort_by_key(|&(class, _)| class);
+        for group in touches.chunk_by(|a, b| a.0 == b.0) {
+            let Some(class) = classes.closed(group[0].0) else { continue };
+            let touches: Vec<_> = group.iter().map(|&(_, touch)| touch).collect();
+            self.add_region(
+                &touches,
+                |touch| !touch.writes,
+                |offset, encoding| {
+                    let initial = initial_in_class(symbols, class, offset, encoding);
+                    Field {
+                        data: None,
+                        offset,
+                        encoding,
+                        initial,
+                        may_hold_garbage: class.has_uninitialized && class.stride != 0,
+                        may_be_cleared: class.has_zeros,
+                    }
+                },
+            );
+        }
+    }
+}
+
+/// What the objects of `class` hold at `offset` before any store.
+fn initial_in_class(
+    symbols: &Symbols,
+    class: &ClassFacts,
+    offset: i64,
+    encoding: Encoding,
+) -> Fact {
+    if class.data.len() > MAX_DATA_IN_CLASS {
+        return Fact::Any;
+    }
+    let width = symbols.target().pointer_type().bits();
+    let zeros = if class.has_zeros { encoding.zero() } else { Fact::Unreached };
+    class.data.iter().fold(zeros, |all, &(symbol, start)| {
+        let Some(data) = symbols.data(symbol) else { return all };
+        let first = i128::from(offset) - i128::from(start);
+        let first = first.checked_rem_euclid(class.stride.into()).unwrap_or(first);
+        let last_place = data.size.checked_sub(encoding.ty.bytes().into());
+        match (u64::try_from(first), last_place) {
+            (Ok(first), Some(last)) if first <= last => {
+                let places = (first, if class.stride == 0 { first } else { last });
+                all.join(&encoding.read_each(symbols, data, places, class.stride.max(1)), width)
+            }
+            _ => all,
+        }
+    })
+}
