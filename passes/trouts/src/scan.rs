@@ -183,7 +183,9 @@ impl Scan<'_> {
             Some(LibraryCall::Fill { to, byte, length }) => (to, None, [byte, length]),
             _ => return false,
         };
-        for (address, kind) in [(to, UseKind::Store)].into_iter().chain(from.zip(Some(UseKind::Load))) {
+        for (address, kind) in
+            [(to, UseKind::Store)].into_iter().chain(from.zip(Some(UseKind::Load)))
+        {
             match self.writable_data(address) {
                 Some(Origin { entity, offset }) => {
                     let copy = Use { function: self.function, inst, kind, offset, size: 0 };

@@ -16,7 +16,12 @@ const MAX_DATA_IN_CLASS: usize = 64;
 
 impl Fields {
     /// Adds the closed classes. The `private` accesses go to regions that no others reach.
-    pub(super) fn add_classes(&mut self, module: &Module, private: &FxHashSet<(Symbol, Inst)>, classes: &ObjectClasses) {
+    pub(super) fn add_classes(
+        &mut self,
+        module: &Module,
+        private: &FxHashSet<(Symbol, Inst)>,
+        classes: &ObjectClasses,
+    ) {
         let symbols = module.symbols();
         let touches_in = |function: Symbol, inst: Inst| -> Option<(ObjectClass, Touch)> {
             let access = Access::of(module.body(function)?.func(), inst)?;

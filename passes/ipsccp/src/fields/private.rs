@@ -32,7 +32,9 @@ impl BlockWrite {
         };
         let start = i128::from(copy.offset?);
         Some(match length.filter(|&length| length >= 0) {
-            Some(length) => Self { start, end: start + i128::from(length), clears: byte == Some(0) },
+            Some(length) => {
+                Self { start, end: start + i128::from(length), clears: byte == Some(0) }
+            }
             None => Self { start, end: i128::MAX, clears: false },
         })
     }
@@ -40,7 +42,11 @@ impl BlockWrite {
 
 impl Fields {
     /// Adds the private objects that something writes, and gives their accesses.
-    pub(super) fn add_private_data(&mut self, module: &Module, trouts: &Trouts) -> FxHashSet<(Symbol, Inst)> {
+    pub(super) fn add_private_data(
+        &mut self,
+        module: &Module,
+        trouts: &Trouts,
+    ) -> FxHashSet<(Symbol, Inst)> {
         let (mut accesses, mut uses) = (FxHashSet::default(), FxHashMap::default());
         // A copy returns the address that it wrote to.
         let mut drops_result = |copy: &Use| {
@@ -56,7 +62,8 @@ impl Fields {
                 && users.escape().is_none_or(|escape| escape.cause == EscapeCause::Copied)
                 && writes().count() <= MAX_COPIES
                 && writes().all(&mut drops_result)
-                && let Some(blocks) = writes().map(|c| BlockWrite::of(module, c)).collect::<Option<Vec<_>>>()
+                && let Some(blocks) =
+                    writes().map(|c| BlockWrite::of(module, c)).collect::<Option<Vec<_>>>()
                 && let Some(touches) = touches(module, data, users)
             {
                 accesses.extend(touches.iter().map(|touch| (touch.function, touch.inst)));
@@ -75,16 +82,29 @@ impl Fields {
     ) {
         let symbols = module.symbols();
         let width = symbols.target().pointer_type().bits();
-        self.add_region(touches, |_| true, |offset, encoding| {
-            let start = i128::from(offset);
-            let end = start + i128::from(encoding.ty.bytes());
-            let mut initial = encoding.read_each(symbols, data, (offset as u64, offset as u64), 1);
-            for block in blocks.iter().filter(|block| block.start < end && start < block.end) {
-                let is_cleared = block.clears && block.start <= start && end <= block.end;
-                initial = initial.join(&if is_cleared { encoding.zero() } else { Fact::Any }, width);
-            }
-            Field { data: Some(symbol), offset, encoding, initial, may_hold_garbage: false, may_be_cleared: false }
-        });
+        self.add_region(
+            touches,
+            |_| true,
+            |offset, encoding| {
+                let start = i128::from(offset);
+                let end = start + i128::from(encoding.ty.bytes());
+                let mut initial =
+                    encoding.read_each(symbols, data, (offset as u64, offset as u64), 1);
+                for block in blocks.iter().filter(|block| block.start < end && start < block.end) {
+                    let is_cleared = block.clears && block.start <= start && end <= block.end;
+                    initial =
+                        initial.join(&if is_cleared { encoding.zero() } else { Fact::Any }, width);
+                }
+                Field {
+                    data: Some(symbol),
+                    offset,
+                    encoding,
+                    initial,
+                    may_hold_garbage: false,
+                    may_be_cleared: false,
+                }
+            },
+        );
     }
 }
 
