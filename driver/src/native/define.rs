@@ -1,8 +1,10 @@
 //! Defines all of a module in a `cranelift_module::Module`, compiling its functions in parallel.
 
+use std::sync::LazyLock;
+
 use clipo::ir::{DataObject, Linkage, Module, Name, Symbol, Symbols};
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{ExternalName, GlobalValueData, KnownSymbol};
+use cranelift_codegen::ir::{ExternalName, GlobalValueData, KnownSymbol, LibCall};
 use cranelift_codegen::{Context, FinalizedRelocTarget};
 use cranelift_module::{self as output, DataDescription, FuncOrDataId, ModuleRelocTarget};
 use rayon::prelude::*;
@@ -12,6 +14,10 @@ use super::compile::{Code, Home, compile};
 
 /// The most bytes of data that are written out, to memory or to a file. A file omits zeroed objects.
 pub(super) const MAX_DATA_BYTES: u64 = 1 << 30;
+
+static LIBCALL_NAMES: LazyLock<Vec<String>> = LazyLock::new(|| {
+    LibCall::all_libcalls().iter().copied().map(output::default_libcall_names()).collect()
+});
 
 /// The symbols that were declared. An import that nothing uses is not.
 pub(super) type Ids = SecondaryMap<Symbol, Option<FuncOrDataId>>;
@@ -54,7 +60,7 @@ pub(super) fn define_all(
 }
 
 /// The name that the linker knows `symbol` by.
-pub(super) fn linker_name(symbols: &Symbols, symbol: Symbol) -> String {
+fn linker_name(symbols: &Symbols, symbol: Symbol) -> String {
     match (symbols.link_name(symbol), symbols.name(symbol)) {
         (Some(text), _) => text.to_owned(),
         (None, Name::LibCall(libcall)) => output::default_libcall_names()(*libcall),
@@ -113,13 +119,15 @@ fn declare(
         _ => output::Linkage::Export,
     };
     let mut name = linker_name(symbols, symbol);
-    if let Some(id) = output.get_name(&name) {
-        match linkage {
-            // As `%Memcpy` and `%memcpy` are.
-            output::Linkage::Import => return Ok(id),
-            output::Linkage::Local => name = format!("{name}.{}", symbol.as_u32()),
-            _ => {}
+    let known = output.get_name(&name);
+    match (linkage, known) {
+        // As `%Memcpy` and `%memcpy` are.
+        (output::Linkage::Import, Some(id)) => return Ok(id),
+        // A `local` `%floor` must not catch the calls that the back end makes up.
+        (output::Linkage::Local, _) if known.is_some() || LIBCALL_NAMES.contains(&name) => {
+            name = format!("{name}.{}", symbol.as_u32());
         }
+        _ => {}
     }
     let id = match role {
         // The code is compiled already, so no signature matters.

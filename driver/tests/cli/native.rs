@@ -80,14 +80,29 @@ fn a_trap_names_its_run_line() {
 #[test]
 #[cfg(unix)]
 fn the_jit_and_the_linker_find_the_c_library() {
+    assert_eq!(link_and_run(LIBRARY_USER), Some(37));
+}
+
+#[test]
+#[cfg(all(unix, target_arch = "x86_64"))]
+fn a_local_function_does_not_replace_a_libcall() {
+    let text = "target x86_64\n;! linkage %floor local\n\
+                function %floor(f64) -> f64 {\nblock0(v0: f64):\nv1 = fadd v0, v0\nreturn v1\n}\n\
+                function %main(i32) -> i32 system_v {\nblock0(v0: i32):\nv1 = fcvt_from_sint.f64 v0\n\
+                v2 = floor v1\nv3 = fcvt_to_sint.i32 v2\nreturn v3\n}\n; run: %main(1) == 1";
+    assert_eq!(link_and_run(text), Some(1));
+}
+
+/// The exit status of the program, whose run lines must hold and whose object file must be small.
+fn link_and_run(text: &str) -> Option<i32> {
     let folder = Folder::new();
-    folder.write("user.clif", LIBRARY_USER);
+    folder.write("user.clif", text);
     folder.driver(&["--run", "--emit=obj", "user.clif", "-o", "user.o"]).succeeds();
+    assert!(folder.path("user.o").metadata().unwrap().len() < 100_000);
     let mut cc = Command::new("cc");
     cc.args(["user.o", "-lm", "-o", "user"]).current_dir(folder.path(""));
     assert!(cc.status().unwrap().success());
-    assert_eq!(Command::new(folder.path("user")).status().unwrap().code(), Some(37));
-    assert!(folder.path("user.o").metadata().unwrap().len() < 100_000);
+    Command::new(folder.path("user")).status().unwrap().code()
 }
 
 #[test]

@@ -53,6 +53,17 @@ fn a_wrong_claim_fails() {
     }
 }
 
+#[test]
+fn a_wrong_golden_file_fails() {
+    let folder = tempfile::tempdir().unwrap();
+    let golden = folder.path().join("f.golden");
+    fs::write(&golden, "; old\n").unwrap();
+    let failure = compare(&golden, &read("f.clif", "; new").unwrap(), false).unwrap_err();
+    assert!(failure.contains("; old") && failure.contains("; new"), "{failure}");
+    compare(&golden, &read("f.clif", "; new").unwrap(), true).unwrap();
+    assert_eq!(fs::read_to_string(golden).unwrap(), "; new\n");
+}
+
 /// The `.clif` files under `folder`, by name.
 fn clif_files(folder: &Path) -> Vec<PathBuf> {
     let (mut files, mut pending) = (Vec::new(), vec![folder.to_owned()]);
@@ -97,7 +108,7 @@ fn check(path: &Path, text: &str) -> Result<(), String> {
     run(&input).map_err(|fault| format!("before any pass: {fault}"))?;
     let [pipelines, expectations, queries] =
         ["passes", "expect", "query"].map(|k| comments(text, k));
-    let golden = path.with_extension("golden");
+    let (golden, bless) = (path.with_extension("golden"), env::var_os("BLESS").is_some());
     if pipelines.is_empty() {
         return Err("it has no `; passes:` line".into());
     }
@@ -113,7 +124,7 @@ fn check(path: &Path, text: &str) -> Result<(), String> {
     for pipeline in pipelines {
         let mut manager = optimize(input.clone(), pipeline)?;
         let output = read_back(manager.module())?;
-        let mut outcomes = vec![run(&output), compare(&golden, manager.module())];
+        let mut outcomes = vec![run(&output), compare(&golden, manager.module(), bless)];
         outcomes.extend(expectations.iter().map(|claim| expect::count(&output, claim)));
         outcomes.extend(queries.iter().map(|claim| expect::answer(&mut manager, claim)));
         faults.extend(
@@ -159,10 +170,10 @@ fn run(module: &Module) -> Result<(), String> {
     failures.first().map_or(Ok(()), |first| Err(format!("`{}`: {}", first.text, first.cause)))
 }
 
-fn compare(golden: &Path, output: &Module) -> Result<(), String> {
+fn compare(golden: &Path, output: &Module, bless: bool) -> Result<(), String> {
     let Ok(expected) = fs::read_to_string(golden) else { return Ok(()) };
     let actual = output.to_text();
-    if env::var_os("BLESS").is_some() {
+    if bless {
         return fs::write(golden, actual).map_err(|error| error.to_string());
     }
     let same = expected.lines().zip(actual.lines()).take_while(|(a, b)| a == b).count();
