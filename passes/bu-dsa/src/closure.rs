@@ -128,11 +128,19 @@ impl<'a> Closure<'a> {
             let has_cell = |cell: Option<Cell>| cell.is_some();
             (is_full || graph.root(copy.target.node) == target)
                 && (&copy.sites, &copy.signature) == (&call.sites, &call.signature)
-                && copy.operands.positions().map(has_cell).eq(call.operands.positions().map(has_cell))
+                && copy
+                    .operands
+                    .positions()
+                    .map(has_cell)
+                    .eq(call.operands.positions().map(has_cell))
         };
         if let Some(copy) = copies.iter().rfind(is_alike) {
             graph.unify(copy.target, call.target);
-            return copy.operands.cells().zip(call.operands.cells()).for_each(|(a, b)| graph.unify(a, b));
+            return copy
+                .operands
+                .cells()
+                .zip(call.operands.cells())
+                .for_each(|(a, b)| graph.unify(a, b));
         }
         copies.push(call.clone());
         let found = Resolution {

@@ -8,9 +8,11 @@ use clipo_td_dsa::{AliasEval, TdDsa};
 use clipo_transforms as transforms;
 use clipo_trouts::Trouts;
 
-/// What `-O` runs.
-const DEFAULT: &str = "globaldce,sroa,globalopt,td-dsa,ipsccp,devirt,specialize,deadargs,globaldce,\
-    inline,globaldce,tail-recursion,rotate,td-dsa,heap2stack,memopt,globalopt,ipsccp,globaldce,sroa,if-convert,small-copies,layout";
+/// What `-O` runs. Pointer analysis is the dearest step, so it runs once, before inlining adds code.
+const DEFAULT: &str = "
+    globaldce, sroa, globalopt, td-dsa, ipsccp, devirt, specialize, deadargs, heap2stack, memopt,
+    globaldce, inline, globaldce,
+    tail-recursion, if-convert, rotate, small-copies, widen-loads, layout, anchor";
 
 /// A registry of all of clipo's passes, to which others can be added.
 pub fn registry() -> Registry {
@@ -82,10 +84,11 @@ pub fn registry() -> Registry {
         transforms::Inline::OPTIONS,
         transforms::Inline::new,
     );
-    add_plain::<transforms::Simplify>(
-        &mut passes,
+    passes.add_transform(
         "simplify",
         "fold values, thread jumps, merge blocks, delete dead code",
+        &["rounds=N"],
+        transforms::Simplify::new,
     );
     add_plain::<transforms::Sroa>(
         &mut passes,
@@ -107,6 +110,16 @@ pub fn registry() -> Registry {
         &mut passes,
         "if-convert",
         "replace small branches with select",
+    );
+    add_plain::<transforms::WidenLoads>(
+        &mut passes,
+        "widen-loads",
+        "join loads with the extensions of their results",
+    );
+    add_plain::<transforms::Anchor>(
+        &mut passes,
+        "anchor",
+        "hoist invariant arithmetic, and keep it out of loops",
     );
     add_plain::<transforms::Layout>(
         &mut passes,

@@ -110,8 +110,7 @@ fn callees(dsa: &TdDsa, module: &Module, function: Symbol, value: Value) -> Stri
         let has_escaped = |&f: &Symbol| !symbols.is_visible_outside(f) && dsa.symbol_escapes(f);
         known.extend(symbols.functions().filter(has_escaped));
     }
-    let mut names: Vec<_> =
-        known.iter().map(|&callee| symbols.name(callee).to_string()).collect();
+    let mut names: Vec<_> = known.iter().map(|&callee| symbols.name(callee).to_string()).collect();
     names.sort_unstable();
     names.dedup();
     names.extend((!found.is_complete).then(|| "?".to_owned()));

@@ -61,7 +61,8 @@ impl ModuleAnalysis for TdDsa {
             program,
             ancestry: Ancestry::default(),
             rewritten: EntitySet::new(),
-            has_lost_calls: false, global_callees: Arc::default(),
+            has_lost_calls: false,
+            global_callees: Arc::default(),
         }
     }
 

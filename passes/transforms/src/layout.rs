@@ -61,7 +61,9 @@ fn lay_out(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
             turn(editor, branch, arg);
         }
         for edge in edges_of(editor.func(), block) {
-            if has_own_work(editor.func(), edge)
+            // Cranelift would put the moves of such an edge right after the branch.
+            let is_critical = edge.index == 0 && cfg.preds(edge.to(editor.func())).len() > 1;
+            if (is_critical || has_own_work(editor.func(), edge))
                 && may("edges split", "gave an edge's arguments a block")
             {
                 split_edge(editor, edge);
@@ -93,10 +95,7 @@ impl Odds<'_> {
             func.layout.next_block(block) == Some(first)
                 || self.dominators.parent(second) != Some(block) && self.cfg.preds(first).len() == 1
         };
-        merit(first) > merit(second)
-            || merit(first) == merit(second)
-                && crate::inline::policy::knob("EARLY", 1) == 1
-                && is_earlier()
+        merit(first) > merit(second) || merit(first) == merit(second) && is_earlier()
     }
 }
 
@@ -133,6 +132,5 @@ fn turn(editor: &mut FunctionEditor<'_>, branch: Inst, tested: Value) {
 fn has_own_work(func: &Function, edge: Edge) -> bool {
     let is_computed =
         |value| func.dfg.value_def(value).inst().is_some_and(|inst| is_pure(func, inst));
-    crate::inline::policy::knob("SPLIT", 1) == 1
-        && edge.args(func).iter().filter_map(|arg| arg.as_value()).any(is_computed)
+    edge.args(func).iter().filter_map(|arg| arg.as_value()).any(is_computed)
 }

@@ -1,6 +1,7 @@
 //! Inlining, scalar replacement, memory optimization and clipo's other rewrites.
 
 mod alias_regions;
+mod anchor;
 mod copies;
 mod deadargs;
 mod devirt;
@@ -17,8 +18,10 @@ mod simplify;
 mod specialize;
 mod sroa;
 mod tail_recursion;
+mod widen;
 
 pub use alias_regions::AliasRegions;
+pub use anchor::Anchor;
 pub use copies::SmallCopies;
 pub use deadargs::DeadArgs;
 pub use devirt::Devirt;
@@ -34,3 +37,4 @@ pub use simplify::Simplify;
 pub use specialize::Specialize;
 pub use sroa::Sroa;
 pub use tail_recursion::TailRecursion;
+pub use widen::WidenLoads;

@@ -8,7 +8,7 @@ use cranelift_codegen::ir::{Function, Opcode};
 use smallvec::SmallVec;
 
 use crate::shared::{Cfg, Dominators, Duplicates, Edge, Loop, Loops, Quirks, edges_of};
-use crate::simplify::simplify;
+use crate::simplify::merge_blocks;
 
 /// The most instructions that are copied.
 const MAX_HEADER: usize = 12;
@@ -21,9 +21,8 @@ pub struct Rotate;
 impl Transform for Rotate {
     fn run(&self, cx: &mut PassContext<'_>) {
         cx.edit_functions(|editor, notes| {
-            let quirks = Quirks::of(editor.symbols(), editor.body());
-            if !quirks.has_hidden_edges() && rotate_loops(editor, notes) {
-                simplify(editor, quirks, notes);
+            if rotate_loops(editor, notes) {
+                merge_blocks(editor, notes);
             }
         });
     }
@@ -35,10 +34,16 @@ impl Transform for Rotate {
 
 fn rotate_loops(editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> bool {
     let cfg = Cfg::new(editor.func());
+    if !cfg.has_cycle() {
+        return false;
+    }
     let loops = Loops::new(&cfg, &Dominators::new(&cfg));
     let chosen: Vec<_> =
         loops.iter().filter(|&id| tests_at_top(editor.func(), &cfg, &loops, id)).collect();
-    if chosen.is_empty() || !Duplicates::are_cheap(&cfg) {
+    if chosen.is_empty()
+        || Quirks::of(editor.symbols(), editor.body()).has_hidden_edges()
+        || !Duplicates::are_cheap(&cfg)
+    {
         return false;
     }
     let mut duplicates = Duplicates::default();

@@ -10,7 +10,7 @@ use cranelift_codegen::ir::{
 use smallvec::SmallVec;
 
 use crate::shared::{Args, Cfg, Edge, Quirks, edges_of, is_pure, replace_with_jump, size_of};
-use crate::simplify::simplify;
+use crate::simplify::merge_blocks;
 
 /// The most instructions, `select`s included, that take the place of a branch.
 const MAX_COST: u32 = 4;
@@ -25,7 +25,7 @@ impl Transform for IfConvert {
         cx.edit_functions(|editor, notes| {
             let quirks = Quirks::of(editor.symbols(), editor.body());
             if !quirks.has_hidden_edges() && convert_all(editor, notes) {
-                simplify(editor, quirks, notes);
+                merge_blocks(editor, notes);
             }
         });
     }
@@ -92,7 +92,7 @@ fn convert_all(editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> bool {
         let describe = || "replaced a branch with select".into();
         if then.join != otherwise.join
             || differing().count() as u32 + work().map(|inst| size_of(func, inst)).sum::<u32>()
-                > crate::inline::policy::knob("SEL", MAX_COST)
+                > MAX_COST
             || !differing().all(|(&arg, _)| is_word(func, arg))
             || !notes.rewrite("branches converted", editor.symbol(), Some(first.branch), describe)
         {

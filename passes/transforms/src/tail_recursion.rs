@@ -109,7 +109,7 @@ fn obstacle(editor: &FunctionEditor<'_>) -> Option<&'static str> {
     let obstacles = [
         (!symbols.is_exact(editor.symbol()), "the linker may replace the function"),
         (symbols[editor.symbol()].model.is_some(), "the function has a declared model"),
-        (quirks.has_hidden_edges() || quirks.reads_frame, "the function depends on its frame"),
+        (quirks.depends_on_frame(), "the function depends on its frame"),
         (
             !func.sized_stack_slots.is_empty() || !func.dynamic_stack_slots.is_empty(),
             "each call has slots of its own",

@@ -7,7 +7,9 @@ mod float;
 mod int;
 
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::{Endianness, Function, Inst, InstructionData, Opcode, Type};
+use cranelift_codegen::ir::{
+    DataFlowGraph, Endianness, Function, Inst, InstructionData, Opcode, Type,
+};
 
 pub(crate) use float::is_nan;
 pub(crate) use int::{mask, signed};
@@ -76,7 +78,11 @@ impl Operation {
     /// What `inst` computes, unless it has no operands or depends on more than them.
     pub fn of(func: &Function, inst: Inst) -> Option<Self> {
         let dfg = &func.dfg;
-        let data = &dfg.insts[inst];
+        Self::of_data(dfg, &dfg.insts[inst], dfg.value_type(*dfg.inst_results(inst).first()?))
+    }
+
+    /// The same for an instruction that is yet to be made, whose first result has the type `to`.
+    pub fn of_data(dfg: &DataFlowGraph, data: &InstructionData, to: Type) -> Option<Self> {
         let (first, detail) = match *data {
             InstructionData::Unary { arg, .. }
             | InstructionData::LoadNoOffset { opcode: Opcode::Bitcast, arg, .. } => {
@@ -96,7 +102,7 @@ impl Operation {
             _ => return None,
         };
         let opcode = data.opcode();
-        let (from, to) = (dfg.value_type(first), dfg.value_type(*dfg.inst_results(inst).first()?));
+        let from = dfg.value_type(first);
         let reorders_lanes = opcode == Opcode::Bitcast
             && from.lane_count() != to.lane_count()
             && data.memflags_data(dfg)?.explicit_endianness() != Some(Endianness::Little);

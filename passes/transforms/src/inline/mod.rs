@@ -2,12 +2,13 @@
 //!
 //! Each function is simplified, takes in its callees, is simplified again, and only then is weighed
 //! for its own callers. Cycles are cut beforehand, so the members of a large SCC run in parallel too.
-//! The calls inside an inlined body were weighed in that body, and are not weighed again.
+//! The calls that an inlined body brings are weighed once more, as they may now be in a loop or have
+//! constant arguments.
 
 mod import;
 mod legality;
 mod order;
-pub(crate) mod policy;
+mod policy;
 mod splice;
 mod summary;
 
@@ -23,7 +24,14 @@ use self::policy::{Budget, Choice, Extent, Site};
 use self::summary::Summary;
 use crate::copies::{Width, expand_small_copies};
 use crate::shared::{Cfg, Dominators, Loops, Quirks, cold_blocks, drop_own_regions};
-use crate::sroa::{Reasons, promote_and_simplify};
+use crate::sroa::promote_and_simplify;
+
+/// A round for the function's own calls, and one for those that came with their callees.
+const ROUNDS: usize = 2;
+/// A function of fewer instructions may be inlined in its turn, so it is simplified with more care.
+const SMALL_CALLER: usize = 600;
+/// How many inlined functions are searched for the callee of a call that came with one of them.
+const MAX_SOURCES: usize = 64;
 
 /// Inlines calls where a cost model says that it pays.
 #[derive(Clone, Copy, Debug)]
@@ -83,97 +91,125 @@ struct Candidate<'a> {
     choice: Choice,
 }
 
+/// The state of one caller, from round to round.
+struct Caller {
+    budget: Budget,
+    /// Calls that are older than this instruction have been weighed.
+    first_new: usize,
+    /// The functions whose code it now holds, itself first. Their callees are certainly finished.
+    sources: Vec<Symbol>,
+    /// The longest chain of calls that was flattened.
+    height: u32,
+}
+
 impl Inliner<'_, '_> {
     fn visit(&self, editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> Summary {
-        let quirks = Quirks::of(editor.symbols(), editor.body());
-        promote_and_simplify(editor, quirks, Reasons::Withhold, notes);
-        if quirks.has_hidden_edges() || quirks.reads_frame {
-            notes.missed(editor.symbol(), None, || {
-                format!("nothing is inlined here: the function {quirks}")
-            });
+        let (symbol, quirks) = (editor.symbol(), Quirks::of(editor.symbols(), editor.body()));
+        if quirks.depends_on_frame() {
+            notes
+                .missed(symbol, None, || format!("nothing is inlined here: the function {quirks}"));
             return Summary::of(editor, quirks, 0);
         }
+        promote_and_simplify(editor, 1, notes);
         expand_small_copies(editor, Width::Scalars, notes);
-        let mut height = self.inline_callees(editor, None, notes);
-        let mut summary = Summary::of(editor, quirks, height);
+        let budget = Budget::new(editor.body(), self.order.is_recursive(symbol));
+        let mut caller = Caller { budget, first_new: 0, sources: vec![symbol], height: 0 };
+        for _ in 0..ROUNDS {
+            if !self.inline_calls(editor, &mut caller, None, notes) {
+                break;
+            }
+        }
+        let summary = Summary::of(editor, quirks, caller.height);
         if summary.is_small_and_recursive() {
             let own = editor.body().clone();
-            height = height.max(self.inline_callees(editor, Some((&own, &summary)), notes));
-            summary = Summary::of(editor, quirks, height);
+            caller.first_new = 0;
+            if self.inline_calls(editor, &mut caller, Some((&own, &summary)), notes) {
+                return Summary::of(editor, quirks, caller.height);
+            }
         }
         summary
     }
 
-    /// Inlines the calls of finished functions, or with `own` those of the function itself. It gives
-    /// the length of the longest chain of calls that was flattened.
-    fn inline_callees(
+    /// Inlines calls of finished functions, or with `own` of the function itself, and says whether it did.
+    fn inline_calls(
         &self,
         editor: &mut FunctionEditor<'_>,
+        caller: &mut Caller,
         own: Option<(&Body, &Summary)>,
         notes: &mut Notes,
-    ) -> u32 {
-        let (symbols, caller) = (editor.symbols(), editor.symbol());
-        let mut chosen = self.choose(editor, own, notes);
+    ) -> bool {
+        let (symbols, symbol) = (editor.symbols(), editor.symbol());
+        let mut chosen = self.choose(editor, caller, own, notes);
         chosen.retain(|Candidate { call, callee, choice, .. }| {
             let (counter, what) = match choice.extent {
                 Extent::Whole => ("calls inlined", ""),
                 Extent::FastPath => ("fast paths inlined", "the fast path of "),
             };
-            notes.rewrite(counter, caller, Some(*call), || {
+            notes.rewrite(counter, symbol, Some(*call), || {
                 format!("inlined {what}{}", symbols.name(*callee))
             })
         });
         if chosen.is_empty() {
-            return 0;
+            return false;
         }
+        caller.first_new = editor.func().dfg.num_insts();
         let keeps_regions =
             legality::regions_can_merge(editor.body(), chosen.iter().map(|it| it.body));
         // From last to first, splitting a block moves each of its instructions once.
-        for Candidate { call, body, summary, choice, .. } in chosen.iter().rev() {
+        for Candidate { call, callee, body, summary, choice } in chosen.iter().rev() {
             splice::splice(editor, *call, body, summary.blocks(choice.extent), choice.extent);
+            caller.height = caller.height.max(summary.height + 1);
+            if caller.sources.len() < MAX_SOURCES && !caller.sources.contains(callee) {
+                caller.sources.push(*callee);
+            }
         }
         drop_own_regions(editor);
         if !keeps_regions {
             splice::drop_regions(editor);
         }
-        promote_and_simplify(editor, Quirks::default(), Reasons::Withhold, notes);
-        chosen.iter().map(|it| it.summary.height + 1).max().unwrap_or(0)
+        let is_small = editor.func().dfg.num_insts() < SMALL_CALLER;
+        promote_and_simplify(editor, if is_small { 2 } else { 1 }, notes);
+        expand_small_copies(editor, Width::Scalars, notes);
+        true
     }
 
     /// The calls to inline, in the order in which their blocks hold them.
     fn choose<'a>(
         &'a self,
         editor: &FunctionEditor<'_>,
+        caller: &mut Caller,
         own: Option<(&'a Body, &'a Summary)>,
         notes: &mut Notes,
     ) -> Vec<Candidate<'a>> {
-        let (symbols, caller, func) = (editor.symbols(), editor.symbol(), editor.func());
+        let (symbols, func) = (editor.symbols(), editor.func());
         let direct = |inst| match editor.body().call(inst)?.callee {
             Callee::Direct(callee) if !symbols.is_import(callee) => Some((inst, callee)),
             _ => None,
         };
-        let is_in_turn = |&(_, callee): &(Inst, Symbol)| own.is_none() || callee == caller;
-        let calls: Vec<_> = editor.body().insts().filter_map(direct).filter(is_in_turn).collect();
+        let is_in_turn = |&(_, callee): &(Inst, Symbol)| own.is_none() || callee == editor.symbol();
+        let new = editor.body().insts().filter(|inst| inst.index() >= caller.first_new);
+        let calls: Vec<_> = new.filter_map(direct).filter(is_in_turn).collect();
         if calls.is_empty() {
             return Vec::new();
         }
         let cfg = Cfg::new(func);
         let (loops, cold) = (Loops::new(&cfg, &Dominators::new(&cfg)), cold_blocks(func, &cfg));
-        let is_recursive = self.order.is_recursive(caller);
+        let is_copied = caller.first_new > 0;
         let mut weigh = |(call, callee)| {
             let block = func.layout.inst_block(call).expect("the call is in the layout");
+            let site = Site {
+                func,
+                call,
+                depth: loops.depth(block),
+                is_cold: cold.contains(block),
+                is_only_use: !is_copied && own.is_none() && self.order.has_one_use(callee),
+                is_recursive: own.is_some(),
+                is_copied,
+            };
             let verdict =
                 own.or_else(|| self.finished(caller, callee)).ok_or("it closes a cycle of calls");
             let verdict = verdict.and_then(|(body, summary)| {
                 legality::check(editor, call, callee, body, summary)?;
-                let site = Site {
-                    func,
-                    call,
-                    depth: loops.depth(block),
-                    is_cold: cold.contains(block),
-                    is_only_use: own.is_none() && self.order.has_one_use(callee),
-                    is_recursive: own.is_some(),
-                };
                 Ok(Candidate {
                     call,
                     callee,
@@ -186,9 +222,9 @@ impl Inliner<'_, '_> {
         };
         let mut candidates: Vec<_> = calls.into_iter().filter_map(&mut weigh).enumerate().collect();
         candidates.sort_by_key(|(_, candidate)| candidate.choice.rank);
-        let mut budget = Budget::new(editor.body(), is_recursive);
         candidates.retain(|(_, Candidate { call, callee, choice, .. })| {
-            budget
+            caller
+                .budget
                 .spend(choice)
                 .map_err(|reason| refuse(editor, *call, *callee, reason, notes))
                 .is_ok()
@@ -197,8 +233,8 @@ impl Inliner<'_, '_> {
         candidates.into_iter().map(|(_, candidate)| candidate).collect()
     }
 
-    fn finished(&self, caller: Symbol, callee: Symbol) -> Option<(&Body, &Summary)> {
-        self.order.waits_for(caller, callee).then_some(())?;
+    fn finished(&self, caller: &Caller, callee: Symbol) -> Option<(&Body, &Summary)> {
+        caller.sources.iter().find(|&&source| self.order.waits_for(source, callee))?;
         self.finished.body(callee).zip(self.summaries[callee.index()].get())
     }
 }

@@ -31,7 +31,9 @@ impl Order {
         for scc in sccs.iter() {
             let mut members = sccs.members(scc).to_vec();
             recursive.extend(members.iter().copied().filter(|_| sccs.is_cyclic(scc)));
-            let is_likely = |callee: Symbol| sizes[callee] <= LARGE || uses[callee] == 1;
+            let is_likely = |callee: Symbol| {
+                (sizes[callee] <= LARGE || uses[callee] == 1) && module.symbols().is_exact(callee)
+            };
             members.sort_by_key(|&member| !is_likely(member));
             let mut stack = Vec::new();
             for root in members {

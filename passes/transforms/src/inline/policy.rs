@@ -4,22 +4,23 @@ use clipo_ir::Body;
 use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode};
 
 use super::Inline;
-use super::summary::Summary;
+use super::summary::{Param, Region, Summary};
 use crate::shared::{definition, size_of};
 
-pub(crate) fn knob(name: &str, default: u32) -> u32 {
-    static KNOBS: std::sync::LazyLock<Vec<(String, u32)>> = std::sync::LazyLock::new(|| {
-        std::env::vars()
-            .filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?)))
-            .collect()
-    });
-    KNOBS.iter().find(|it| it.0 == name).map_or(default, |it| it.1)
-}
-
 /// How much a call outside any loop may grow by.
-pub(super) const THRESHOLD: u32 = 16;
+pub(super) const THRESHOLD: u32 = 8;
+/// The factor on that for a call in no loop, in one, and in more.
+const HEAT: [u32; 3] = [1, 8, 12];
+/// The most thresholds that a call's arguments add.
+const MAX_GAIN: u32 = 8;
+/// What it is worth that a slot may be promoted, apart from its accesses.
+const SLOT_GAIN: u32 = 16;
+/// How finely calls are ranked by the share of their allowance that they need.
+const RANKS: u32 = 64;
+/// What a function may grow by besides its own size, through callees that stay in the module.
+const SPARE_GROWTH: u32 = 250;
 /// The largest function that is inlined because it has one call.
-const MAX_ONLY_USE: u32 = 1500;
+const MAX_ONLY_USE: u32 = 600;
 /// How often the same code is copied upwards for that reason. It keeps a long chain linear.
 const MAX_HEIGHT: u32 = 12;
 /// The most that one function takes in, whatever the gain.
@@ -57,6 +58,8 @@ pub(super) struct Site<'a> {
     pub(super) is_only_use: bool,
     /// The function calls itself here.
     pub(super) is_recursive: bool,
+    /// The call came with an inlined body, where it was weighed before.
+    pub(super) is_copied: bool,
 }
 
 impl Site<'_> {
@@ -75,47 +78,51 @@ impl Site<'_> {
             return Err("it never returns");
         } else if self.is_cold {
             return Err("the call is cold");
-        } else if self.is_only_use
-            && size <= knob("ONLY", MAX_ONLY_USE)
-            && callee.height < MAX_HEIGHT
-            && !callee.calls_itself
-        {
-            return Ok(whole(1, 0));
         }
-        let heat = [1, knob("HEAT1", 4), knob("HEAT2", 6)][self.depth.min(2) as usize];
-        let allowance = options.threshold * heat
-            + self.gain_from_arguments(callee).min(knob("GAIN", 8) * options.threshold);
-        // Cold code takes room but no time. A loop makes the call's own cost matter less.
-        let cost =
-            (callee.warm_size + size) / 2 * if callee.has_loop { knob("LOOP", 3) } else { 2 } / 2;
-        let cost = cost.saturating_sub(call_size);
-        if cost <= allowance && !callee.calls_itself {
-            return Ok(whole(2 + 64 * cost / allowance.max(1), size - call_size));
-        }
-        let is_plain = self.func.dfg.insts[self.call].opcode() == Opcode::Call;
-        match &callee.fast_path {
-            Some(path)
-                if options.is_partial
-                    && is_plain
-                    && path.size
-                        <= knob("FAST", 4) * heat.max(u32::from(self.is_recursive) * 4) =>
-            {
-                let size = path.size;
-                Ok(Choice { extent: Extent::FastPath, rank: 32, size, growth: size, frame: 0 })
+        if !callee.calls_itself {
+            if self.is_only_use && size <= MAX_ONLY_USE && callee.height < MAX_HEIGHT {
+                return Ok(whole(1, 0));
             }
-            _ => Err("it is too large for what it would gain"),
+            // Cold code takes room but no time. A loop makes the call's own cost matter less.
+            let cost = (callee.warm_size + size) * if callee.has_loop { 3 } else { 2 } / 4;
+            let (cost, allowance) =
+                (cost.saturating_sub(call_size), self.allowance(callee, options.threshold));
+            if cost <= allowance {
+                return Ok(whole(2 + RANKS * cost / allowance.max(1), size - call_size.min(size)));
+            }
         }
+        let may_split = options.is_partial
+            && (self.depth > 0 || self.is_recursive || callee.calls_itself)
+            && !self.is_copied
+            && self.func.dfg.insts[self.call].opcode() == Opcode::Call;
+        match callee.fast_path.as_ref().filter(|_| may_split) {
+            Some(&Region { size, .. }) => Ok(Choice {
+                extent: Extent::FastPath,
+                rank: RANKS / 2,
+                size,
+                growth: size,
+                frame: 0,
+            }),
+            None => Err("it is too large for what it would gain"),
+        }
+    }
+
+    /// How much this call may grow by.
+    fn allowance(&self, callee: &Summary, threshold: u32) -> u32 {
+        let gain = self.gain_from_arguments(callee).min(MAX_GAIN * threshold);
+        let is_as_before = self.is_copied && self.depth == 0 && gain < SLOT_GAIN;
+        if is_as_before { 0 } else { threshold * HEAT[self.depth.min(2) as usize] + gain }
     }
 
     /// The code that constants would fold, and the accesses to slots that could be promoted.
     fn gain_from_arguments(&self, callee: &Summary) -> u32 {
         let args = self.func.dfg.inst_args(self.call).iter().zip(&callee.params);
-        let gain = |(&arg, param): (_, &super::summary::Param)| match definition(self.func, arg) {
+        let gain = |(&arg, param): (_, &Param)| match definition(self.func, arg) {
             Some(InstructionData::UnaryImm { .. } | InstructionData::FuncAddr { .. }) => {
                 param.constant_gain
             }
             Some(InstructionData::StackAddr { .. }) if !param.is_captured => {
-                knob("SLOT", 16) + 3 * param.accesses
+                SLOT_GAIN + 3 * param.accesses
             }
             _ => 0,
         };
@@ -135,7 +142,7 @@ impl Budget {
         let own: u32 = caller.insts().map(|inst| size_of(caller.func(), inst)).sum();
         Self {
             size: MAX_GROWTH,
-            growth: own.saturating_add(knob("BUDGET", 300)),
+            growth: own.saturating_add(SPARE_GROWTH),
             frame: if is_recursive { MAX_RECURSIVE_FRAME_GROWTH } else { MAX_FRAME_GROWTH },
         }
     }

@@ -14,8 +14,10 @@ use crate::shared::{
 
 /// The largest fast path that is inlined alone.
 const MAX_FAST_PATH: u32 = 16;
-/// The largest function that is inlined into itself.
-const MAX_UNROLLED: u32 = 60;
+/// No argument makes a larger function worth inlining.
+const MAX_EXAMINED: u32 = 400;
+/// The largest function whose fast path is inlined into its own calls.
+const MAX_RECURSIVE: u32 = 60;
 
 /// What a caller gains if it passes an argument of some kind.
 #[derive(Clone, Copy, Default)]
@@ -63,12 +65,12 @@ impl Summary {
         let mut summary = Self {
             quirks,
             height,
+            has_loop: cfg.has_cycle(),
             params: SmallVec::from_elem(Param::default(), body.params().len()),
             frame: func.sized_stack_slots.values().map(|slot| u64::from(slot.size)).sum(),
             ..Self::default()
         };
         for &block in cfg.order() {
-            summary.has_loop |= cfg.starts_cycle(block);
             for inst in func.layout.block_insts(block) {
                 let size = size_of(func, inst);
                 summary.whole.size += size;
@@ -80,7 +82,9 @@ impl Summary {
                 summary.has_unnamed_global |=
                     matches!(func.dfg.insts[inst], InstructionData::UnaryGlobalValue { .. })
                         && body.address_taken(inst).is_none();
-                summary.note_uses(func, inst);
+                if summary.whole.size <= MAX_EXAMINED {
+                    summary.note_uses(func, inst);
+                }
             }
         }
         summary.fast_path =
@@ -97,7 +101,7 @@ impl Summary {
     }
 
     pub(super) fn is_small_and_recursive(&self) -> bool {
-        self.calls_itself && self.whole.size <= MAX_UNROLLED
+        self.calls_itself && self.whole.size <= MAX_RECURSIVE
     }
 
     fn note_uses(&mut self, func: &Function, inst: Inst) {
@@ -160,6 +164,9 @@ fn fast_path(func: &Function, cfg: &Cfg) -> Option<Region> {
     let mut roles = SecondaryMap::<Block, (Role, u32)>::new();
     let block_size =
         |block| func.layout.block_insts(block).map(|inst| size_of(func, inst)).sum::<u32>();
+    if block_size(*cfg.order().first()?) > MAX_FAST_PATH {
+        return None;
+    }
     for &block in cfg.order().iter().rev() {
         let mut insts = func.layout.block_insts(block);
         let opcode = func.dfg.insts[insts.next_back()?].opcode();

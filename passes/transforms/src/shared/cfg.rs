@@ -10,6 +10,8 @@ use super::Edge;
 use super::edges::destinations;
 
 const UNREACHED: u32 = u32::MAX;
+/// The rank of a block while the search is below it.
+const OPEN: u32 = u32::MAX - 1;
 
 /// The blocks that the entry reaches, and the edges between them.
 pub(crate) struct Cfg {
@@ -20,6 +22,7 @@ pub(crate) struct Cfg {
     /// The edges, grouped by the number of the block that they enter, and where each group starts.
     edges: Vec<Edge>,
     starts: Vec<u32>,
+    has_cycle: bool,
 }
 
 impl Cfg {
@@ -30,18 +33,19 @@ impl Cfg {
         let (mut order, mut tree) = (Vec::with_capacity(count), Vec::with_capacity(count));
         let mut found = Vec::<(Edge, Block)>::with_capacity(2 * count);
         let mut starts = vec![0_u32; count + 2];
-        let first_edge = |from| {
+        let visit = |from, position| {
             let branch = func.layout.last_inst(from).expect("a block ends in a terminator");
-            Edge { from, branch, index: 0 }
+            (Edge { from, branch, index: 0 }, destinations(func, branch), position)
         };
-        let mut stack = Vec::new();
+        let (mut stack, mut has_cycle) = (Vec::with_capacity(count.min(64)), false);
         if let Some(entry) = func.layout.entry_block() {
-            rank[entry] = 0;
+            rank[entry] = OPEN;
             tree.push((entry, 0));
-            stack.push((first_edge(entry), 0));
+            stack.push(visit(entry, 0));
         }
-        while let Some((edge, position)) = stack.last_mut() {
-            let Some(call) = destinations(func, edge.branch).get(edge.index as usize) else {
+        while let Some((edge, calls, position)) = stack.last_mut() {
+            let Some(call) = calls.get(edge.index as usize) else {
+                rank[edge.from] = 0;
                 order.push(edge.from);
                 stack.pop();
                 continue;
@@ -50,10 +54,11 @@ impl Cfg {
             found.push((*edge, to));
             starts[to.index() + 2] += 1;
             edge.index += 1;
+            has_cycle |= rank[to] == OPEN;
             if rank[to] == UNREACHED {
-                rank[to] = 0;
+                rank[to] = OPEN;
                 tree.push((to, *position));
-                stack.push((first_edge(to), tree.len() as u32 - 1));
+                stack.push(visit(to, tree.len() as u32 - 1));
             }
         }
         order.reverse();
@@ -69,7 +74,7 @@ impl Cfg {
             edges[starts[to.index() + 1] as usize] = edge;
             starts[to.index() + 1] += 1;
         }
-        Self { order, rank, tree, edges, starts }
+        Self { order, rank, tree, edges, starts, has_cycle }
     }
 
     /// The reachable blocks in reverse postorder, where a block comes before all that it dominates.
@@ -96,6 +101,15 @@ impl Cfg {
             }
             false => &[],
         }
+    }
+
+    pub(crate) fn has_cycle(&self) -> bool {
+        self.has_cycle
+    }
+
+    /// How many blocks the function had made, reached or not.
+    pub(super) fn capacity(&self) -> usize {
+        self.starts.len() - 2
     }
 
     /// Whether some edge goes back to `block`, so that it starts a cycle, reducible or not.

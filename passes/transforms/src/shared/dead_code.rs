@@ -124,7 +124,7 @@ impl DeadCode {
 }
 
 /// Detaches the parameters of `block` that `keep` refuses, along with their arguments.
-pub(crate) fn retain_params(
+fn retain_params(
     editor: &mut FunctionEditor<'_>,
     cfg: &Cfg,
     block: Block,

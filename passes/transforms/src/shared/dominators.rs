@@ -25,6 +25,7 @@ pub(crate) struct Dominators {
 impl Dominators {
     pub(crate) fn new(cfg: &Cfg) -> Self {
         let mut nodes = SecondaryMap::<Block, Node>::new();
+        nodes.resize(cfg.capacity());
         for (&(block, _), parent) in cfg.tree.iter().zip(immediate_dominators(cfg)).skip(1) {
             nodes[block].parent = cfg.tree[parent as usize].0.into();
         }

@@ -29,6 +29,9 @@ pub(crate) struct Loops {
 impl Loops {
     pub(crate) fn new(cfg: &Cfg, dominators: &Dominators) -> Self {
         let mut this = Self { loops: PrimaryMap::new(), innermost: SecondaryMap::new() };
+        if !cfg.has_cycle() {
+            return this;
+        }
         // A union-find forest that leads to the outermost loop found so far.
         let mut outer = PrimaryMap::<Loop, Loop>::new();
         let mut stack = Vec::new();

@@ -1,5 +1,4 @@
 //! What the rewrites share: views of the control flow, and edits that several of them make.
-#![allow(dead_code, unused_imports)]
 
 mod calls;
 mod cfg;
@@ -20,7 +19,6 @@ pub(crate) use cfg::Cfg;
 pub(crate) use cold::cold_blocks;
 pub(crate) use dead_code::{
     DeadCode, is_pure, is_removable, remove_dead_code, remove_unreachable_blocks, replace_params,
-    retain_params,
 };
 pub(crate) use dominators::Dominators;
 pub(crate) use duplicate::Duplicates;

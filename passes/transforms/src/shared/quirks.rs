@@ -54,6 +54,11 @@ impl Quirks {
     pub(crate) fn has_hidden_edges(self) -> bool {
         self.calls_setjmp || self.takes_block_address
     }
+
+    /// Whether the function must keep its own frame, with all that is in it.
+    pub(crate) fn depends_on_frame(self) -> bool {
+        self.has_hidden_edges() || self.reads_frame
+    }
 }
 
 /// The gravest of them, as the predicate of a remark.

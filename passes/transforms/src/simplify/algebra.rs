@@ -3,6 +3,7 @@
 //! A constant goes to the right of an operator, and `x - k` becomes `x + -k`. A rule that builds
 //! new operands builds them from the old one's operands, so rewriting ends.
 
+use clipo_ipsccp::{Evaluation, Operation};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Function, InstructionData, Opcode, Type, Value, types};
 
@@ -51,41 +52,14 @@ pub(super) fn evaluate(
     if !is_word(ty) || !is_word(from) {
         return None;
     }
-    let a = constant(args[0])?;
-    let signed = |bits: u64| (bits as i64) << (64 - from.bits()) >> (64 - from.bits());
-    let b = || constant(args[1]);
-    let bits = match data.opcode() {
-        Opcode::Uextend | Opcode::Ireduce => a,
-        Opcode::Sextend => signed(a) as u64,
-        Opcode::Ineg => a.wrapping_neg(),
-        Opcode::Bnot => !a,
-        Opcode::Iadd => a.wrapping_add(b()?),
-        Opcode::Isub => a.wrapping_sub(b()?),
-        Opcode::Imul => a.wrapping_mul(b()?),
-        Opcode::Udiv => a.checked_div(b()?)?,
-        Opcode::Urem => a.checked_rem(b()?)?,
-        Opcode::Band => a & b()?,
-        Opcode::Bor => a | b()?,
-        Opcode::Bxor => a ^ b()?,
-        Opcode::Ishl => a << (b()? % u64::from(ty.bits())),
-        Opcode::Ushr => a >> (b()? % u64::from(ty.bits())),
-        Opcode::Sshr => (signed(a) >> (b()? % u64::from(ty.bits()))) as u64,
-        Opcode::Select => constant(args[if a != 0 { 1 } else { 2 }])?,
-        Opcode::Icmp => {
-            let (cond, b) = (data.cond_code()?, b()?);
-            let order = if cond.unsigned() == cond { a.cmp(&b) } else { signed(a).cmp(&signed(b)) };
-            u64::from(match cond.unsigned() {
-                IntCC::Equal => order.is_eq(),
-                IntCC::NotEqual => order.is_ne(),
-                IntCC::UnsignedLessThan => order.is_lt(),
-                IntCC::UnsignedLessThanOrEqual => order.is_le(),
-                IntCC::UnsignedGreaterThan => order.is_gt(),
-                _ => order.is_ge(),
-            })
-        }
-        _ => return None,
-    };
-    Some(bits & low_bits(ty.bits()))
+    let mut operands = [0; 3];
+    for (operand, &arg) in operands.iter_mut().zip(args) {
+        *operand = constant(arg)?.into();
+    }
+    match Operation::of_data(&func.dfg, data, ty)?.apply(&operands) {
+        Evaluation::Value(bits) if data.opcode() != Opcode::SelectSpectreGuard => Some(bits as u64),
+        _ => None,
+    }
 }
 
 impl Numbering<'_, '_> {

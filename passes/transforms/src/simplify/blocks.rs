@@ -17,7 +17,7 @@ pub(super) fn tidy(
     dominators: &Dominators,
     notes: &mut Notes,
 ) -> Cfg {
-    let mut leave = Leave::new(notes, "block sweeps", "merged and bypassed blocks");
+    let mut leave = leave(notes);
     if bypass_all(editor, &cfg, dominators, &mut leave) {
         cfg = Cfg::new(editor.func());
         remove_unreachable_blocks(editor, &cfg);
@@ -26,6 +26,17 @@ pub(super) fn tidy(
         cfg = Cfg::new(editor.func());
     }
     cfg
+}
+
+/// Only merges blocks, and deletes those that a rewrite has cut off.
+pub(crate) fn merge_blocks(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
+    let cfg = Cfg::new(editor.func());
+    remove_unreachable_blocks(editor, &cfg);
+    merge_all(editor, &cfg, &mut leave(notes));
+}
+
+fn leave(notes: &mut Notes) -> Leave<'_> {
+    Leave::new(notes, "block sweeps", "merged and bypassed blocks")
 }
 
 /// The edge of the jump that ends `block`.

@@ -11,22 +11,33 @@ mod threading;
 mod values;
 
 use clipo_ir::FunctionEditor;
-use clipo_manager::{Notes, PassContext, Transform};
+use clipo_manager::{Notes, Options, PassContext, Transform};
 
-use crate::shared::{Cfg, DeadCode, Dominators, Quirks};
+pub(crate) use self::blocks::merge_blocks;
+use crate::shared::{Cfg, DeadCode, Dominators, Quirks, remove_unreachable_blocks};
 
 /// Each round takes linear time, and few functions gain from more.
-const MAX_ROUNDS: usize = 4;
+const ROUNDS: u64 = 4;
 
 /// Folds and shares values, threads jumps, merges blocks, and deletes dead code.
-#[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct Simplify;
+#[derive(Clone, Copy, Debug)]
+pub struct Simplify {
+    rounds: usize,
+}
+
+impl Simplify {
+    /// A simplifier with the option `rounds=N` of a pipeline.
+    pub fn new(options: &Options) -> Self {
+        Self { rounds: options.number("rounds").unwrap_or(ROUNDS).clamp(1, 64) as usize }
+    }
+}
 
 impl Transform for Simplify {
     fn run(&self, cx: &mut PassContext<'_>) {
         cx.edit_functions(|editor, notes| {
-            simplify(editor, Quirks::of(editor.symbols(), editor.body()), notes);
+            if !Quirks::of(editor.symbols(), editor.body()).has_hidden_edges() {
+                simplify(editor, self.rounds, notes);
+            }
         });
     }
 
@@ -35,31 +46,38 @@ impl Transform for Simplify {
     }
 }
 
-/// Simplifies one function.
-pub(crate) fn simplify(editor: &mut FunctionEditor<'_>, quirks: Quirks, notes: &mut Notes) {
-    if quirks.has_hidden_edges() {
-        return;
-    }
-    let symbol = editor.symbol();
-    for round in 0..MAX_ROUNDS {
+/// Simplifies one function, for up to `rounds` rounds while threading makes more to do.
+pub(crate) fn simplify(editor: &mut FunctionEditor<'_>, rounds: usize, notes: &mut Notes) {
+    for _ in 0..rounds {
         let mut cfg = Cfg::new(editor.func());
+        let describe = || "deleted blocks that nothing reaches".into();
+        if editor.func().layout.blocks().count() > cfg.order().len() {
+            if !notes.rewrite("dead code sweeps", editor.symbol(), None, describe) {
+                return;
+            }
+            remove_unreachable_blocks(editor, &cfg);
+        }
         params::remove_redundant(editor, &cfg, notes);
         let mut dominators = Dominators::new(&cfg);
         if values::number(editor, &cfg, &dominators, notes) {
             cfg = Cfg::new(editor.func());
             dominators = Dominators::new(&cfg);
+            remove_unreachable_blocks(editor, &cfg);
         }
         if let Some(dead) = DeadCode::find(editor.func(), &cfg) {
-            if !notes.rewrite("dead code sweeps", symbol, None, || "deleted dead code".into()) {
+            if !notes
+                .rewrite("dead code sweeps", editor.symbol(), None, || "deleted dead code".into())
+            {
                 return;
             }
             dead.remove(editor, &cfg);
         }
         let cfg = blocks::tidy(editor, cfg, &dominators, notes);
-        if round + 1 == MAX_ROUNDS || !threading::thread_jumps(editor, &cfg, notes) {
-            break;
+        if !threading::thread_jumps(editor, &cfg, notes) {
+            return;
         }
     }
+    merge_blocks(editor, notes);
 }
 
 /// Leave for a batch of small edits, which is asked once, when the first is found.

@@ -23,12 +23,12 @@ enum Equals {
 }
 
 pub(super) fn remove_redundant(editor: &mut FunctionEditor<'_>, cfg: &Cfg, notes: &mut Notes) {
-    let has_params = |block: &Block| editor.func().dfg.num_block_params(*block) > 0;
-    let joins: Vec<_> = cfg.order().iter().skip(1).copied().filter(has_params).collect();
     // Without a cycle, numbering the values finds the same.
-    if !joins.iter().any(|&block| cfg.starts_cycle(block)) {
+    if !cfg.has_cycle() {
         return;
     }
+    let has_params = |block: &Block| editor.func().dfg.num_block_params(*block) > 0;
+    let joins: Vec<_> = cfg.order().iter().skip(1).copied().filter(has_params).collect();
     let Some(equals) = solve(editor.func(), cfg, &joins) else { return };
     let replacement = |value| match equals[value] {
         Equals::Other(other) => Some(other),
@@ -38,7 +38,6 @@ pub(super) fn remove_redundant(editor: &mut FunctionEditor<'_>, cfg: &Cfg, notes
     if equals.keys().any(|value| replacement(value).is_some())
         && notes.rewrite("parameter sweeps", editor.symbol(), None, describe)
     {
-        crate::shared::remove_unreachable_blocks(editor, cfg);
         joins.into_iter().for_each(|block| replace_params(editor, cfg, block, replacement));
     }
 }

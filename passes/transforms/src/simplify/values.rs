@@ -17,10 +17,10 @@ use smallvec::SmallVec;
 
 use super::Leave;
 use super::algebra::Form;
-use super::conditions::Condition;
+use super::conditions::{Condition, Term};
 use crate::shared::{
-    Cfg, Dominators, Edge, constant_bits, copy_srcloc, edges_of, is_pure, low_bits, map_operands,
-    remove_unreachable_blocks, replace_params, replace_with_jump,
+    Cfg, Dominators, Edge, call_directly, constant_bits, copy_srcloc, definition, edges_of,
+    is_pure, low_bits, map_operands, replace_params, replace_with_jump,
 };
 
 /// How often one instruction is rewritten.
@@ -28,7 +28,8 @@ const MAX_STEPS: usize = 8;
 /// How many of the conditions that are known of a value are consulted.
 const MAX_CONDITIONS: usize = 6;
 
-/// Numbers the values of a function, and says whether a branch folded.
+/// Numbers the values of a function, and says whether a branch folded. The caller must then
+/// delete the blocks that are no longer reached.
 pub(super) fn number(
     editor: &mut FunctionEditor<'_>,
     cfg: &Cfg,
@@ -39,9 +40,11 @@ pub(super) fn number(
     let func = editor.func();
     let inst = func.layout.first_inst(entry).expect("a block ends in a terminator");
     let capacity = (4 * cfg.order().len()).min(func.dfg.num_insts());
+    let mut zeros = SecondaryMap::new();
+    zeros.resize(func.dfg.num_values());
     let mut walk = Numbering {
-        zeros: SecondaryMap::with_capacity(func.dfg.num_values()),
-        newest_known: SecondaryMap::new(),
+        zeros,
+        newest_known: FxHashMap::default(),
         trusts_branches: (0..func.dfg.num_insts())
             .all(|index| func.dfg.insts[Inst::new(index)].opcode() != Opcode::SelectSpectreGuard),
         editor,
@@ -67,9 +70,7 @@ pub(super) fn number(
             folded = true;
         }
     }
-    if folded {
-        remove_unreachable_blocks(editor, &Cfg::new(editor.func()));
-    }
+
     folded
 }
 
@@ -106,7 +107,7 @@ pub(super) struct Numbering<'a, 'm> {
     /// The bits of each integer that are certainly zero.
     zeros: SecondaryMap<Value, u64>,
     known: Vec<Known>,
-    newest_known: SecondaryMap<Value, Option<u32>>,
+    newest_known: FxHashMap<Value, u32>,
     /// A guard against speculation must compute its condition even where a branch has settled it.
     trusts_branches: bool,
     visited: EntitySet<Block>,
@@ -156,7 +157,7 @@ impl Numbering<'_, '_> {
             && let Some(condition) = Condition::on_edge(self.func(), first)
         {
             let older = self.first_known(condition.left);
-            self.newest_known[condition.left] = Some(self.known.len() as u32);
+            self.newest_known.insert(condition.left, self.known.len() as u32);
             self.known.push(Known { block, condition, older });
         }
         if self.func().dfg.num_block_params(block) > 0 {
@@ -228,6 +229,9 @@ impl Numbering<'_, '_> {
             }
             InstructionData::Brif { arg, .. } | InstructionData::CondTrap { arg, .. } => {
                 self.visit_test(arg)
+            }
+            InstructionData::CallIndirect { .. } | InstructionData::TryCallIndirect { .. } => {
+                self.visit_indirect_call()
             }
             InstructionData::BranchTable { arg, .. } => self.fold_branch(self.fixed_value(arg)),
             data => match self.func().dfg.inst_results(inst) {
@@ -368,6 +372,23 @@ impl Numbering<'_, '_> {
         }
     }
 
+    /// Makes a call of a function's address direct, if it is declared with the call's signature.
+    fn visit_indirect_call(&mut self) {
+        let (func, inst) = (self.func(), self.inst);
+        let Some(&InstructionData::FuncAddr { func_ref, .. }) =
+            definition(func, func.dfg.inst_args(inst)[0])
+        else {
+            return;
+        };
+        let (callee, body) = (&func.dfg.ext_funcs[func_ref], self.editor.body());
+        let fits = body
+            .call(inst)
+            .is_some_and(|call| *call.signature == func.dfg.signatures[callee.signature]);
+        if fits && !callee.patchable && self.may_edit() {
+            call_directly(self.editor.func_mut(), inst, func_ref);
+        }
+    }
+
     /// A `brif`, `trapz` or `trapnz`.
     fn visit_test(&mut self, old: Value) {
         let tested = self.simplest_test(old);
@@ -396,7 +417,9 @@ impl Numbering<'_, '_> {
         let older = |&index: &u32| self.known[index as usize].older;
         let holds =
             |&index: &u32| self.dominators.dominates(self.known[index as usize].block, self.block);
-        std::iter::successors(self.newest_known[value], older).take(MAX_CONDITIONS).find(holds)
+        std::iter::successors(self.newest_known.get(&value).copied(), older)
+            .take(MAX_CONDITIONS)
+            .find(holds)
     }
 
     fn conditions_on(&self, value: Value) -> impl Iterator<Item = Condition> {
@@ -414,7 +437,13 @@ impl Numbering<'_, '_> {
 
     /// Whether `asked` holds here, if the branches that lead here settle it.
     pub(super) fn decide(&self, asked: Condition) -> Option<bool> {
-        self.conditions_on(asked.left).find_map(|known| known.decides(asked))
+        let on_right = match asked.right {
+            Term::Value(right) => Some(self.conditions_on(right)),
+            Term::Constant(_) => None,
+        };
+        self.conditions_on(asked.left)
+            .chain(on_right.into_iter().flatten())
+            .find_map(|known| known.decides(asked))
     }
 
     /// Whether `value` is other than zero, here.

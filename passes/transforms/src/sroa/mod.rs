@@ -26,8 +26,24 @@ pub struct Sroa;
 impl Transform for Sroa {
     fn run(&self, cx: &mut PassContext<'_>) {
         cx.edit_functions(|editor, notes| {
-            let quirks = Quirks::of(editor.symbols(), editor.body());
-            promote_and_simplify(editor, quirks, Reasons::Give, notes);
+            if editor.func().sized_stack_slots.is_empty() {
+                return;
+            }
+            let (symbol, quirks) = (editor.symbol(), Quirks::of(editor.symbols(), editor.body()));
+            if quirks.depends_on_frame() {
+                return notes
+                    .missed(symbol, None, || format!("the slots stay: the function {quirks}"));
+            }
+            if promote_slots(editor, notes).has_promoted {
+                promote_and_simplify(editor, 1, notes);
+            }
+            if notes.wants_remarks() {
+                for (slot, obstacle) in Usage::of(editor, &Cfg::new(editor.func())).obstacles() {
+                    notes.missed(symbol, obstacle.inst, || {
+                        format!("{slot} stays: {}", obstacle.reason)
+                    });
+                }
+            }
         });
     }
 
@@ -36,55 +52,56 @@ impl Transform for Sroa {
     }
 }
 
-/// Whether to remark on the slots that stay.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Reasons {
-    Give,
-    Withhold,
-}
-
-/// Promotes slots and simplifies the function in turn, since each makes work for the other.
+/// Promotes slots and simplifies the function in turn, since each makes work for the other. The
+/// function must not depend on its frame.
 pub(crate) fn promote_and_simplify(
     editor: &mut FunctionEditor<'_>,
-    quirks: Quirks,
-    reasons: Reasons,
+    rounds: usize,
     notes: &mut Notes,
 ) {
-    let symbol = editor.symbol();
-    if quirks.has_hidden_edges() || quirks.reads_frame {
-        if reasons == Reasons::Give && !editor.func().sized_stack_slots.is_empty() {
-            notes.missed(symbol, None, || format!("the slots stay: the function {quirks}"));
-        }
-        return simplify(editor, quirks, notes);
-    }
     for round in 0..MAX_ROUNDS {
-        if !promote_slots(editor, notes) && round > 0 {
-            break;
+        let progress = promote_slots(editor, notes);
+        if progress.has_promoted || round == 0 {
+            simplify(editor, rounds, notes);
         }
-        simplify(editor, quirks, notes);
-    }
-    if reasons == Reasons::Give && notes.wants_remarks() {
-        let usage = Usage::of(editor, &Cfg::new(editor.func()));
-        for (slot, obstacle) in usage.obstacles() {
-            notes.missed(symbol, obstacle.inst, || format!("{slot} stays: {}", obstacle.reason));
+        if !progress.has_hope || !progress.has_promoted && round > 0 {
+            break;
         }
     }
 }
 
-/// One round. It says whether any slot was promoted.
-fn promote_slots(editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> bool {
+#[derive(Default)]
+struct Progress {
+    has_promoted: bool,
+    /// Some slot stays for a reason that simplifying may remove.
+    has_hope: bool,
+}
+
+fn promote_slots(editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> Progress {
     if editor.func().sized_stack_slots.is_empty() {
-        return false;
+        return Progress::default();
     }
-    let (cfg, symbol) = (Cfg::new(editor.func()), editor.symbol());
-    let mut usage = Usage::of(editor, &cfg);
+    let cfg = Cfg::new(editor.func());
+    let usage = Usage::of(editor, &cfg);
+    let has_hope = usage.obstacles().any(|(_, obstacle)| !obstacle.is_lasting);
+    Progress { has_promoted: promote_free_slots(editor, &cfg, usage, notes), has_hope }
+}
+
+/// Says whether any of them was accessed.
+fn promote_free_slots(
+    editor: &mut FunctionEditor<'_>,
+    cfg: &Cfg,
+    mut usage: Usage,
+    notes: &mut Notes,
+) -> bool {
+    let symbol = editor.symbol();
     let slots: Vec<_> =
         editor.func().sized_stack_slots.keys().filter(|&slot| usage.is_free(slot)).collect();
     if slots.is_empty() {
         return false;
     }
-    let dominators = Dominators::new(&cfg);
-    let Some(ssa) = SsaBuilder::if_cheap(&cfg, &dominators) else {
+    let dominators = Dominators::new(cfg);
+    let Some(ssa) = SsaBuilder::if_cheap(cfg, &dominators) else {
         notes.missed(symbol, None, || "the slots stay: the loops are nested too deeply".into());
         return false;
     };
@@ -98,9 +115,9 @@ fn promote_slots(editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> bool {
     if !chosen.values().any(|&is_chosen| is_chosen) {
         return false;
     }
-    remove_unreachable_blocks(editor, &cfg);
+    remove_unreachable_blocks(editor, cfg);
     if usage.expand_transfers(editor, &chosen) {
-        usage = Usage::of(editor, &cfg);
+        usage = Usage::of(editor, cfg);
     }
     let had_accesses = promote::promote(editor, &usage, &chosen, ssa);
     usage.address_insts(&chosen).for_each(|inst| editor.remove_inst(inst));

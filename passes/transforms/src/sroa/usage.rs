@@ -1,6 +1,6 @@
 //! How a function uses the addresses of its slots.
 
-use clipo_ir::FunctionEditor;
+use clipo_ir::{Callee, FunctionEditor};
 use clipo_memory::Access;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{
@@ -30,6 +30,8 @@ pub(super) struct SlotAccess {
 pub(super) struct Obstacle {
     pub(super) inst: Option<Inst>,
     pub(super) reason: &'static str,
+    /// A function of the module gets the address, which simplifying will hardly change.
+    pub(super) is_lasting: bool,
 }
 
 /// Every use of every slot, in the reachable blocks.
@@ -69,7 +71,7 @@ impl Usage {
     }
 
     fn block_slot(&mut self, slot: StackSlot, inst: Option<Inst>, reason: &'static str) {
-        self.obstacles[slot].get_or_insert(Obstacle { inst, reason });
+        self.obstacles[slot].get_or_insert(Obstacle { inst, reason, is_lasting: false });
     }
 
     fn block_value(&mut self, value: Value, inst: Inst, reason: &'static str) {
@@ -113,7 +115,14 @@ impl Usage {
             } else {
                 "its address is used as a value"
             };
-            for_each_operand(func, inst, |value| self.block_value(value, inst, reason));
+            let callee = editor.body().call(inst).map(|call| call.callee);
+            let is_lasting = matches!(callee, Some(Callee::Direct(callee)) if !editor.symbols().is_import(callee));
+            for_each_operand(func, inst, |value| match self.places[value] {
+                Some((slot, _)) if is_lasting => {
+                    self.obstacles[slot] = Some(Obstacle { inst: Some(inst), reason, is_lasting })
+                }
+                _ => self.block_value(value, inst, reason),
+            });
         }
     }
 
