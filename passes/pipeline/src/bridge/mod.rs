@@ -22,7 +22,7 @@ use std::ops::Deref;
 use clipo_ir::Model;
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::ir::{Function, Signature};
+use cranelift_codegen::ir::{FuncRef, Function, GlobalValue, Signature};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_module::{
     DataDescription, DataId, FuncId, FuncOrDataId, Init, Linkage, Module, ModuleDeclarations,
@@ -39,7 +39,8 @@ use crate::{Error, Optimizer};
 /// unwind information, line tables or stack maps, use [`flush_with`](Self::flush_with).
 ///
 /// It dereferences to the wrapped module, but only a flush gives mutable access to that, so nothing
-/// can be finalized before it is compiled.
+/// can be finalized before it is compiled. Make every definition through the wrapper: it cannot see
+/// what any other uses.
 pub struct OptimizingModule<M> {
     inner: M,
     output: Output,
@@ -262,6 +263,14 @@ impl<M: Module> Module for OptimizingModule<M> {
 
     fn declare_anonymous_data(&mut self, writable: bool, tls: bool) -> ModuleResult<DataId> {
         self.inner.declare_anonymous_data(writable, tls)
+    }
+
+    fn declare_func_in_func(&mut self, id: FuncId, func: &mut Function) -> FuncRef {
+        self.inner.declare_func_in_func(id, func)
+    }
+
+    fn declare_data_in_func(&self, id: DataId, func: &mut Function) -> GlobalValue {
+        self.inner.declare_data_in_func(id, func)
     }
 
     fn define_function_with_control_plane(
