@@ -6,7 +6,7 @@ use clipo_local_dsa::LocalDsa;
 use clipo_manager::{CallGraph, Registry, Transform};
 use clipo_td_dsa::{AliasEval, TdDsa};
 use clipo_transforms as transforms;
-use clipo_trouts::Trouts;
+use clipo_trouts::{Trouts, Types};
 
 /// What `-O` runs. Pointer analysis is the dearest step, so it runs once, before inlining adds code.
 const DEFAULT: &str = "
@@ -29,6 +29,7 @@ pub fn registry() -> Registry {
 
     // Reverse edges.
     passes.add_analysis::<Trouts>("the users of each function, data object and slot", &[]);
+    passes.add_analysis::<Types>("the users of each type, with layouts from local DSA", &[]);
 
     // Constants.
     passes.add_analysis::<Findings>("what is known of each argument, result and global", &[]);

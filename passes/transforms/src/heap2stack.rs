@@ -164,6 +164,9 @@ impl Frame<'_> {
         if self.quirks.has_hidden_edges() || self.quirks.reads_frame {
             return Err("the function calls setjmp or looks at its frame");
         }
+        if has_foreign_regions(func) {
+            return Err("its calls fence the function's alias regions");
+        }
         if self.view.outlives_frame(address) {
             return Err("it may outlive the function");
         }
@@ -188,13 +191,8 @@ impl Frame<'_> {
                 _ if opcode.is_return() && self.view.modref(call, whole) != ModRef::NONE => {
                     return Err("a tail call uses it");
                 }
-                Some(
-                    LibraryCall::Copy { .. }
-                    | LibraryCall::Fill { .. }
-                    | LibraryCall::Allocate { .. },
-                ) => {}
-                _ if self.view.modref(call, whole).modifies => {
-                    return Err("a call may free it, and may also free something else");
+                _ if self.view.may_free(call, address) => {
+                    return Err("a call that cannot be deleted may free it");
                 }
                 _ => {}
             }
@@ -220,9 +218,6 @@ impl Frame<'_> {
         let mut params = others.flat_map(|&block| func.dfg.block_params(block));
         if self.view.is_stored(address) || params.any(|&p| self.view.same_object(p, address)) {
             Err("it may still be in use on the next trip round the loop")
-        } else if has_foreign_regions(func) {
-            // The calls were fences between trips that use the same bytes under different regions.
-            Err("it is in a loop of a function with alias regions")
         } else {
             Ok(())
         }

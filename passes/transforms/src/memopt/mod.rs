@@ -19,7 +19,7 @@ use cranelift_codegen::ir::{Inst, Opcode, Value};
 
 use self::behaviour::Behaviours;
 use self::events::{Action, Memory};
-use crate::shared::{Quirks, remove_dead_code};
+use crate::shared::{Quirks, has_foreign_regions, remove_dead_code};
 
 /// The pass `memopt`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -48,7 +48,8 @@ impl Transform for MemOpt {
             if stores::delete_dead(editor, notes, &mut memory, &cfg) || has_forwarded {
                 remove_dead_code(editor);
             }
-            if delete_idle_calls(editor, notes, &memory) {
+            // A front end's alias regions may rely on a call as a fence.
+            if !has_foreign_regions(editor.func()) && delete_idle_calls(editor, notes, &memory) {
                 remove_dead_code(editor);
             }
         });
