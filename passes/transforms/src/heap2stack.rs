@@ -12,7 +12,8 @@ use clipo_memory::{Base, LibraryCall, Pointer, int_constant};
 use clipo_td_dsa::{FunctionView, Location, ModRef, TdDsa};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{
-    Block, Inst, InstBuilder, MemFlagsData, Opcode, StackSlotData, StackSlotKind, Value, types,
+    Block, Inst, InstBuilder, MemFlagsData, Opcode, StackSlotData, StackSlotKind, Value, ValueDef,
+    types,
 };
 
 use crate::shared::{Cfg, Dominators, Quirks, edges_of, has_foreign_regions, set_of};
@@ -172,8 +173,8 @@ impl Frame<'_> {
         }
         let home = func.layout.inst_block(allocation.call).filter(|&home| self.cfg.reaches(home));
         let home = home.ok_or("it is never allocated")?;
-        if self.is_in_cycle(home) {
-            self.check_trips(home, address)?;
+        if self.is_in_cycle(home) && self.outlives_trip(home, address) {
+            return Err("it may still be in use on the next trip round the loop");
         }
         let whole = Location::new(address, allocation.size);
         let mut frees = Vec::new();
@@ -209,17 +210,35 @@ impl Frame<'_> {
         seen.contains(home)
     }
 
-    /// A value whose definition the allocation dominates cannot be live when that runs again, so the
-    /// old address could only get there through memory or through another block parameter.
-    fn check_trips(&self, home: Block, address: Value) -> Result<(), &'static str> {
-        let func = self.body.func();
+    /// Whether the address may still be at hand when the allocation in `home` runs again. A value whose
+    /// definition that dominates cannot be, so it would be in memory or in another block parameter.
+    fn outlives_trip(&self, home: Block, address: Value) -> bool {
+        let (func, dfg) = (self.body.func(), &self.body.func().dfg);
         let is_below = |block| block != home && self.dominators.dominates(home, block);
-        let others = self.cfg.order().iter().skip(1).filter(|&&block| !is_below(block));
-        let mut params = others.flat_map(|&block| func.dfg.block_params(block));
-        if self.view.is_stored(address) || params.any(|&p| self.view.same_object(p, address)) {
-            Err("it may still be in use on the next trip round the loop")
-        } else {
-            Ok(())
+        let others = self.cfg.order().iter().filter(|&&block| !is_below(block));
+        let params = others.flat_map(|&block| dfg.block_params(block)).copied();
+        // DSA has no answer for plain numbers, so see what its suspects are computed from.
+        let mut pending: Vec<_> = params.filter(|&p| self.view.same_object(p, address)).collect();
+        let mut seen = EntitySet::new();
+        while let Some(value) = pending.pop().map(|value| dfg.resolve_aliases(value)) {
+            match dfg.value_def(value) {
+                _ if !seen.insert(value) => {}
+                ValueDef::Param(block, position) => {
+                    for edge in self.cfg.preds(block) {
+                        match edge.arg(func, position).as_value() {
+                            Some(arg) => pending.push(arg),
+                            None => pending.extend(dfg.inst_args(edge.branch)),
+                        }
+                    }
+                }
+                def => {
+                    let (inst, opcode) = (def.unwrap_inst(), dfg.insts[def.unwrap_inst()].opcode());
+                    if !opcode.can_load() && opcode != Opcode::Icmp {
+                        pending.extend(dfg.inst_args(inst));
+                    }
+                }
+            }
         }
+        seen.contains(address) || self.view.is_stored(address)
     }
 }
