@@ -157,8 +157,16 @@ impl ObjectClasses {
                 }
             }
         }
+        // An object that was analysed stands for itself unless it was deleted, and for its copies.
+        let mut heirs = FxHashMap::<_, Vec<_>>::default();
+        for (data, _) in module.symbols().data_objects() {
+            heirs.entry(analysis.ancestry.symbol(data)).or_default().push(data);
+        }
         for facts in closed.values_mut() {
-            facts.data.retain(|&(data, _)| analysis.ancestry.symbol(data).is_some());
+            let heirs_of = |&(data, start): &(Symbol, i64)| {
+                heirs.get(&Some(data)).into_iter().flatten().map(move |&heir| (heir, start))
+            };
+            facts.data = facts.data.iter().flat_map(heirs_of).collect();
         }
         Self { analysis: analysis.clone(), nodes, closed, new_addresses }
     }
