@@ -19,7 +19,7 @@ use crate::shared::{Quirks, call_directly, import_callee, set_of, split_after};
 /// A guard pays only by letting its target be inlined, so one target must have no more instructions.
 const SMALL_TARGET: usize = 40;
 /// A set with more members is not searched for those whose signature fits.
-const MAX_CANDIDATES: usize = 256;
+const MAX_CANDIDATES: usize = 1024;
 
 /// The pass `devirt`.
 #[derive(Clone, Copy, Debug)]

@@ -23,15 +23,23 @@ const TRIPS: u32 = 6;
 /// A function keeps no more gains than this, which bounds the work for each call of it.
 const MAX_GAINS: usize = 16;
 
-/// Two sets of the first 64 parameters.
+/// Sets of the first 64 parameters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Params {
     pub(super) constant: u64,
-    /// Those that are also addresses of `readonly` data.
+    /// Those that are also addresses of `readonly` data with relocations.
     pub(super) tables: u64,
+    /// Those that are also functions.
+    pub(super) functions: u64,
 }
 
 impl Params {
+    /// The one parameter at `position`.
+    pub(super) fn one(position: usize, is_table: bool, is_function: bool) -> Self {
+        let [constant, tables, functions] = [true, is_table, is_function].map(|is| u64::from(is) << position);
+        Self { constant, tables, functions }
+    }
+
     fn includes(self, other: Self) -> bool {
         self | other == self
     }
@@ -41,7 +49,7 @@ impl BitOr for Params {
     type Output = Self;
 
     fn bitor(self, other: Self) -> Self {
-        Self { constant: self.constant | other.constant, tables: self.tables | other.tables }
+        Self { constant: self.constant | other.constant, tables: self.tables | other.tables, functions: self.functions | other.functions }
     }
 }
 
@@ -119,7 +127,7 @@ impl Gains {
         };
         for (position, &param) in body.params().iter().enumerate().take(64) {
             if func.signature.params[position].purpose == ArgumentPurpose::Normal {
-                scan.needs[param.index()] = Some(Params { constant: 1 << position, tables: 0 });
+                scan.needs[param.index()] = Some(Params::one(position, false, false));
                 scan.result.usable |= 1 << position;
             }
         }
@@ -196,7 +204,11 @@ impl Scan<'_> {
                     .for_each(|v| self.needs[v.index()] = Some(needs));
             }
         };
-        if let Some(needs) = self.needs(operand).filter(|needs| needs.constant != 0) {
+        if let Some(mut needs) = self.needs(operand).filter(|needs| needs.constant != 0) {
+            // A null or other marker in the place of a function makes no call direct.
+            if amount == INDIRECT_CALL && needs.tables == 0 {
+needs.functions = needs.constant;
+}
             self.found.push((block, Gain { needs, amount }));
         }
     }
@@ -223,7 +235,7 @@ fn credit_handovers(all: &mut SecondaryMap<Symbol, Gains>) {
     let mut pending = Vec::new();
     for (function, gains) in all.iter() {
         handovers.extend(gains.handovers.iter().map(|h| ((h.callee, h.to), (function, h.from))));
-        let calls = gains.gains.iter().filter(|gain| gain.amount >= INDIRECT_CALL);
+        let calls = gains.gains.iter().filter(|gain| gain.amount >= INDIRECT_CALL && gain.needs.tables | gain.needs.functions != 0);
         let calls = calls.filter(|gain| gain.needs.constant.is_power_of_two());
         pending.extend(calls.map(|gain| (function, gain.needs)));
     }
@@ -234,7 +246,7 @@ fn credit_handovers(all: &mut SecondaryMap<Symbol, Gains>) {
         let first = handovers.partition_point(|&(to, _)| to < param);
         for &(_, (caller, from)) in handovers[first..].iter().take_while(|(to, _)| *to == param) {
             let needs =
-                Params { constant: 1 << from, tables: u64::from(needs.tables != 0) << from };
+                Params::one(from, needs.tables != 0, needs.functions != 0);
             if all[caller].given(needs).0 < INDIRECT_CALL && all[caller].add(needs, INDIRECT_CALL) {
                 pending.push((caller, needs));
             }

@@ -131,8 +131,8 @@ fn variant_for(
     let mut known = Params::default();
     for &(position, constant) in &constants {
         let is_table = matches!(constant, Constant::Data { symbol, .. }
-            if symbols.data(symbol).is_some_and(|data| data.readonly));
-        known = known | Params { constant: 1 << position, tables: u64::from(is_table) << position };
+            if symbols.data(symbol).is_some_and(|data| data.readonly && !data.relocs().is_empty()));
+        known = known | Params::one(position, is_table, matches!(constant, Constant::Function { .. }));
     }
     let (gain, used) = gains[original].given(known);
     constants.retain(|&(position, _)| used & (1 << position) != 0);
