@@ -22,6 +22,8 @@ const MAX_ADDRESS_INSTS: usize = 12;
 const MAX_MERGES: usize = 4;
 /// How many blocks from a loop's header are examined for being certain to run.
 const MAX_CERTAIN_BLOCKS: usize = 32;
+/// A function with no more events than this is taken to have registers to spare.
+const SMALL_FUNCTION: usize = 32;
 /// How many loops one load may leave.
 const MAX_HOISTS: usize = 4;
 
@@ -56,6 +58,7 @@ struct Sweep {
     searcher: Searcher,
     /// Edges that a load would go on, but whose branch has other ways to go.
     entrances_to_split: Vec<Edge>,
+    is_small: bool,
     is_changed: bool,
 }
 
@@ -65,7 +68,8 @@ impl Sweep {
         let has_cycle = cfg.order().iter().any(|&block| cfg.starts_cycle(block));
         let nest = has_cycle.then(|| Nest::new(func, &cfg, memory));
         let searcher = Searcher::default();
-        Self { cfg, nest, searcher, entrances_to_split: Vec::new(), is_changed: false }
+        let is_small = memory.events.values().map(Vec::len).sum::<usize>() <= SMALL_FUNCTION;
+        Self { cfg, nest, searcher, is_small, entrances_to_split: Vec::new(), is_changed: false }
     }
 
     fn run(&mut self, editor: &mut FunctionEditor<'_>, notes: &mut Notes, memory: &mut Memory<'_>) {
@@ -111,7 +115,11 @@ impl Sweep {
             Query { block, index, load: &load, entrance: hoist.as_ref().map(|h| h.entrance) };
         let supply =
             self.searcher.search(editor.symbols(), editor.body(), memory, &self.cfg, query);
-        let supply = supply.filter(|supply| supply.merges.len() <= MAX_MERGES)?;
+        let supply = supply?;
+        if let Some(reason) = self.why_unprofitable(editor.func(), memory, &load, &supply) {
+            notes.missed(editor.symbol(), Some(event.inst), || format!("the load stays: {reason}"));
+            return None;
+        }
         let hoist = hoist.filter(|_| supply.uses_entrance);
         let (counter, message) = match &hoist {
             Some(hoist)
@@ -136,6 +144,25 @@ impl Sweep {
         let events = &mut memory.events[preheader];
         events.push(Event { inst, action: Action::Load(Transfer { value, ..load }), ..event });
         Some((preheader, events.len() - 1))
+    }
+
+    /// Few registers survive a call, and a spill costs more than the load did. A constant needs no
+    /// register, and forwarding from private memory lets its store go.
+    fn why_unprofitable(
+        &self,
+        func: &Function,
+        memory: &Memory<'_>,
+        load: &Transfer,
+        supply: &Supply,
+    ) -> Option<&'static str> {
+        let is_constant = matches!(supply.source, Source::Value(value) if func.dfg.value_def(value).inst().is_some_and(|inst| is_pure(func, inst) && func.dfg.inst_args(inst).is_empty()));
+        if supply.merges.len() > MAX_MERGES {
+            Some("its value would need too many block parameters")
+        } else if supply.crosses_call && !self.is_small && !is_constant && memory.is_shared(load) {
+            Some("its value would likely be spilled across a call")
+        } else {
+            None
+        }
     }
 }
 

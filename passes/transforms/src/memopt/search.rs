@@ -45,6 +45,7 @@ pub(super) struct Supply {
     pub(super) ty: Type,
     pub(super) merges: Vec<Merge>,
     pub(super) uses_entrance: bool,
+    pub(super) crosses_call: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -70,6 +71,7 @@ struct Scanner<'a, 'v> {
     memory: &'a Memory<'v>,
     query: Query<'a>,
     steps: usize,
+    has_passed_call: bool,
     ty: Option<Type>,
 }
 
@@ -82,10 +84,17 @@ impl Searcher {
         cfg: &Cfg,
         query: Query<'_>,
     ) -> Option<Supply> {
-        let mut scanner = Scanner { symbols, body, memory, query, steps: 0, ty: None };
+        let mut scanner =
+            Scanner { symbols, body, memory, query, steps: 0, has_passed_call: false, ty: None };
         if let Some(value) = scanner.scan(query.block, query.index)? {
             let (source, ty) = (Source::Value(value), scanner.ty?);
-            return Some(Supply { source, ty, merges: Vec::new(), uses_entrance: false });
+            return Some(Supply {
+                source,
+                ty,
+                merges: Vec::new(),
+                uses_entrance: false,
+                crosses_call: scanner.has_passed_call,
+            });
         }
         self.count += 1;
         self.marks[query.block] = Mark::default();
@@ -118,6 +127,7 @@ impl Searcher {
             ty: scanner.ty?,
             merges,
             uses_entrance,
+            crosses_call: scanner.has_passed_call,
         })
     }
 
@@ -181,6 +191,7 @@ impl Scanner<'_, '_> {
                     matches!(event.action, Action::Store(_)) && memory.may_overlap(load, &other)
                 }
                 Action::Call => {
+                    self.has_passed_call = true;
                     (event.behaviour.synchronizes && memory.is_shared(load))
                         || memory.view.modref(event.inst, load.location).modifies
                 }

@@ -36,7 +36,8 @@ pub(super) struct Params {
 impl Params {
     /// The one parameter at `position`.
     pub(super) fn one(position: usize, is_table: bool, is_function: bool) -> Self {
-        let [constant, tables, functions] = [true, is_table, is_function].map(|is| u64::from(is) << position);
+        let [constant, tables, functions] =
+            [true, is_table, is_function].map(|is| u64::from(is) << position);
         Self { constant, tables, functions }
     }
 
@@ -49,7 +50,11 @@ impl BitOr for Params {
     type Output = Self;
 
     fn bitor(self, other: Self) -> Self {
-        Self { constant: self.constant | other.constant, tables: self.tables | other.tables, functions: self.functions | other.functions }
+        Self {
+            constant: self.constant | other.constant,
+            tables: self.tables | other.tables,
+            functions: self.functions | other.functions,
+        }
     }
 }
 
@@ -207,8 +212,8 @@ impl Scan<'_> {
         if let Some(mut needs) = self.needs(operand).filter(|needs| needs.constant != 0) {
             // A null or other marker in the place of a function makes no call direct.
             if amount == INDIRECT_CALL && needs.tables == 0 {
-needs.functions = needs.constant;
-}
+                needs.functions = needs.constant;
+            }
             self.found.push((block, Gain { needs, amount }));
         }
     }
@@ -235,7 +240,9 @@ fn credit_handovers(all: &mut SecondaryMap<Symbol, Gains>) {
     let mut pending = Vec::new();
     for (function, gains) in all.iter() {
         handovers.extend(gains.handovers.iter().map(|h| ((h.callee, h.to), (function, h.from))));
-        let calls = gains.gains.iter().filter(|gain| gain.amount >= INDIRECT_CALL && gain.needs.tables | gain.needs.functions != 0);
+        let calls = gains.gains.iter().filter(|gain| {
+            gain.amount >= INDIRECT_CALL && gain.needs.tables | gain.needs.functions != 0
+        });
         let calls = calls.filter(|gain| gain.needs.constant.is_power_of_two());
         pending.extend(calls.map(|gain| (function, gain.needs)));
     }
@@ -245,8 +252,7 @@ fn credit_handovers(all: &mut SecondaryMap<Symbol, Gains>) {
         let param = (callee, needs.constant.trailing_zeros() as usize);
         let first = handovers.partition_point(|&(to, _)| to < param);
         for &(_, (caller, from)) in handovers[first..].iter().take_while(|(to, _)| *to == param) {
-            let needs =
-                Params::one(from, needs.tables != 0, needs.functions != 0);
+            let needs = Params::one(from, needs.tables != 0, needs.functions != 0);
             if all[caller].given(needs).0 < INDIRECT_CALL && all[caller].add(needs, INDIRECT_CALL) {
                 pending.push((caller, needs));
             }

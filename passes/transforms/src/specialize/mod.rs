@@ -132,7 +132,8 @@ fn variant_for(
     for &(position, constant) in &constants {
         let is_table = matches!(constant, Constant::Data { symbol, .. }
             if symbols.data(symbol).is_some_and(|data| data.readonly && !data.relocs().is_empty()));
-        known = known | Params::one(position, is_table, matches!(constant, Constant::Function { .. }));
+        known =
+            known | Params::one(position, is_table, matches!(constant, Constant::Function { .. }));
     }
     let (gain, used) = gains[original].given(known);
     constants.retain(|&(position, _)| used & (1 << position) != 0);
