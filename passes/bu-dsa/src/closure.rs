@@ -5,7 +5,7 @@ use clipo_dsgraph::{
 };
 use clipo_ir::{Symbol, Symbols};
 use clipo_local_dsa::{Argument, ModelledCall, signatures_agree};
-use clipo_memory::{Steps, model_of, returns_twice};
+use clipo_memory::{Steps, model_of};
 use cranelift_codegen::ir::AbiParam;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -43,8 +43,6 @@ pub struct Resolution {
     pub is_open: bool,
     /// Unknown code, a handler or a collector may run.
     pub runs_outside: bool,
-    /// A target is like `setjmp`.
-    pub returns_twice: bool,
     /// It is not the instructions that call the targets, but the library functions that they call.
     pub is_callback: bool,
 }
@@ -148,7 +146,6 @@ impl<'a> Closure<'a> {
             callees: Vec::new(),
             is_open: false,
             runs_outside: false,
-            returns_twice: false,
             is_callback: call.signature.is_none(),
         };
         self.calls.push(Pending { call, found, depth });
@@ -306,7 +303,6 @@ impl<'a> Closure<'a> {
             let mut runs_outside = opens && self.call_unknown(&call);
             for &callee in targets.iter().filter(|callee| done.binary_search(callee).is_err()) {
                 runs_outside |= self.follow(&call, callee, depth);
-                self.calls[position].found.returns_twice |= returns_twice(self.symbols, callee);
             }
             self.calls[position].found.runs_outside |= runs_outside;
         }
@@ -391,7 +387,7 @@ impl<'a> Closure<'a> {
         let mut callbacks = Vec::new();
         let site = modelled.apply(model, &mut self.graph, &mut callbacks);
         callbacks.into_iter().for_each(|callback| self.add_call(callback, depth));
-        site.runs_outside
+        site.runs_outside || site.runs_handlers
     }
 
     /// Records what was found of the calls, and gives those for which `is_live` says that there is more.

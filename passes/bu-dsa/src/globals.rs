@@ -28,6 +28,8 @@ pub struct GlobalsGraph {
     pub bases: PrimaryMap<Scc, u32>,
     /// The functions that unknown code may call.
     pub entry_points: EntitySet<Symbol>,
+    /// There is code outside the module other than the modelled part of the C library.
+    pub has_unknown_code: bool,
 }
 
 impl ModuleAnalysis for SccGraphs {
@@ -95,15 +97,15 @@ impl ModuleAnalysis for GlobalsGraph {
                 }
             }
             // Unknown code can read the streams and hand the library its own memory.
-            let library_is_open = closure.calls_unknown;
-            if library_is_open {
+            let has_unknown_code = closure.calls_unknown;
+            if has_unknown_code {
                 closure.graph.label(Label::Library, Flags::ESCAPED);
             }
             closure.close(Openness::none);
             escaped =
                 escaped_functions(&closure.graph).filter(|&f| !entry_points.contains(f)).collect();
-            if escaped.is_empty() && library_is_open == closure.calls_unknown {
-                return Self { closed: closure.finish(), bases, entry_points };
+            if escaped.is_empty() && has_unknown_code == closure.calls_unknown {
+                return Self { closed: closure.finish(), bases, entry_points, has_unknown_code };
             }
         }
     }

@@ -33,8 +33,10 @@ pub struct CallSite {
     pub touches: Vec<(Cell, Flags)>,
     /// It calls through a pointer, or its callee calls back.
     pub is_indirect: bool,
-    /// Unknown code, a handler or a collector may run during it.
+    /// Unknown code or a collector may run during it.
     pub runs_outside: bool,
+    /// It may exit or unwind, and so run any handlers that unknown code has set up.
+    pub runs_handlers: bool,
     /// It is like `setjmp`.
     pub returns_twice: bool,
 }

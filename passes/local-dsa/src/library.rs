@@ -172,9 +172,7 @@ impl Applier<'_> {
                 {
                     self.graph.mark(spot.cell, Flags::ESCAPED);
                 }
-                // Keeping is an effect, so the call cannot be dropped.
-                let library = library_cell(self.graph);
-                self.touch(library.into(), Flags::MODIFIED);
+                self.change_library();
             }
             Effect::Copies([to, from, length]) => {
                 let (to, from) = (self.arg(*to), self.arg(*from));
@@ -188,7 +186,11 @@ impl Applier<'_> {
             Effect::Derives(operands) => self.derive(operands[0], &operands[1..]),
             Effect::Calls(args) => calls.push(self.callback(args[0], &args[1..])),
             Effect::Size(_) | Effect::Align(_) | Effect::Formats(..) | Effect::ReturnsTwice => {}
-            // A collector or a handler runs.
+            Effect::NoReturn | Effect::Unwinds => {
+                self.site.runs_handlers = true;
+                self.change_library();
+            }
+            // A collector runs.
             _ => self.site.runs_outside = true,
         }
     }
@@ -220,6 +222,12 @@ impl Applier<'_> {
     fn touch(&mut self, spot: Spot, flags: Flags) {
         self.graph.mark(spot.cell, flags);
         self.site.touches.push((spot.cell, flags & Flags::EFFECTS));
+    }
+
+    /// Records an effect that is on none of the program's memory, so that the call is not dropped.
+    fn change_library(&mut self) {
+        let library = library_cell(self.graph);
+        self.touch(library.into(), Flags::MODIFIED);
     }
 
     fn touch_all(&mut self, operands: &[Operand], flags: Flags) {

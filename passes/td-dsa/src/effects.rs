@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 use clipo_bu_dsa::Graphs;
 use clipo_dsgraph::{Cell, Flags, Node, Site};
 use clipo_ir::Symbol;
+use clipo_local_dsa::CallSite;
 use clipo_manager::{Condensation, Scc};
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use rustc_hash::FxHashMap;
@@ -108,9 +109,9 @@ impl Effects {
                 .filter_map(|member| Some(graphs.locals.get(member.function)?.shape()))
             {
                 footprint.calls_indirectly |= !shape.calls.is_empty();
-                let runs_outside =
-                    shape.synchronizes || shape.sites.iter().any(|site| site.runs_outside);
-                called.extend(runs_outside.then_some(outside));
+                let sees_outside =
+                    shape.synchronizes || shape.sites.iter().any(|site| runs_outside(graphs, site));
+                called.extend(sees_outside.then_some(outside));
             }
             this.footprints.push(footprint);
             callees.push(called);
@@ -193,6 +194,10 @@ impl Effects {
     }
 }
 
+fn runs_outside(graphs: &Graphs, site: &CallSite) -> bool {
+    site.runs_outside || site.runs_handlers && graphs.globals.has_unknown_code
+}
+
 fn add_exposure(footprint: &mut Footprint, flags: Flags, effects: Flags) {
     if flags.intersects(Flags::EXPOSED) {
         footprint.set(EXPOSED_BIT, effects);
@@ -236,7 +241,7 @@ impl<'a> Scope<'a> {
         vertices
             .chain(callee.map(|scc| scc.index()))
             .for_each(|vertex| footprint |= &effects.footprints[vertex]);
-        if site.runs_outside {
+        if runs_outside(&self.program.graphs, site) {
             footprint |= effects.unknown_code();
         }
         let is_recursive = callee == Some(self.scc);

@@ -16,7 +16,8 @@ fn bisection_allows_only_the_first_rewrites() {
     let before = manager.module().inst_count();
     run(&mut manager, "drop-nop").unwrap();
     assert_eq!((manager.module().inst_count(), manager.rewrites_seen()), (before - 1, 3));
-    let remarks: Vec<_> = manager.remarks().iter().map(|remark| (remark.kind, remark.number)).collect();
+    let remarks: Vec<_> =
+        manager.remarks().iter().map(|remark| (remark.kind, remark.number)).collect();
     assert_eq!(remarks, [(RemarkKind::Applied, Some(1)), (RemarkKind::Skipped, Some(2))]);
 }
 
@@ -24,19 +25,24 @@ fn bisection_allows_only_the_first_rewrites() {
 fn remarks_come_in_order_with_their_lines() {
     let mut manager = manager(|settings| settings.remarks = true);
     run(&mut manager, "drop-nop").unwrap();
-    let lines: Vec<_> = manager.remarks().iter().map(|remark| remark.place.as_ref().unwrap().line).collect();
+    let lines: Vec<_> =
+        manager.remarks().iter().map(|remark| remark.place.as_ref().unwrap().line).collect();
     assert_eq!(lines, [3, 9, 16]);
 }
 
 #[test]
 fn a_panic_names_its_pass_and_function() {
     let error = run(&mut manager(|_| {}), "panic").unwrap_err().to_string();
-    assert!(error.starts_with("the pass `panic` panicked in %f1: ") && error.contains("not this one"), "{error}");
+    assert!(
+        error.starts_with("the pass `panic` panicked in %f1: ") && error.contains("not this one"),
+        "{error}"
+    );
 }
 
 #[test]
 fn a_pass_that_breaks_the_verifier_is_named() {
-    let error = run(&mut manager(|settings| settings.verify_each = true), "drop-nop,drop-return").unwrap_err();
+    let error = run(&mut manager(|settings| settings.verify_each = true), "drop-nop,drop-return")
+        .unwrap_err();
     assert!(error.to_string().starts_with("after the pass `drop-return`, "), "{error}");
 }
 

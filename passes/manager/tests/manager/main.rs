@@ -8,8 +8,8 @@ use std::fmt::Write;
 
 use clipo_ir::{Item, Module, Name, Symbol};
 use clipo_manager::{
-    CallGraph, Context, FunctionAnalysis, Hooks, ModuleAnalysis, PassContext, PassManager, Pipeline,
-    Registry, RunError, SccAnalysis, SccContext, Transform, Upkeep,
+    CallGraph, Context, FunctionAnalysis, Hooks, ModuleAnalysis, PassContext, PassManager,
+    Pipeline, Registry, RunError, SccAnalysis, SccContext, Transform, Upkeep,
 };
 use cranelift_codegen::ir::Opcode;
 
@@ -21,7 +21,11 @@ impl FunctionAnalysis for Nops {
 
     fn compute(cx: &Context<'_>, function: Symbol) -> Self {
         let body = cx.body(function);
-        Self(body.insts().filter(|&inst| body.func().dfg.insts[inst].opcode() == Opcode::Nop).count())
+        Self(
+            body.insts()
+                .filter(|&inst| body.func().dfg.insts[inst].opcode() == Opcode::Nop)
+                .count(),
+        )
     }
 
     fn same_as(&self, old: &Self) -> bool {
@@ -37,8 +41,16 @@ impl SccAnalysis for Deepest {
 
     fn compute(cx: &SccContext<'_, Self>) -> Self {
         let first = cx.members()[0];
-        let below = first.as_u32().checked_sub(1).map(|callee| cx.callee(Symbol::from_u32(callee)).0);
-        Self(cx.members().iter().map(|&member| cx.function::<Nops>(member).0).chain(below).max().unwrap())
+        let below =
+            first.as_u32().checked_sub(1).map(|callee| cx.callee(Symbol::from_u32(callee)).0);
+        Self(
+            cx.members()
+                .iter()
+                .map(|&member| cx.function::<Nops>(member).0)
+                .chain(below)
+                .max()
+                .unwrap(),
+        )
     }
 
     fn same_summary_as(&self, old: &Self) -> bool {
@@ -102,7 +114,8 @@ impl Transform for Pass {
 /// Deletes the first instruction with `opcode` from each function.
 fn delete_first(cx: &mut PassContext<'_>, opcode: Opcode) {
     cx.edit_functions(|editor, notes| {
-        let found = editor.body().insts().find(|&inst| editor.func().dfg.insts[inst].opcode() == opcode);
+        let found =
+            editor.body().insts().find(|&inst| editor.func().dfg.insts[inst].opcode() == opcode);
         if let Some(inst) = found
             && notes.rewrite("deleted", editor.symbol(), found, || format!("deleted a {opcode}"))
         {
@@ -122,7 +135,11 @@ fn registry() -> Registry {
         .add_transform("drop-return", "", &[], |_| Pass(|cx| delete_first(cx, Opcode::Return)))
         .add_transform("copy", "", &[], |_| Pass(|cx| _ = cx.edit().0.copy(Symbol::from_u32(0))))
         .add_transform("panic", "", &[], |_| {
-            Pass(|cx| cx.edit_functions(|editor, _| assert_ne!(editor.symbol().as_u32(), 1, "not this one")))
+            Pass(|cx| {
+                cx.edit_functions(|editor, _| {
+                    assert_ne!(editor.symbol().as_u32(), 1, "not this one")
+                })
+            })
         })
         .add_pipeline("twice", "", "drop-nop,drop-nop");
     passes
@@ -133,18 +150,24 @@ fn function_text(index: usize, nops: usize) -> String {
         Some(callee) => (format!("fn0 = %f{callee}()\n"), "call fn0()\n"),
         None => Default::default(),
     };
-    format!("function %f{index}() {{\n{declaration}block0:\n{}{call}return\n}}\n", "nop\n".repeat(nops))
+    format!(
+        "function %f{index}() {{\n{declaration}block0:\n{}{call}return\n}}\n",
+        "nop\n".repeat(nops)
+    )
 }
 
 /// A chain of functions with these numbers of `nop`s.
 fn chain(nops: &[usize]) -> Module {
     let mut text = String::new();
-    nops.iter().enumerate().for_each(|(index, &nops)| write!(text, "{}", function_text(index, nops)).unwrap());
+    nops.iter()
+        .enumerate()
+        .for_each(|(index, &nops)| write!(text, "{}", function_text(index, nops)).unwrap());
     Module::parse("chain.clif", &text).unwrap()
 }
 
 fn replace(manager: &mut PassManager, index: usize, nops: usize) {
-    let (_, mut functions) = Module::parse("new.clif", &function_text(index, nops)).unwrap().into_parts();
+    let (_, mut functions) =
+        Module::parse("new.clif", &function_text(index, nops)).unwrap().into_parts();
     manager.edit(|editor| {
         let symbol = editor.declare(Name::text(&format!("f{index}")));
         editor.define_function(symbol, functions.remove(0).1);
