@@ -11,7 +11,7 @@ use clipo_trouts::{Trouts, Types};
 /// What `-O` runs. Pointer analysis is the dearest step, so it runs once, before inlining adds code.
 const DEFAULT: &str = "
     globaldce, sroa, globalopt, td-dsa, ipsccp, devirt, specialize, deadargs, heap2stack, memopt,
-    globaldce, inline, globaldce,
+    globaldce, inline, unbox, globaldce,
     tail-recursion, if-convert, rotate, small-copies, widen-loads, layout, anchor";
 
 /// A registry of all of clipo's passes, to which others can be added.
@@ -65,6 +65,9 @@ pub fn registry() -> Registry {
 
     // Rewrites of memory.
     passes
+        .add_transform("unbox", "moves allocations that go nowhere into registers", &[], |_| {
+            transforms::Unbox::default()
+        })
         .add_transform("heap2stack", "turns small allocations into stack slots", &[], |_| {
             transforms::HeapToStack::default()
         })

@@ -21,7 +21,7 @@ use crate::shared::{Cfg, Dominators, Quirks, edges_of, has_foreign_regions, set_
 /// The largest block that is moved.
 const MAX_SIZE: u32 = 256;
 /// How many bytes a frame may gain. In a recursive function it is one block of the largest size.
-const MAX_FRAME_GROWTH: u32 = 1024;
+pub(crate) const MAX_FRAME_GROWTH: u32 = 1024;
 /// What `malloc` promises, and the most that a slot is given.
 const ALIGN: u32 = 16;
 /// How many allocations of a function are looked at, since each costs a sweep over it.
@@ -63,16 +63,16 @@ impl Transform for HeapToStack {
 }
 
 /// A plain call that allocates a small constant number of bytes.
-struct Allocation {
-    call: Inst,
-    address: Value,
+pub(crate) struct Allocation {
+    pub(crate) call: Inst,
+    pub(crate) address: Value,
     /// Rounded up to a whole number of words.
-    size: u32,
+    pub(crate) size: u32,
     is_zeroed: bool,
 }
 
 impl Allocation {
-    fn of(symbols: &Symbols, body: &Body, call: Inst) -> Option<Self> {
+    pub(crate) fn of(symbols: &Symbols, body: &Body, call: Inst) -> Option<Self> {
         let func = body.func();
         let (Opcode::Call, &[address]) =
             (func.dfg.insts[call].opcode(), func.dfg.inst_results(call))
@@ -95,7 +95,7 @@ impl Allocation {
         is_suitable.then(|| Self { call, address, size: size.next_multiple_of(8), is_zeroed })
     }
 
-    fn promote(&self, editor: &mut FunctionEditor<'_>) {
+    pub(crate) fn promote(&self, editor: &mut FunctionEditor<'_>) {
         let data = StackSlotData::new(StackSlotKind::ExplicitSlot, self.size, ALIGN.ilog2() as u8);
         let func = editor.func_mut();
         let (slot, ty) = (func.create_sized_stack_slot(data), func.dfg.value_type(self.address));

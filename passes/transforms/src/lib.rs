@@ -18,6 +18,7 @@ mod simplify;
 mod specialize;
 mod sroa;
 mod tail_recursion;
+mod unbox;
 mod widen;
 
 pub use alias_regions::AliasRegions;
@@ -37,4 +38,5 @@ pub use simplify::Simplify;
 pub use specialize::Specialize;
 pub use sroa::Sroa;
 pub use tail_recursion::TailRecursion;
+pub use unbox::Unbox;
 pub use widen::WidenLoads;
