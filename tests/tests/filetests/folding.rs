@@ -114,18 +114,17 @@ fn more_branches_go_than_under_llvm() {
             .map(|key| expect::measure(module, "*", key).unwrap())
             .sum()
     };
-    let mut total_with_dsa = 0;
+    let mut gained_by_dsa = 0;
     for (name, by_llvm) in REMOVED_BY_LLVM {
         let module = read(name, &corpus_text(name)).unwrap();
         let [plain, with_dsa] = ["ipsccp", "bu-dsa,ipsccp"].map(|passes| {
             branches(&module) - branches(optimize(module.clone(), passes).unwrap().module())
         });
         println!("{name}: {plain} branches go, {with_dsa} with DSA, {by_llvm} under LLVM");
-        assert!(plain >= by_llvm, "{name}: only {plain}");
-        total_with_dsa += with_dsa;
+        assert!(with_dsa >= plain && plain >= by_llvm, "{name}: only {plain} and {with_dsa}");
+        gained_by_dsa += with_dsa - plain;
     }
-    let total_by_llvm: usize = REMOVED_BY_LLVM.iter().map(|(_, count)| count).sum();
-    assert!(2 * total_with_dsa >= 3 * total_by_llvm, "only {total_with_dsa} with DSA");
+    assert!(gained_by_dsa >= 40, "pointer analysis removes only {gained_by_dsa} more");
 }
 
 fn corpus_text(name: &str) -> String {

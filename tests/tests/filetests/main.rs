@@ -14,6 +14,7 @@ mod cranelift;
 mod evaluator;
 mod expect;
 mod folding;
+mod ipsccp;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};

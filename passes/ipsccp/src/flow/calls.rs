@@ -1,7 +1,5 @@
 //! Steps for calls, entries and returns, which all go through the cells of a function's interface.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use clipo_ir::{Call, Callee, Effect, Symbol};
 use clipo_memory::model_of_call;
 use cranelift_codegen::entity::EntityRef;
@@ -108,12 +106,8 @@ impl Lowering<'_> {
     fn dispatch(&mut self, address: Value, call: Call<'_>) -> Slots {
         let dsa = self.surroundings.and_then(|all| all.dsa);
         let mut callees = dsa.map(|dsa| dsa.callees(self.function, address)).unwrap_or_default();
-        if let Some(all) = self.surroundings.filter(|_| callees.known.len() > MAX_CANDIDATES) {
-            callees
-                .known
-                .iter()
-                .for_each(|callee| all.is_unlisted[callee.index()].store(true, Relaxed));
-            callees = Default::default();
+        if callees.known.len() > MAX_CANDIDATES {
+            self.flow.unlisted_callees.push(std::mem::take(&mut callees).known);
         }
         let results: Slots = call.signature.returns.iter().map(|_| self.new_slot()).collect();
         self.step(Action::Dispatch(self.flow.sites.len() as u32), &[self.slot(address)], None);
@@ -121,7 +115,7 @@ impl Lowering<'_> {
             signature: call.signature.clone(),
             args: self.slots(call.args).into_vec(),
             results: results.to_vec(),
-            candidates: callees.known.to_vec(),
+            candidates: callees.known,
             is_complete: callees.is_complete,
         });
         results

@@ -1,7 +1,5 @@
 //! From instructions to steps: the walk over a function, arithmetic, and memory.
 
-use std::sync::atomic::AtomicBool;
-
 use clipo_ir::{Body, Symbol, Symbols};
 use clipo_memory::Access;
 use clipo_td_dsa::TdDsa;
@@ -25,8 +23,6 @@ pub(crate) struct Surroundings<'a> {
     pub(crate) layout: &'a Layout,
     pub(crate) fields: &'a Fields,
     pub(crate) dsa: Option<&'a TdDsa>,
-    /// By symbol. It is set for the candidates of a call that has too many to follow.
-    pub(crate) is_unlisted: &'a [AtomicBool],
 }
 
 pub(super) struct Lowering<'a> {

@@ -12,6 +12,8 @@ mod calls;
 mod lower;
 mod order;
 
+use std::sync::Arc;
+
 use clipo_ir::Symbol;
 use cranelift_codegen::entity::packed_option::{PackedOption, ReservedValue};
 use cranelift_codegen::entity::{PrimaryMap, SecondaryMap, entity_impl};
@@ -132,7 +134,7 @@ pub(crate) struct Site {
     pub(crate) args: Vec<Slot>,
     pub(crate) results: Vec<Slot>,
     /// What pointer analysis says it may call, besides functions that anything may call.
-    pub(crate) candidates: Vec<Symbol>,
+    pub(crate) candidates: Arc<[Symbol]>,
     /// It calls nothing but candidates.
     pub(crate) is_complete: bool,
 }
@@ -151,6 +153,8 @@ pub(crate) struct Flow {
     /// Where the cases of every [`Action::Switch`] start.
     pub(crate) cases: Vec<StepId>,
     pub(crate) sites: Vec<Site>,
+    /// The candidates of calls that have too many to follow. Many calls may share one list.
+    pub(crate) unlisted_callees: Vec<Arc<[Symbol]>>,
     /// The steps of `select_spectre_guard` instructions.
     pub(crate) guards: Vec<StepId>,
     /// How many blocks some path from the entry reaches.
@@ -170,6 +174,7 @@ impl Flow {
             starts: SecondaryMap::with_default(StepId::reserved_value()),
             cases: Vec::new(),
             sites: Vec::new(),
+            unlisted_callees: Vec::new(),
             guards: Vec::new(),
             block_count: 0,
             pins_blocks: false,

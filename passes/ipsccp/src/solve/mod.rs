@@ -7,14 +7,13 @@
 
 mod function;
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use clipo_ir::{Module, Symbol, Symbols};
 use clipo_td_dsa::TdDsa;
 use clipo_trouts::Trouts;
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{EntityRef, PrimaryMap, SecondaryMap, entity_impl};
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 
 use function::{Outbox, Shared};
 pub(crate) use function::{Solver, World};
@@ -79,9 +78,7 @@ impl Solution {
         let layout = Layout::of(symbols);
         let classes = dsa.map(|dsa| dsa.object_classes(module));
         let fields = Fields::find(module, trouts, classes.as_ref(), layout.len());
-        let is_unlisted = &Vec::from_iter(all_symbols().map(|_| AtomicBool::new(false)));
-        let surroundings =
-            Some(Surroundings { layout: &layout, fields: &fields, dsa, is_unlisted });
+        let surroundings = Some(Surroundings { layout: &layout, fields: &fields, dsa });
         let solvers: Vec<_> = ((0..symbols.capacity()).into_par_iter().map(Symbol::new))
             .map(|function| {
                 let flow = Flow::of(symbols, function, module.body(function)?, surroundings);
@@ -92,10 +89,14 @@ impl Solution {
         let is_exposed = |s| {
             symbols.signature(s).is_some()
                 && (symbols.is_visible_outside(s)
-                    || is_unlisted[s.index()].load(Ordering::Relaxed)
                     || dsa.is_none_or(|dsa| dsa.symbol_escapes(s) || dsa.is_callback(s)))
         };
-        let is_exposed = all_symbols().map(is_exposed).collect();
+        let mut is_exposed: Vec<_> = all_symbols().map(is_exposed).collect();
+        let mut seen = FxHashSet::default();
+        let lists = solvers.iter().flatten().flat_map(|solver| &solver.flow.unlisted_callees);
+        for list in lists.filter(|list| seen.insert(list.as_ptr())) {
+            list.iter().for_each(|callee| is_exposed[callee.index()] = true);
+        }
         let cells = std::iter::repeat_n(Fact::Unreached, layout.len());
         let cells = cells.chain(fields.iter().map(|_| Fact::Unreached)).collect();
         let is_unwritten = all_symbols().map(is_unwritten).collect();
