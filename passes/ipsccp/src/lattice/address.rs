@@ -72,7 +72,7 @@ pub(crate) struct Targets {
 
 impl Targets {
     pub(crate) fn one(symbol: Symbol, is_inexact: bool) -> Self {
-        Self { members: [symbol; MAX_TARGETS], count: 1, has_null: false, is_inexact: is_inexact }
+        Self { members: [symbol; MAX_TARGETS], count: 1, has_null: false, is_inexact }
     }
 
     pub(crate) fn members(&self) -> &[Symbol] {

@@ -73,7 +73,7 @@ pub(crate) fn cannot_trap(operation: Operation, [x, y, z]: [&Fact; 3]) -> bool {
     let [x, y] = [x, y].map(|fact| fact.to_int(operation.from.bits()));
     match operation.opcode {
         Opcode::Udiv | Opcode::Urem | Opcode::Srem => !y.contains(0),
-        Opcode::Sdiv => !y.contains(0) && !(x.contains(x.sign_bit()) && y.contains(y.mask())),
+        Opcode::Sdiv => !(y.contains(0) || x.contains(x.sign_bit()) && y.contains(y.mask())),
         opcode => int::cannot_overflow(opcode, &x, &y),
     }
 }
