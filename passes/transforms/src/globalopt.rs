@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use clipo_ir::{DataObject, Module, Symbol};
+use clipo_ir::{Body, DataObject, Module, Symbol};
 use clipo_manager::{ModuleAnalysis, PassContext, Transform};
 use clipo_memory::Access;
 use clipo_td_dsa::TdDsa;
@@ -102,13 +102,22 @@ fn unread_stores<'a>(module: &Module, data: &DataObject, users: &'a Users) -> Ve
 fn never_written(cx: &mut PassContext<'_>) -> Vec<Symbol> {
     let trouts = cx.analysis::<Trouts>();
     let symbols = cx.module().symbols();
-    let first_write = |data| trouts.users(data).accesses().iter().find(|a| a.kind.writes());
+    // A machine may do an atomic load of more than a word by compare-and-swap, which writes.
+    let word = symbols.target().pointer_type().bytes();
+    let writes = |a: &&Use| a.kind.writes() || (a.kind == UseKind::AtomicLoad && a.size > word);
+    let first_write = |data| trouts.users(data).accesses().iter().find(writes);
+    let has_wide_atomic = |(function, body): (Symbol, &Body)| {
+        let accesses = trouts.unattributed(function).iter();
+        accesses
+            .filter_map(|&inst| Access::of(body.func(), inst))
+            .any(|a| a.is_atomic && a.size > word)
+    };
     let writable = symbols.data_objects().filter(|(_, data)| !data.readonly && !data.tls);
     let writable: Vec<_> = writable.map(|(symbol, _)| symbol).collect();
     let (mut unwritten, escaping): (Vec<_>, Vec<_>) = (writable.iter())
         .filter(|&&data| !symbols.is_visible_outside(data) && first_write(data).is_none())
         .partition(|&&data| !trouts.users(data).is_written());
-    if !escaping.is_empty() && TdDsa::is_on(cx) {
+    if !escaping.is_empty() && TdDsa::is_on(cx) && !cx.module().bodies().any(has_wide_atomic) {
         let dsa = cx.analysis::<TdDsa>();
         let functions = cx.module().symbols().functions();
         let entries: Vec<_> = functions.filter(|&f| dsa.symbol_escapes(f)).collect();

@@ -11,11 +11,12 @@ mod loads;
 mod search;
 mod stores;
 
-use clipo_ir::FunctionEditor;
+use clipo_ir::{Body, FunctionEditor};
 use clipo_manager::{CallGraph, ModuleAnalysis, Notes, PassContext, Transform};
+use clipo_memory::{Base, Pointer};
 use clipo_td_dsa::TdDsa;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Inst, Opcode, Value};
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value, ValueDef};
 
 use self::behaviour::Behaviours;
 use self::events::{Action, Memory};
@@ -38,12 +39,13 @@ impl Transform for MemOpt {
                     "it calls setjmp, or looks at its own frame or handlers".to_owned()
                 });
             }
-            let mut memory = Memory::new(
-                symbols,
-                body,
-                &behaviours,
-                dsa.function(editor.symbols(), function, body),
-            );
+            if let Some(load) = body.insts().find(|&inst| is_held_by_its_address(body, inst)) {
+                return notes.missed(function, Some(load), || {
+                    "only the origin of its address keeps this `can_move` load in place".to_owned()
+                });
+            }
+            let view = dsa.function(symbols, function, body);
+            let mut memory = Memory::new(symbols, body, &behaviours, view);
             let (cfg, has_forwarded) = loads::forward(editor, notes, &mut memory);
             if stores::delete_dead(editor, notes, &mut memory, &cfg) || has_forwarded {
                 remove_dead_code(editor);
@@ -57,6 +59,25 @@ impl Transform for MemOpt {
 
     fn may_use(&self, analysis: &str) -> bool {
         [CallGraph::NAME, TdDsa::NAME].contains(&analysis)
+    }
+}
+
+/// Whether `inst` is a `can_move` load whose address may come from an ordinary load. Were that replaced
+/// or hoisted, Cranelift could move `inst` above the branch that makes it safe.
+fn is_held_by_its_address(body: &Body, inst: Inst) -> bool {
+    let func = body.func();
+    let movable_from = |inst: Inst| match func.dfg.insts[inst] {
+        InstructionData::Load { arg, flags, .. } if func.dfg.mem_flags[flags].can_move() => {
+            Some(arg)
+        }
+        _ => None,
+    };
+    // A `can_move` load that gives the address answers for itself.
+    let base = movable_from(inst).map(|address| Pointer::of(body, address).base);
+    let Some(Base::Value(value)) = base else { return false };
+    match func.dfg.value_def(value) {
+        ValueDef::Result(source, _) => movable_from(source).is_none(),
+        other => Some(other.unwrap_block()) != func.layout.entry_block(),
     }
 }
 
