@@ -25,7 +25,7 @@ mod transfer;
 mod uses;
 
 use clipo_ir::FunctionEditor;
-use clipo_manager::{Notes, PassContext, Transform};
+use clipo_manager::{Notes, Options, PassContext, Transform};
 use clipo_td_dsa::TdDsa;
 use clipo_trouts::Trouts;
 
@@ -38,13 +38,23 @@ use solve::{Solution, Solver};
 
 /// The pass `ipsccp`. With pointer analysis on, it also sees through memory and function pointers.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Ipsccp;
+pub struct Ipsccp {
+    assumes_written: bool,
+}
+
+impl Ipsccp {
+    /// The pass with its options. `written-first` promises that the program writes each field of a slot
+    /// or allocation before it relies on it, which lets ranges flow through such fields.
+    pub fn new(options: &Options) -> Self {
+        Self { assumes_written: options.has("written-first") }
+    }
+}
 
 impl Transform for Ipsccp {
     fn run(&self, cx: &mut PassContext<'_>) {
         let trouts = cx.analysis::<Trouts>();
         let dsa = TdDsa::is_on(cx).then(|| cx.analysis::<TdDsa>());
-        let mut solution = Solution::of(cx.module(), &trouts, dsa.as_deref());
+        let mut solution = Solution::of(cx.module(), &trouts, dsa.as_deref(), self.assumes_written);
         let demand = Demand::new(cx.module().symbols(), &trouts);
         let (editor, notes) = cx.edit();
         obstacles::explain(editor.module(), &trouts, &solution, notes);

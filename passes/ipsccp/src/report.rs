@@ -21,7 +21,8 @@ impl ModuleAnalysis for Findings {
 
     fn compute(cx: &Context<'_>) -> Self {
         let dsa = (cx.is_on("bu-dsa") || cx.is_on(TdDsa::NAME)).then(|| cx.analysis::<TdDsa>());
-        let mut solution = Solution::of(cx.module(), &cx.analysis::<Trouts>(), dsa.as_deref());
+        let mut solution =
+            Solution::of(cx.module(), &cx.analysis::<Trouts>(), dsa.as_deref(), false);
         solution.discard_flows();
         Self(solution)
     }

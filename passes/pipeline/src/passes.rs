@@ -33,7 +33,12 @@ pub fn registry() -> Registry {
 
     // Constants.
     passes.add_analysis::<Findings>("what is known of each argument, result and global", &[]);
-    passes.add_transform("ipsccp", "propagate constants and ranges across calls", &[], |_| Ipsccp);
+    passes.add_transform(
+        "ipsccp",
+        "propagate constants and ranges across calls",
+        &["written-first"],
+        Ipsccp::new,
+    );
     passes.add_transform("sccp", "propagate constants and ranges in each function", &[], |_| Sccp);
 
     // Rewrites across functions.

@@ -21,6 +21,7 @@ impl Fields {
         module: &Module,
         private: &FxHashSet<(Symbol, Inst)>,
         classes: &ObjectClasses,
+        assumes_written: bool,
     ) {
         let symbols = module.symbols();
         let touches_in = |function: Symbol, inst: Inst| -> Option<(ObjectClass, Touch)> {
@@ -55,7 +56,7 @@ impl Fields {
                         offset,
                         encoding,
                         initial,
-                        may_hold_garbage: class.has_uninitialized && class.stride != 0,
+                        may_hold_garbage: class.has_uninitialized && !assumes_written,
                         may_be_cleared: class.has_zeros,
                     }
                 },

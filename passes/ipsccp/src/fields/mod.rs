@@ -29,7 +29,8 @@ pub(crate) enum Role {
     /// It reads or writes exactly this one.
     Field(Cell),
     /// It writes some bytes of some of these consecutive ones.
-    Overwrites { first: Cell, count: u32 },
+    /// If it `covers` them, it writes every byte of each.
+    Overwrites { first: Cell, count: u32, covers: bool },
 }
 
 impl Role {
@@ -49,8 +50,8 @@ pub(crate) struct Field {
     pub(crate) offset: i64,
     pub(crate) encoding: Encoding,
     pub(crate) initial: Fact,
-    /// It is an element of an array that may be read before it is written. A program may test such
-    /// bytes and then use them, so they are in no range but the full one.
+    /// It may be read before it is written. Such a load can be replaced by the one value that is ever
+    /// stored, but if it stays, its bytes are in no range.
     may_hold_garbage: bool,
     /// A fill with zeros may cover any part of it.
     may_be_cleared: bool,
@@ -60,7 +61,7 @@ impl Field {
     /// What a load may find, when `stored` is what the field starts with and stores put there.
     pub(crate) fn as_loaded(&self, stored: Fact) -> Fact {
         let fact = if self.may_be_cleared { stored.with_bytes_cleared() } else { stored };
-        if self.may_hold_garbage { fact.unless_range() } else { fact }
+        if self.may_hold_garbage { fact.or_garbage() } else { fact }
     }
 }
 
@@ -102,12 +103,13 @@ impl Fields {
         module: &Module,
         trouts: &Trouts,
         classes: Option<&ObjectClasses>,
+        assumes_written: bool,
         first_cell: usize,
     ) -> Self {
         let mut this = Self { first_cell, fields: Vec::new(), roles: SecondaryMap::new() };
         let private = this.add_private_data(module, trouts);
         if let Some(classes) = classes {
-            this.add_classes(module, &private, classes);
+            this.add_classes(module, &private, classes, assumes_written);
         }
         this
     }
@@ -161,7 +163,12 @@ impl Fields {
                     lost_until[from] = to.max(lost_until[from]);
                     continue;
                 }
-                _ => Role::Overwrites { first: cell, count: (to - from) as u32 },
+                _ => {
+                    let spans =
+                        touch.start <= shapes[from].start && shapes[to - 1].end <= touch.end;
+                    let covers = spans && touch.is_exact();
+                    Role::Overwrites { first: cell, count: (to - from) as u32, covers }
+                }
             };
             self.roles[touch.function].insert(touch.inst, role);
         }

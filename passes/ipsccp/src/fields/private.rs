@@ -59,6 +59,7 @@ impl Fields {
             let users = trouts.users(symbol);
             let writes = || users.copies().iter().filter(|copy| copy.kind == UseKind::Store);
             if users.is_written()
+                && !data.readonly
                 && users.escape().is_none_or(|escape| escape.cause == EscapeCause::Copied)
                 && writes().count() <= MAX_COPIES
                 && writes().all(&mut drops_result)

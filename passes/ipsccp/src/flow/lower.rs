@@ -226,7 +226,8 @@ impl Lowering<'_> {
                     self.convert(Operation::new(Opcode::Ireduce, from, access.ty), written);
                 self.step(Action::Send(field), &[written], None);
             }
-            Some(Role::Overwrites { first, count }) => {
+            Some(Role::Overwrites { first, count, covers }) => {
+                let written = if covers { written } else { Slot::ANY };
                 let Some(all) = self.surroundings else { return };
                 for (field, encoding) in all.fields.run(first, count) {
                     self.step(Action::Overwrite { field, encoding }, &[written], None);
@@ -238,6 +239,7 @@ impl Lowering<'_> {
 
     fn load(&mut self, access: &Access, encoding: Encoding, field: Option<Cell>, result: Value) {
         let ty = self.func.dfg.value_type(result);
+        self.flow.has_movable_loads |= access.flags.can_move();
         let extension = match self.func.dfg.insts[self.inst].opcode() {
             Opcode::Load | Opcode::AtomicLoad | Opcode::Uload8 | Opcode::Uload16 => Opcode::Uextend,
             Opcode::Uload32 => Opcode::Uextend,

@@ -79,7 +79,7 @@ pub(crate) enum Action {
     Move { closes_loop: bool },
     /// Adds `x` to a cell.
     Send(Cell),
-    /// Stores `x` over a field of another shape, of which a zero leaves zero and all else anything.
+    /// Stores `x` over all of a field of another shape, of which a zero leaves zero and all else anything.
     Overwrite { field: Cell, encoding: Encoding },
     /// Gives what a cell holds.
     Receive(Cell),
@@ -159,6 +159,8 @@ pub(crate) struct Flow {
     pub(crate) guards: Vec<StepId>,
     /// How many blocks some path from the entry reaches.
     pub(crate) block_count: usize,
+    /// Cranelift may hoist some load to wherever its address can be computed.
+    pub(crate) has_movable_loads: bool,
     /// The function takes the address of a block, so its branches must stay as they are.
     pub(crate) pins_blocks: bool,
 }
@@ -177,6 +179,7 @@ impl Flow {
             unlisted_callees: Vec::new(),
             guards: Vec::new(),
             block_count: 0,
+            has_movable_loads: false,
             pins_blocks: false,
         }
     }

@@ -200,11 +200,16 @@ impl Fact {
         }
     }
 
-    /// The fact if it lists its values one by one, and otherwise [`Any`](Self::Any).
-    pub(crate) fn unless_range(self) -> Self {
+    /// What may be taken to hold of a load that finds either this or arbitrary bytes.
+    pub(crate) fn or_garbage(self) -> Self {
         match self {
-            Self::Int(int) if int.as_constant().is_none() || int.is_inferred => Self::Any,
-            _ => self,
+            Self::Unreached => self,
+            _ if self.is_one_value() && !self.is_inferred() => self,
+            Self::Targets(mut targets) => {
+                targets.is_inexact = true;
+                Self::Targets(targets)
+            }
+            _ => Self::Any,
         }
     }
 

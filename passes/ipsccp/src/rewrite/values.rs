@@ -124,10 +124,20 @@ impl Rewriter<'_, '_> {
     /// The conditions of the Spectre guards that stay. They must still be computed, however sure they are.
     fn guard_conditions(&self) -> EntitySet<Value> {
         let (flow, dfg) = (self.flow, &self.editor.func().dfg);
-        let mut conditions = EntitySet::new();
+        let (mut conditions, mut pending) = (EntitySet::new(), Vec::new());
         for step in flow.guards.iter().map(|&id| &flow.steps[id]) {
             if step.result.expand().is_none_or(|slot| flow.fact(slot).as_constant().is_none()) {
-                conditions.insert(dfg.resolve_aliases(dfg.inst_args(step.inst)[0]));
+                pending.push(dfg.inst_args(step.inst)[0]);
+            }
+        }
+        // A condition reaches back to its comparisons.
+        while let Some(value) = pending.pop().map(|value| dfg.resolve_aliases(value)) {
+            if conditions.insert(value)
+                && let Some(inst) = dfg.value_def(value).inst()
+                && Operation::of(self.editor.func(), inst)
+                    .is_some_and(|it| it.opcode != Opcode::Icmp)
+            {
+                pending.extend(dfg.inst_args(inst));
             }
         }
         conditions
@@ -143,7 +153,9 @@ impl Rewriter<'_, '_> {
             }
             _ => Constant::Bits(fact.as_constant()?),
         };
+        let def = func.dfg.value_def(value).inst();
         let is_plainer = match constant {
+            _ if def.is_some_and(|inst| self.may_guard_load(inst)) => false,
             Constant::Bits(_) => {
                 has_literals(func.dfg.value_type(value)) && !is_literal(func, value)
             }
@@ -196,7 +208,7 @@ impl Rewriter<'_, '_> {
             return;
         }
         let unsigned = match operation.opcode {
-            Opcode::Select => return self.choose(inst, x),
+            Opcode::Select if !self.may_guard_load(inst) => return self.choose(inst, x),
             Opcode::Sextend if is_non_negative(x) => Opcode::Uextend,
             Opcode::Sdiv if is_non_negative(x) && is_non_negative(y) => Opcode::Udiv,
             Opcode::Srem if is_non_negative(x) && is_non_negative(y) => Opcode::Urem,
@@ -213,6 +225,11 @@ impl Rewriter<'_, '_> {
         {
             *opcode = unsigned;
         }
+    }
+
+    /// Whether `inst` is a `select` that may be all that keeps a hoisted load from a bad address.
+    fn may_guard_load(&self, inst: Inst) -> bool {
+        self.flow.has_movable_loads && self.opcode(inst) == Opcode::Select
     }
 
     /// Replaces a `select` whose condition is settled.

@@ -72,12 +72,17 @@ struct Rounds<'a> {
 }
 
 impl Solution {
-    pub(crate) fn of(module: &Module, trouts: &Trouts, dsa: Option<&TdDsa>) -> Self {
+    pub(crate) fn of(
+        module: &Module,
+        trouts: &Trouts,
+        dsa: Option<&TdDsa>,
+        assumes_written: bool,
+    ) -> Self {
         let symbols = module.symbols();
         let all_symbols = || (0..symbols.capacity()).map(Symbol::new);
         let layout = Layout::of(symbols);
         let classes = dsa.map(|dsa| dsa.object_classes(module));
-        let fields = Fields::find(module, trouts, classes.as_ref(), layout.len());
+        let fields = Fields::find(module, trouts, classes.as_ref(), assumes_written, layout.len());
         let surroundings = Some(Surroundings { layout: &layout, fields: &fields, dsa });
         let solvers: Vec<_> = ((0..symbols.capacity()).into_par_iter().map(Symbol::new))
             .map(|function| {
