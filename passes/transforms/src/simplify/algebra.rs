@@ -12,7 +12,7 @@ use super::values::Numbering;
 use crate::shared::{constant_bits, definition, low_bits};
 
 /// How many operations are looked through for the bits that matter.
-const MAX_DEPTH: usize = 8;
+pub(super) const MAX_DEPTH: usize = 8;
 
 /// What an expression comes to.
 pub(super) enum Form {
@@ -24,7 +24,7 @@ fn unary(opcode: Opcode, arg: Value) -> InstructionData {
     InstructionData::Unary { opcode, arg }
 }
 
-fn binary(opcode: Opcode, left: Value, right: Value) -> InstructionData {
+pub(super) fn binary(opcode: Opcode, left: Value, right: Value) -> InstructionData {
     InstructionData::Binary { opcode, args: [left, right] }
 }
 
@@ -36,7 +36,7 @@ fn select(test: Value, then: Value, otherwise: Value) -> InstructionData {
     InstructionData::Ternary { opcode: Opcode::Select, args: [test, then, otherwise] }
 }
 
-fn is_word(ty: Type) -> bool {
+pub(super) fn is_word(ty: Type) -> bool {
     matches!(ty, types::I8 | types::I16 | types::I32 | types::I64)
 }
 
@@ -96,11 +96,11 @@ impl Numbering<'_, '_> {
         by_rule.or_else(|| self.rewrite_on_choice(data, first, ty))
     }
 
-    fn type_of(&self, value: Value) -> Type {
+    pub(super) fn type_of(&self, value: Value) -> Type {
         self.func().dfg.value_type(value)
     }
 
-    fn bits(&self, value: Value) -> Option<u64> {
+    pub(super) fn bits(&self, value: Value) -> Option<u64> {
         constant_bits(self.func(), value)
     }
 
@@ -112,7 +112,7 @@ impl Numbering<'_, '_> {
         Some(Form::Op(binary(opcode, left, self.constant(self.type_of(left), bits)?)))
     }
 
-    fn as_binary(&self, wanted: Opcode, value: Value) -> Option<[Value; 2]> {
+    pub(super) fn as_binary(&self, wanted: Opcode, value: Value) -> Option<[Value; 2]> {
         match *definition(self.func(), value)? {
             InstructionData::Binary { opcode, args } if opcode == wanted => Some(args),
             _ => None,
@@ -132,55 +132,6 @@ impl Numbering<'_, '_> {
             }
             _ => None,
         }
-    }
-
-    /// The bits of an expression's result that are certainly zero.
-    pub(super) fn zeros_of(&self, data: &InstructionData, ty: Type) -> u64 {
-        if !is_word(ty) {
-            return 0;
-        }
-        let possible = |value| self.possible_bits(value);
-        let amount = |value| Some(self.bits(value)? % u64::from(ty.bits()));
-        let bits = match *data {
-            InstructionData::IntCompare { .. } | InstructionData::FloatCompare { .. } => Some(1),
-            InstructionData::Unary { opcode: Opcode::Uextend | Opcode::Ireduce, arg } => {
-                Some(possible(arg))
-            }
-            InstructionData::Ternary { opcode: Opcode::Select, args: [_, a, b] } => {
-                Some(possible(a) | possible(b))
-            }
-            InstructionData::Binary { opcode, args: [a, b] } => match opcode {
-                Opcode::Band => Some(possible(a) & possible(b)),
-                Opcode::Bor | Opcode::Bxor => Some(possible(a) | possible(b)),
-                Opcode::Ishl => amount(b).map(|amount| possible(a) << amount),
-                Opcode::Ushr => amount(b).map(|amount| possible(a) >> amount),
-                Opcode::Iadd => (possible(a).checked_add(possible(b)))
-                    .map(|most| low_bits(64 - most.leading_zeros())),
-                _ => None,
-            },
-            _ => None,
-        };
-        !(bits.unwrap_or(u64::MAX) & low_bits(ty.bits()))
-    }
-
-    /// A value that agrees with `value` in the bits of `mask`, from as early as possible.
-    fn source_of_bits(&self, mut value: Value, mask: u64) -> Value {
-        for _ in 0..MAX_DEPTH {
-            value = match (
-                self.as_binary(Opcode::Bor, value),
-                self.as_op_with_constant(Opcode::Band, value),
-            ) {
-                (Some([a, b]), _) if self.possible_bits(a) & mask == 0 => b,
-                (Some([a, b]), _) if self.possible_bits(b) & mask == 0 => a,
-                (_, Some((a, kept))) if kept & mask == mask => a,
-                _ => break,
-            };
-        }
-        value
-    }
-
-    fn is_non_negative(&self, value: Value) -> bool {
-        self.possible_bits(value) >> (self.type_of(value).bits() - 1) == 0
     }
 
     fn rewrite_unary(&mut self, opcode: Opcode, arg: Value, ty: Type) -> Option<Form> {
@@ -213,18 +164,6 @@ impl Numbering<'_, '_> {
             (Opcode::Ireduce, _) => Form::Op(unary(opcode, self.narrowed(arg, mask)?)),
             _ => return None,
         })
-    }
-
-    /// A simpler value than `value` that agrees with it in the bits of `mask`.
-    fn narrowed(&mut self, value: Value, mask: u64) -> Option<Value> {
-        let source = self.source_of_bits(value, mask);
-        if source != value {
-            return Some(source);
-        }
-        let ([whole, amount], ty) = (self.as_binary(Opcode::Ushr, value)?, self.type_of(value));
-        let field = (mask << (self.bits(amount)? % u64::from(ty.bits()))) & low_bits(ty.bits());
-        let source = Some(self.source_of_bits(whole, field)).filter(|&source| source != whole)?;
-        self.compute(binary(Opcode::Ushr, source, amount), ty)
     }
 
     fn rewrite_with_constant(

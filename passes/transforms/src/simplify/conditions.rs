@@ -1,9 +1,13 @@
 //! What taking an edge proves, and which comparisons that decides.
 
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
-use cranelift_codegen::ir::{Function, InstructionData, Value};
+use cranelift_codegen::ir::{Block, Function, InstructionData, Value};
+use rustc_hash::FxHashMap;
 
-use crate::shared::{Edge, constant_bits, definition};
+use crate::shared::{Dominators, Edge, constant_bits, definition};
+
+/// How many of the conditions that are known of a value are consulted.
+const MAX_CONDITIONS: usize = 6;
 
 /// One side of a comparison.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -86,5 +90,60 @@ fn outcomes(cond: IntCC) -> u8 {
         IntCC::UnsignedLessThan => 0b01010,
         IntCC::UnsignedGreaterThan => 0b10100,
         _ => 0b11111 ^ outcomes(cond.complement()),
+    }
+}
+
+/// A condition that holds in all that `block` dominates.
+struct Known {
+    block: Block,
+    condition: Condition,
+    /// The one before it on the same value, which holds wherever this does.
+    older: Option<u32>,
+}
+
+/// The conditions that a walk down the dominator tree has met.
+pub(super) struct Knowledge<'a> {
+    dominators: &'a Dominators,
+    known: Vec<Known>,
+    newest: FxHashMap<Value, u32>,
+}
+
+impl<'a> Knowledge<'a> {
+    pub(super) fn new(dominators: &'a Dominators) -> Self {
+        Self { dominators, known: Vec::new(), newest: FxHashMap::default() }
+    }
+
+    /// Notes that `condition` holds in all that `block` dominates.
+    pub(super) fn learn(&mut self, block: Block, condition: Condition) {
+        let older = self.newest_at(block, condition.left);
+        self.newest.insert(condition.left, self.known.len() as u32);
+        self.known.push(Known { block, condition, older });
+    }
+
+    /// The newest condition on `value` that holds in `block`. Those after it never will again.
+    fn newest_at(&self, block: Block, value: Value) -> Option<u32> {
+        let older = |&index: &u32| self.known[index as usize].older;
+        let holds =
+            |&index: &u32| self.dominators.dominates(self.known[index as usize].block, block);
+        std::iter::successors(self.newest.get(&value).copied(), older)
+            .take(MAX_CONDITIONS)
+            .find(holds)
+    }
+
+    /// What holds in `block` with `value` on its left.
+    pub(super) fn of(&self, block: Block, value: Value) -> impl Iterator<Item = Condition> {
+        let known = |index: Option<u32>| Some(&self.known[index? as usize]);
+        std::iter::successors(known(self.newest_at(block, value)), move |newer| known(newer.older))
+            .take(MAX_CONDITIONS)
+            .map(|known| known.condition)
+    }
+
+    /// Whether `asked` holds in `block`, if that is settled.
+    pub(super) fn decide(&self, block: Block, asked: Condition) -> Option<bool> {
+        let by = |value| self.of(block, value).find_map(|known| known.decides(asked));
+        by(asked.left).or_else(|| match asked.right {
+            Term::Value(right) => by(right),
+            Term::Constant(_) => None,
+        })
     }
 }

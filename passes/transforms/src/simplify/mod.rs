@@ -4,6 +4,7 @@
 //! be threaded, addresses show their slots, and the inliner weighs what will really be compiled.
 
 mod algebra;
+mod bits;
 mod blocks;
 mod conditions;
 mod params;

@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 
 use super::Leave;
 use super::algebra::Form;
-use super::conditions::{Condition, Term};
+use super::conditions::{Condition, Knowledge};
 use crate::shared::{
     Cfg, Dominators, Edge, call_directly, constant_bits, copy_srcloc, definition, edges_of,
     is_pure, low_bits, map_operands, replace_params, replace_with_jump,
@@ -25,8 +25,6 @@ use crate::shared::{
 
 /// How often one instruction is rewritten.
 const MAX_STEPS: usize = 8;
-/// How many of the conditions that are known of a value are consulted.
-const MAX_CONDITIONS: usize = 6;
 
 /// Numbers the values of a function, and says whether a branch folded. The caller must then
 /// delete the blocks that are no longer reached.
@@ -44,7 +42,7 @@ pub(super) fn number(
     zeros.resize(func.dfg.num_values());
     let mut walk = Numbering {
         zeros,
-        newest_known: FxHashMap::default(),
+
         trusts_branches: (0..func.dfg.num_insts())
             .all(|index| func.dfg.insts[Inst::new(index)].opcode() != Opcode::SelectSpectreGuard),
         editor,
@@ -55,7 +53,7 @@ pub(super) fn number(
         inst,
         constants: FxHashMap::default(),
         available: FxHashMap::with_capacity_and_hasher(capacity, Default::default()),
-        known: Vec::new(),
+        knowledge: Knowledge::new(dominators),
         visited: EntitySet::new(),
         taken: SecondaryMap::new(),
     };
@@ -85,14 +83,6 @@ pub(super) fn edge_for(func: &Function, branch: Inst, bits: u64) -> u32 {
     }
 }
 
-/// A condition that holds in all that `block` dominates.
-struct Known {
-    block: Block,
-    condition: Condition,
-    /// The one before it on the same value, which holds wherever this does.
-    older: Option<u32>,
-}
-
 /// The state of the walk.
 pub(super) struct Numbering<'a, 'm> {
     editor: &'a mut FunctionEditor<'m>,
@@ -106,8 +96,7 @@ pub(super) struct Numbering<'a, 'm> {
     available: FxHashMap<(InstructionData, Type), (Value, Block)>,
     /// The bits of each integer that are certainly zero.
     zeros: SecondaryMap<Value, u64>,
-    known: Vec<Known>,
-    newest_known: FxHashMap<Value, u32>,
+    knowledge: Knowledge<'a>,
     /// A guard against speculation must compute its condition even where a branch has settled it.
     trusts_branches: bool,
     visited: EntitySet<Block>,
@@ -156,9 +145,7 @@ impl Numbering<'_, '_> {
             && self.trusts_branches
             && let Some(condition) = Condition::on_edge(self.func(), first)
         {
-            let older = self.first_known(condition.left);
-            self.newest_known.insert(condition.left, self.known.len() as u32);
-            self.known.push(Known { block, condition, older });
+            self.knowledge.learn(block, condition);
         }
         if self.func().dfg.num_block_params(block) > 0 {
             self.visit_params(&open);
@@ -412,38 +399,15 @@ impl Numbering<'_, '_> {
         }
     }
 
-    /// The newest condition on `value` that holds here. Those after it never will again.
-    fn first_known(&self, value: Value) -> Option<u32> {
-        let older = |&index: &u32| self.known[index as usize].older;
-        let holds =
-            |&index: &u32| self.dominators.dominates(self.known[index as usize].block, self.block);
-        std::iter::successors(self.newest_known.get(&value).copied(), older)
-            .take(MAX_CONDITIONS)
-            .find(holds)
-    }
-
-    fn conditions_on(&self, value: Value) -> impl Iterator<Item = Condition> {
-        let known = |index: Option<u32>| Some(&self.known[index? as usize]);
-        std::iter::successors(known(self.first_known(value)), move |newer| known(newer.older))
-            .take(MAX_CONDITIONS)
-            .map(|known| known.condition)
-    }
-
     /// The constant that `value` is, here.
     pub(super) fn fixed_value(&self, value: Value) -> Option<u64> {
         constant_bits(self.func(), value)
-            .or_else(|| self.conditions_on(value).find_map(Condition::fixed_value))
+            .or_else(|| self.knowledge.of(self.block, value).find_map(Condition::fixed_value))
     }
 
     /// Whether `asked` holds here, if the branches that lead here settle it.
     pub(super) fn decide(&self, asked: Condition) -> Option<bool> {
-        let on_right = match asked.right {
-            Term::Value(right) => Some(self.conditions_on(right)),
-            Term::Constant(_) => None,
-        };
-        self.conditions_on(asked.left)
-            .chain(on_right.into_iter().flatten())
-            .find_map(|known| known.decides(asked))
+        self.knowledge.decide(self.block, asked)
     }
 
     /// Whether `value` is other than zero, here.
