@@ -7,7 +7,9 @@ use clipo_manager::{Notes, PassContext, Transform};
 use cranelift_codegen::ir::{Function, Opcode};
 use smallvec::SmallVec;
 
-use crate::shared::{Cfg, Dominators, Duplicates, Edge, Loop, Loops, Quirks, edges_of};
+use crate::shared::{
+    Cfg, Dominators, Duplicates, Edge, Loop, Loops, Quirks, edges_of, pin_guarded_loads,
+};
 use crate::simplify::merge_blocks;
 
 /// The most instructions that are copied.
@@ -46,6 +48,7 @@ fn rotate_loops(editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> bool {
     {
         return false;
     }
+    pin_guarded_loads(editor);
     let mut duplicates = Duplicates::default();
     let mut changed = false;
     for id in chosen {

@@ -7,11 +7,11 @@ use cranelift_codegen::ir::instructions::InstructionMapper;
 use cranelift_codegen::ir::{
     Block, BlockCall, Constant, DynamicStackSlot, ExceptionTable, ExceptionTableData,
     ExceptionTableItem, FuncRef, GlobalValue, GlobalValueData, Immediate, JumpTable, JumpTableData,
-    MemFlags, MemFlagsData, SigRef, StackSlot, Value, ValueList,
+    MemFlags, SigRef, StackSlot, Value, ValueList,
 };
 use smallvec::SmallVec;
 
-use crate::shared::Args;
+use crate::shared::{Args, plain_flags};
 
 /// Maps what one inlined body names, and declares it in the caller when it is first met.
 pub(super) struct Importer<'a, 'm> {
@@ -140,16 +140,9 @@ impl InstructionMapper for Importer<'_, '_> {
     fn map_mem_flags(&mut self, flags: MemFlags) -> MemFlags {
         let (from, to) = (&self.callee.func().dfg, &mut self.editor.func_mut().dfg);
         let old = from.mem_flags[flags];
-        let mut new = MemFlagsData::new().with_trap_code(old.trap_code());
-        if old.aligned() {
-            new.set_aligned();
-        }
-        if let Some(endianness) = old.explicit_endianness() {
-            new.set_endianness(endianness);
-        }
         let region = old
             .alias_region()
             .map(|region| to.alias_regions.insert(from.alias_regions[region].clone()));
-        to.mem_flags.insert_unchecked(new.with_alias_region(region))
+        to.mem_flags.insert_unchecked(plain_flags(old).with_alias_region(region))
     }
 }

@@ -23,7 +23,7 @@ use self::order::Order;
 use self::policy::{Budget, Choice, Extent, Site};
 use self::summary::Summary;
 use crate::copies::{Width, expand_small_copies};
-use crate::shared::{Cfg, Dominators, Loops, Quirks, cold_blocks, drop_own_regions};
+use crate::shared::{Cfg, Dominators, Loops, Setjmp, cold_blocks, drop_own_regions};
 use crate::sroa::promote_and_simplify;
 
 /// A round for the function's own calls, and one for those that came with their callees.
@@ -57,12 +57,13 @@ impl Inline {
 impl Transform for Inline {
     fn run(&self, cx: &mut PassContext<'_>) {
         let call_graph = cx.analysis::<CallGraph>();
+        let setjmp = Setjmp::in_module(cx.module());
         let order = Order::new(cx.module(), &call_graph);
         let summaries: Vec<_> =
             (0..cx.module().symbols().capacity()).map(|_| OnceLock::new()).collect();
         cx.edit_bottom_up(&order.tasks, |_, editors, finished, notes| {
             let inliner =
-                Inliner { options: *self, order: &order, summaries: &summaries, finished };
+                Inliner { options: *self, setjmp, order: &order, summaries: &summaries, finished };
             for editor in editors {
                 let summary = inliner.visit(editor, notes);
                 summaries[editor.symbol().index()].get_or_init(|| summary);
@@ -77,6 +78,7 @@ impl Transform for Inline {
 
 struct Inliner<'a, 'm> {
     options: Inline,
+    setjmp: Setjmp,
     order: &'a Order,
     summaries: &'a [OnceLock<Summary>],
     finished: &'a Finished<'m>,
@@ -104,7 +106,8 @@ struct Caller {
 
 impl Inliner<'_, '_> {
     fn visit(&self, editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> Summary {
-        let (symbol, quirks) = (editor.symbol(), Quirks::of(editor.symbols(), editor.body()));
+        let (symbol, quirks) =
+            (editor.symbol(), self.setjmp.quirks(editor.symbols(), editor.body()));
         if quirks.depends_on_frame() {
             notes
                 .missed(symbol, None, || format!("nothing is inlined here: the function {quirks}"));

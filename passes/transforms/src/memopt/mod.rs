@@ -20,7 +20,7 @@ use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value, ValueDef};
 
 use self::behaviour::Behaviours;
 use self::events::{Action, Memory};
-use crate::shared::{Quirks, has_foreign_regions, remove_dead_code};
+use crate::shared::{Setjmp, has_foreign_regions, remove_dead_code};
 
 /// The pass `memopt`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,9 +31,10 @@ impl Transform for MemOpt {
     fn run(&self, cx: &mut PassContext<'_>) {
         let (dsa, calls) = (cx.analysis::<TdDsa>(), cx.analysis::<CallGraph>());
         let behaviours = Behaviours::new(cx.module(), &calls);
+        let setjmp = Setjmp::in_module(cx.module());
         cx.edit_functions(|editor, notes| {
             let (function, symbols, body) = (editor.symbol(), editor.symbols(), editor.body());
-            let quirks = Quirks::of(symbols, body);
+            let quirks = setjmp.quirks(symbols, body);
             if quirks.has_hidden_edges() || quirks.reads_frame {
                 return notes.missed(function, None, || {
                     "it calls setjmp, or looks at its own frame or handlers".to_owned()

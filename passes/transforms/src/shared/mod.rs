@@ -8,6 +8,7 @@ mod dominators;
 mod duplicate;
 mod edges;
 mod loops;
+mod movable;
 mod operands;
 mod quirks;
 mod regions;
@@ -24,10 +25,11 @@ pub(crate) use dominators::Dominators;
 pub(crate) use duplicate::Duplicates;
 pub(crate) use edges::{Args, Edge, edges_of, replace_with_jump, split_after, split_edge};
 pub(crate) use loops::{Loop, Loops};
+pub(crate) use movable::{pin_guarded_loads, plain_flags};
 pub(crate) use operands::{
     constant_bits, copy_srcloc, definition, for_each_operand, low_bits, map_operands, size_of,
 };
-pub(crate) use quirks::{Quirks, observed_slots};
+pub(crate) use quirks::{Quirks, Setjmp, observed_slots};
 pub(crate) use regions::{drop_own_regions, has_foreign_regions, is_own_region, own_region};
 pub(crate) use sets::set_of;
 pub(crate) use ssa::SsaBuilder;

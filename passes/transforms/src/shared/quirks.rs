@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use clipo_ir::{Body, Symbols};
+use clipo_ir::{Body, Callee, Module, Symbols};
 use clipo_memory::returns_twice;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{DebugTag, Function, InstructionData, Opcode, StackSlot};
@@ -58,6 +58,37 @@ impl Quirks {
     /// Whether the function must keep its own frame, with all that is in it.
     pub(crate) fn depends_on_frame(self) -> bool {
         self.has_hidden_edges() || self.reads_frame
+    }
+}
+
+/// Whether a module takes the address of `setjmp` or its kin, so that any indirect call may be one.
+#[derive(Clone, Copy)]
+pub(crate) struct Setjmp {
+    is_address_taken: bool,
+}
+
+impl Setjmp {
+    pub(crate) fn in_module(module: &Module) -> Self {
+        let symbols = module.symbols();
+        let relocated =
+            symbols.data_objects().flat_map(|(_, data)| data.relocs()).map(|it| it.target);
+        let in_code = (module.bodies()).flat_map(|(_, body)| {
+            body.insts().filter_map(|inst| Some(body.address_taken(inst)?.0))
+        });
+        let is_setjmp = |symbol| returns_twice(symbols, symbol);
+        Self {
+            is_address_taken: symbols.iter().any(is_setjmp)
+                && relocated.chain(in_code).any(is_setjmp),
+        }
+    }
+
+    /// The quirks of `body`, for a rewrite that moves values out of memory or code between frames.
+    pub(crate) fn quirks(self, symbols: &Symbols, body: &Body) -> Quirks {
+        let is_indirect =
+            |inst| body.call(inst).is_some_and(|call| matches!(call.callee, Callee::Indirect(_)));
+        let mut quirks = Quirks::of(symbols, body);
+        quirks.calls_setjmp |= self.is_address_taken && body.insts().any(is_indirect);
+        quirks
     }
 }
 

@@ -15,7 +15,9 @@ use clipo_ir::FunctionEditor;
 use clipo_manager::{Notes, Options, PassContext, Transform};
 
 pub(crate) use self::blocks::merge_blocks;
-use crate::shared::{Cfg, DeadCode, Dominators, Quirks, remove_unreachable_blocks};
+use crate::shared::{
+    Cfg, DeadCode, Dominators, Quirks, pin_guarded_loads, remove_unreachable_blocks,
+};
 
 /// Each round takes linear time, and few functions gain from more.
 const ROUNDS: u64 = 4;
@@ -37,6 +39,7 @@ impl Transform for Simplify {
     fn run(&self, cx: &mut PassContext<'_>) {
         cx.edit_functions(|editor, notes| {
             if !Quirks::of(editor.symbols(), editor.body()).has_hidden_edges() {
+                pin_guarded_loads(editor);
                 simplify(editor, self.rounds, notes);
             }
         });

@@ -12,7 +12,9 @@ use cranelift_codegen::entity::{PrimaryMap, SecondaryMap};
 use cranelift_codegen::ir::{InstructionData, StackSlot};
 
 use self::usage::Usage;
-use crate::shared::{Cfg, Dominators, Quirks, SsaBuilder, remove_unreachable_blocks};
+use crate::shared::{
+    Cfg, Dominators, Setjmp, SsaBuilder, pin_guarded_loads, remove_unreachable_blocks,
+};
 use crate::simplify::simplify;
 
 /// Each round frees the slots whose addresses the one before held. Few are nested deeper.
@@ -25,11 +27,14 @@ pub struct Sroa;
 
 impl Transform for Sroa {
     fn run(&self, cx: &mut PassContext<'_>) {
+        let setjmp = Setjmp::in_module(cx.module());
         cx.edit_functions(|editor, notes| {
+            pin_guarded_loads(editor);
             if editor.func().sized_stack_slots.is_empty() {
                 return;
             }
-            let (symbol, quirks) = (editor.symbol(), Quirks::of(editor.symbols(), editor.body()));
+            let (symbol, quirks) =
+                (editor.symbol(), setjmp.quirks(editor.symbols(), editor.body()));
             if quirks.depends_on_frame() {
                 return notes
                     .missed(symbol, None, || format!("the slots stay: the function {quirks}"));
@@ -59,6 +64,7 @@ pub(crate) fn promote_and_simplify(
     rounds: usize,
     notes: &mut Notes,
 ) {
+    pin_guarded_loads(editor);
     for round in 0..MAX_ROUNDS {
         let progress = promote_slots(editor, notes);
         if progress.has_promoted || round == 0 {

@@ -95,9 +95,13 @@ impl Usage {
                 access.loaded.or(access.stored).map(|value| func.dfg.value_type(value));
             if access.flags.endianness(native) != native
                 || access.ty.is_dynamic_vector()
-                || access.ty.is_vector() && value_type != Some(access.ty)
+                || access.ty.is_vector() && (value_type != Some(access.ty) || access.size < 16)
             {
-                self.block_value(access.address, inst, "an access to it rearranges bytes");
+                self.block_value(
+                    access.address,
+                    inst,
+                    "an access to it swaps bytes or is of an unusual vector",
+                );
             } else if let Some((slot, offset)) =
                 self.inside(func, inst, access.address, access.offset, access.size)
             {
