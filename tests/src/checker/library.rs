@@ -68,7 +68,7 @@ fn peeks(addresses: &[u64]) {
     addresses.iter().for_each(|&address| reads(address, 1));
 }
 
-/// Wraps functions whose arguments and result each fit a word. The block runs after the real one.
+/// Wraps functions whose arguments and result are each an integer. The block runs after the real one.
 macro_rules! wrappers {
     ($($name:ident($($arg:ident),*) $(-> $result:ident)? $effects:block)*) => {
         /// The functions that take the place of imports.
@@ -121,9 +121,5 @@ wrappers! {
     strchr(text, _byte) { peeks(&[text]); }
     strcpy(to, from) { copies(to, from, 1); }
     strtoull(text, _end, _base) { peeks(&[text]); }
-    strtod(text, end) {
-        peeks(&[text]);
-        writes(end, 8 * u64::from(end != 0), Claim::OnlyStoresWrite);
-    }
     qsort(base, count, size, _compare) { copies(base, base, count * size); }
 }
