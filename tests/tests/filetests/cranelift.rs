@@ -5,6 +5,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use clipo::ir::Module;
+use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::settings::{self, Configurable, Flags};
 use cranelift_codegen::verify_function;
 use cranelift_reader::{ParseOptions, parse_test};
@@ -137,5 +138,29 @@ fn a_wasmtime_folder_keeps_every_function() {
     assert_eq!(module.bodies().count(), 197);
     for (symbol, body) in module.bodies() {
         assert_eq!(output.symbols().signature(symbol), Some(&body.func().signature));
+        assert_eq!(
+            frame_and_handler_uses(output.body(symbol).unwrap()),
+            frame_and_handler_uses(body)
+        );
     }
+    assert!(module.bodies().any(|(_, body)| !frame_and_handler_uses(body).is_empty()));
+}
+
+/// The instructions by which a trampoline gives the host its frame and its handler.
+fn frame_and_handler_uses(body: &clipo::ir::Body) -> Vec<Opcode> {
+    use Opcode::{
+        GetExceptionHandlerAddress, GetFramePointer, GetReturnAddress, GetStackPointer, TryCall,
+    };
+    let opcodes = body.insts().map(|inst| body.func().dfg.insts[inst].opcode());
+    let is_wanted = |opcode: &Opcode| {
+        matches!(
+            opcode,
+            GetExceptionHandlerAddress
+                | GetFramePointer
+                | GetReturnAddress
+                | GetStackPointer
+                | TryCall
+        )
+    };
+    opcodes.filter(is_wanted).collect()
 }
