@@ -252,12 +252,13 @@ impl<'a> Closure<'a> {
     fn assume_the_worst(&mut self, open: &Openness) -> bool {
         let graph = &self.graph;
         let is_complete = |cell: Cell| !open.contains(graph, cell);
-        let is_unset =
-            |cell: Cell| !graph.flags(cell.node).intersects(Flags::OBJECT | Flags::NUMBER);
+        // A rival that is never set decides nothing. Nor does one in a sum of two sure addresses, such as
+        // a midpoint is made from.
         let is_forced = |join: &mut Join| {
-            graph.flags(join.from.node).contains(Flags::OBJECT)
-                && is_unset(join.rival)
-                && is_complete(join.rival)
+            let [from, rival] = [join.from, join.rival].map(|cell| graph.flags(cell.node));
+            let is_tied = !from.can_be_outweighed() && graph.root(join.to.node) != graph.root(join.rival.node);
+            let is_unset = !rival.intersects(Flags::OBJECT | Flags::NUMBER);
+            from.contains(Flags::OBJECT) && is_complete(join.rival) && (is_unset || is_tied && is_complete(join.from))
         };
         let forced: Vec<_> = self.joins.extract_if(.., is_forced).collect();
         let accessed = graph.nodes().filter(|&node| graph.flags(node).intersects(Flags::ACCESSED));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use clipo_dsgraph::{Flags, Label};
-use clipo_ir::{Symbol, Symbols};
+use clipo_ir::{Effect, Symbol, Symbols};
 use clipo_local_dsa::InitialGlobals;
 use clipo_manager::{Context, ModuleAnalysis, Scc, SccResults};
 use cranelift_codegen::entity::{EntitySet, PrimaryMap, SecondaryMap};
@@ -56,7 +56,11 @@ impl ModuleAnalysis for AllExports {
 /// Whether the only outside code is the C library, which calls `main`.
 fn is_whole_program(symbols: &Symbols) -> bool {
     let is_open = |symbol| !symbols.is_import(symbol) && symbols.is_visible_outside(symbol);
-    symbols.iter().all(|symbol| !is_open(symbol) || symbols.link_name(symbol) == Some("main"))
+    let keeps = |symbol: Symbol| {
+        let mut effects = symbols[symbol].model.iter().flat_map(|model| model.effects());
+        effects.any(|effect| matches!(effect, Effect::Keeps(_)))
+    };
+    symbols.iter().all(|symbol| !keeps(symbol) && (!is_open(symbol) || symbols.link_name(symbol) == Some("main")))
 }
 
 impl ModuleAnalysis for GlobalsGraph {
@@ -94,6 +98,7 @@ impl ModuleAnalysis for GlobalsGraph {
             for function in escaped {
                 if entry_points.insert(function) && symbols.signature(function).is_some() {
                     closure.call_from_outside(function);
+ closure.calls_unknown |= !symbols.is_visible_outside(function);
                 }
             }
             // Unknown code can read the streams and hand the library its own memory.

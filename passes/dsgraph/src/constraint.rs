@@ -44,11 +44,13 @@ impl Join {
             self.fire(graph);
             return true;
         }
-        let passed_on = from & (Flags::NUMBER | Flags::LITERAL);
-        let is_news = graph.root(self.to.node) != graph.root(self.rival.node)
-            && !to.contains(passed_on & rival);
+        let mut passed_on = from & rival & Flags::NUMBER;
+        if rival.contains(Flags::NUMBER) && from.intersects(Flags::LITERAL | Flags::DISPLACED) {
+            passed_on |= Flags::DISPLACED;
+        }
+        let is_news = graph.root(self.to.node) != graph.root(self.rival.node) && !to.contains(passed_on);
         if is_news {
-            graph.mark(self.to, passed_on & rival);
+            graph.mark(self.to, passed_on);
         }
         is_news
     }

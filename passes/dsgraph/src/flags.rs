@@ -37,29 +37,31 @@ bitflags::bitflags! {
         const NUMBER = 1 << 14;
         /// One of its values is a constant that is large enough to be an outside address.
         const LITERAL = 1 << 15;
+        /// Such a constant went into one of its values, as an offset or else as the base.
+        const DISPLACED = 1 << 16;
         /// One of its addresses is subtracted, cut up or otherwise fit to cancel out of a sum.
-        const SCRAMBLED = 1 << 16;
+        const SCRAMBLED = 1 << 17;
         /// One of its values is held in memory.
-        const STORED = 1 << 17;
+        const STORED = 1 << 18;
         /// An indirect call or a callback can reach it.
-        const PASSED = 1 << 18;
+        const PASSED = 1 << 19;
         /// It is written by something other than a store instruction or a fill with zeros.
-        const OVERWRITTEN = 1 << 19;
+        const OVERWRITTEN = 1 << 20;
         /// It is freed or resized.
-        const FREED = 1 << 24;
+        const FREED = 1 << 21;
 
         /// It has an object whose bytes start as arbitrary ones.
-        const UNINITIALIZED = 1 << 26;
+        const UNINITIALIZED = 1 << 22;
         /// Any of its bytes may be zero without a store.
-        const HOLDS_ZEROS = 1 << 20;
+        const HOLDS_ZEROS = 1 << 23;
         /// Any of its fields may hold a number.
-        const HOLDS_NUMBERS = 1 << 21;
+        const HOLDS_NUMBERS = 1 << 24;
         /// Any of its fields may hold a large constant.
-        const HOLDS_LITERALS = 1 << 22;
+        const HOLDS_LITERALS = 1 << 25;
         /// Any of its fields may be overwritten in part.
-        const SMEARED = 1 << 23;
+        const SMEARED = 1 << 26;
         /// Any of its fields may hold a value from outside.
-        const HOLDS_UNKNOWN = 1 << 25;
+        const HOLDS_UNKNOWN = 1 << 27;
     }
 }
 
@@ -102,14 +104,16 @@ impl Flags {
     }
 
     /// Whether a sum with one of these values may leave the value's object: the value may be no
-    /// address, or the other operand may have been computed so as to cancel it.
+    /// address, or the other operand may have been computed so as to cancel it. A function can be in
+    /// many nodes, so that cannot be ruled out for one.
     pub fn can_be_outweighed(self) -> bool {
-        self.intersects(Self::NUMBER | Self::SCRAMBLED | Self::ESCAPED | Self::UNKNOWN)
+        self.intersects(Self::NUMBER | Self::SCRAMBLED | Self::ESCAPED | Self::UNKNOWN | Self::CODE)
     }
 
     /// Whether a constant among these values must be taken for an outside address, were it used as
     /// one. Among objects that arithmetic has already mixed with numbers, it is one more number.
     pub fn has_literal_address(self) -> bool {
         self.contains(Self::LITERAL) && !self.contains(Self::OBJECT | Self::SCRAMBLED)
+ || self.contains(Self::DISPLACED) && !self.contains(Self::OBJECT)
     }
 }

@@ -118,6 +118,9 @@ impl<'a> Builder<'a> {
             let cell = symbol_cell(&mut self.shape.graph, self.symbols, limit);
             self.shape.graph.mark(cell, Flags::ESCAPED | Flags::READ);
         }
+        if let Some(cell) = self.dynamic_slots.filter(|_| self.reads_own_frame) {
+ self.shape.graph.mark(cell, Flags::ESCAPED);
+}
         for (slot, data) in func.sized_stack_slots.iter() {
             if self.reads_own_frame || data.key.is_some() {
                 self.expose_slot(slot);
@@ -276,8 +279,8 @@ impl<'a> Builder<'a> {
             _ if is_sum => self.sum(result, source(0), source(1), opcode == Opcode::Isub),
             Opcode::Select | Opcode::SelectSpectreGuard => {
                 let cell = self.shape.graph.add_node(Flags::empty());
-                sources.iter().for_each(|&source| self.flow(source, cell));
-                Some(cell.into())
+                (0..2).for_each(|index| self.receive(result, cell, self.func.dfg.resolve_aliases(sources[index])));
+ Some(Spot { cell, spread: self.choices.spread(result) })
             }
             Opcode::Bitcast
                 if !ty.is_vector() && !self.func.dfg.value_type(source(0)).is_vector() =>
@@ -291,13 +294,11 @@ impl<'a> Builder<'a> {
             self.scramble(sources).into()
         });
         // Only in a sum is a large constant likely to be the base, rather than a mask or a seed.
-        let is_large = |&source: &Value| {
-            self.arithmetic.origin(self.func.dfg.resolve_aliases(source)) == Origin::Address
-        };
-        if self.roles[result] != Role::Object && sources.iter().any(is_large) {
-            self.shape
-                .graph
-                .mark(spot.cell, if is_sum { Flags::FROM_OUTSIDE } else { Flags::LITERAL });
+        let origins = sources.iter().map(|&source| self.arithmetic.origin(self.func.dfg.resolve_aliases(source)));
+        match origins.max().filter(|_| self.roles[result] != Role::Object) {
+            None | Some(Origin::Number) => {}
+            Some(Origin::Address) if is_sum => self.shape.graph.mark(spot.cell, Flags::FROM_OUTSIDE),
+            Some(_) => self.shape.graph.mark(spot.cell, Flags::DISPLACED),
         }
         results.iter().for_each(|&result| self.define(result, spot));
     }

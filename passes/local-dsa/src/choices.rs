@@ -1,4 +1,4 @@
-//! Block parameters that choose between fields, as `link = &node->left` or `&node->right` does.
+//! Block parameters and `select`s that choose between fields, as `link = &node->left` or `&node->right` does.
 //!
 //! Unifying the two arguments would give the whole node a stride of 8, and merge its key with its
 //! children. Instead the parameter gets a spread, like a value with a small index, and each argument
@@ -7,7 +7,7 @@
 
 use clipo_ir::Body;
 use clipo_memory::{Arithmetic, Base, Pointer, Steps};
-use cranelift_codegen::ir::{BlockArg, Value};
+use cranelift_codegen::ir::Value;
 use rustc_hash::FxHashMap;
 
 use crate::demand::Demand;
@@ -25,22 +25,20 @@ struct Choice {
 #[derive(Default)]
 pub(crate) struct Choices(FxHashMap<Value, Choice>);
 
-fn pointers<'a>(
-    body: &'a Body,
-    arithmetic: &'a Arithmetic,
-    param: Value,
-) -> impl Iterator<Item = Pointer> + 'a {
-    arithmetic.arguments(param).filter_map(|(arg, _)| match arg {
-        BlockArg::Value(value) if arithmetic.may_carry(value) => Some(Pointer::of(body, value)),
-        _ => None,
-    })
+/// The arguments of a block parameter, or the two sides of a `select`, that may be addresses.
+fn pointers<'a>(body: &'a Body, arithmetic: &'a Arithmetic, param: Value) -> impl Iterator<Item = Pointer> + 'a {
+    let dfg = &body.func().dfg;
+    let sides = dfg.value_def(param).inst().map_or(&[][..], |select| &dfg.inst_args(select)[1..]);
+    let arguments = arithmetic.arguments(param).filter_map(|(arg, _)| arg.as_value());
+    let values = arguments.chain(sides.iter().map(|&side| dfg.resolve_aliases(side)));
+    values.filter(|&value| arithmetic.may_carry(value)).map(|value| Pointer::of(body, value))
 }
 
 impl Choices {
     pub(crate) fn new(body: &Body, arithmetic: &Arithmetic, demand: &Demand) -> Self {
         let params =
             arithmetic.blocks().iter().flat_map(|&block| body.func().dfg.block_params(block));
-        let params = params.copied().filter(|&param| demand.is_needed(param));
+        let params = params.chain(demand.selects()).copied().filter(|&param| demand.is_needed(param));
         let mut choices = Self::default();
         for param in params.clone() {
             let fields = pointers(body, arithmetic, param).filter(|pointer| pointer.offset != 0);

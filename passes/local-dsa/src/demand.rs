@@ -6,7 +6,7 @@
 use clipo_ir::{Body, Symbols};
 use clipo_memory::{Access, Arithmetic, Base, Pointer, model_of_call};
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{BlockArg, Value, ValueDef};
+use cranelift_codegen::ir::{BlockArg, Opcode, Value, ValueDef};
 
 use crate::library::uses_argument;
 
@@ -17,7 +17,10 @@ struct Uses {
     is_dereferenced: bool,
 }
 
-pub(crate) struct Demand(SecondaryMap<Value, Uses>);
+pub(crate) struct Demand {
+ uses: SecondaryMap<Value, Uses>,
+ selects: Vec<Value>,
+}
 
 impl Demand {
     pub(crate) fn new(body: &Body, symbols: &Symbols, arithmetic: &Arithmetic) -> Self {
@@ -27,7 +30,7 @@ impl Demand {
         let mut pending = body.params().to_vec();
         let is_wide = |value| dfg.value_type(value) == symbols.target().pointer_type();
         pending.retain(|&param| is_wide(param));
-        let mut computed = Vec::new();
+        let (mut computed, mut selects) = (Vec::new(), Vec::new());
         for &block in arithmetic.blocks() {
             computed.extend(dfg.block_params(block));
             for inst in func.layout.block_insts(block) {
@@ -36,6 +39,7 @@ impl Demand {
                 let opcode = dfg.insts[inst].opcode();
                 if Arithmetic::sources(func, inst).is_some() && !opcode.is_return() {
                     computed.extend(dfg.inst_results(inst));
+ selects.extend((opcode == Opcode::Select).then(|| dfg.first_result(inst)));
                     continue;
                 }
                 pending.extend(dfg.inst_results(inst).iter().filter(|&&result| is_wide(result)));
@@ -77,16 +81,21 @@ impl Demand {
                 })),
             }
         }
-        Self(uses)
+        Self { uses, selects }
     }
+
+    /// The results of `select` instructions.
+    pub(crate) fn selects(&self) -> &[Value] {
+ &self.selects
+}
 
     /// Whether `value` may carry an address to somewhere that matters.
     pub(crate) fn is_needed(&self, value: Value) -> bool {
-        self.0[value].is_needed
+        self.uses[value].is_needed
     }
 
     /// Whether some access is at a constant distance from `value`.
     pub(crate) fn is_dereferenced(&self, value: Value) -> bool {
-        self.0[value].is_dereferenced
+        self.uses[value].is_dereferenced
     }
 }

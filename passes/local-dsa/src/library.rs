@@ -131,6 +131,8 @@ impl ModelledCall<'_> {
             }
         }
         model.effects().iter().for_each(|effect| applier.apply(effect, calls));
+        let allocates = |effect: &Effect| matches!(effect, Effect::Allocates(_) | Effect::Reallocates(_));
+        applier.site.sets_errno = model.effects().iter().any(allocates);
         let explained = usize::from(says_what_is_returned(model));
         for &result in self.results.iter().skip(explained).flatten() {
             applier.derive_from_all(result);
@@ -263,15 +265,22 @@ impl Applier<'_> {
             let (held, byte) = (to.contents(self.graph), self.spot_of(byte));
             self.graph.unify(held, byte.cell);
         }
-        // A fill that is not of whole words may stop in the middle of an address.
-        let word = u64::from(self.graph.word());
-        match length.as_constant() {
-            _ if [length, to.spread].iter().all(|steps| steps.divisor().is_multiple_of(word)) => {}
-            Some(length @ 1..) if to.spread == Steps::ZERO => {
-                let last = self.graph.shift(to.cell, length - 1);
-                let held = self.graph.link(last, 1, AccessTypes::NONE, None);
+        // An address that lies across either end is changed in part. A field at each end tears it.
+        let word = i64::from(self.graph.word());
+        let mut cut = |distance: i64, size: i64| {
+            let held = to.plus(self.graph, Steps::constant(distance)).link(self.graph, size as i32, AccessTypes::NONE, None);
+            if size < word {
                 self.graph.mark(held, Flags::TORN);
             }
+        };
+        match (length.as_constant(), length.divisor().is_multiple_of(word as u64)) {
+            (Some(..=0), _) => {}
+            (Some(length), _) if to.spread == Steps::ZERO => {
+                let last = (length - 1) / word * word;
+                cut(0, word.min(length));
+                cut(last, length - last);
+            }
+            (_, true) if to.spread.stride.is_multiple_of(word as u64) => cut(0, word),
             _ => self.graph.mark(to.cell, Flags::SMEARED),
         }
     }

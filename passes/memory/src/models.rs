@@ -2,9 +2,10 @@
 
 use std::sync::LazyLock;
 
-use clipo_ir::{Body, Callee, Contents, Effect, Model, Name, Symbol, Symbols};
-use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Inst, Signature, Type, Value, types};
+use clipo_ir::{Body, Callee, Contents, Effect, Model, Name, Symbol, Symbols, Target};
+use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Inst, Signature, Value, types};
 use rustc_hash::FxHashMap;
+use target_lexicon::{Architecture, OperatingSystem};
 
 /// A row of the table. Each type is a letter, as the table's header says.
 struct Row {
@@ -46,10 +47,12 @@ const RETURNS_TWICE: [&str; 10] = [
 
 impl Row {
     /// A caller may leave the result out, as many do for `memcpy`.
-    fn fits(&self, signature: &Signature, pointer: Type) -> bool {
+    fn fits(&self, signature: &Signature, target: &Target) -> bool {
+ let pointer = target.pointer_type();
         let agree = |letters: &str, declared: &[AbiParam]| {
             letters.bytes().zip(declared).all(|(letter, param)| match letter {
                 b'p' => param.value_type == pointer,
+                b'v' => param.value_type == pointer && passes_va_list_by_address(target),
                 b'd' => param.value_type == types::F64,
                 b'f' => param.value_type == types::F32,
                 _ => param.value_type.is_int() && param.value_type != types::I128,
@@ -65,6 +68,15 @@ impl Row {
     }
 }
 
+/// Elsewhere a `va_list` points straight at the arguments, one load closer than the table says.
+fn passes_va_list_by_address(target: &Target) -> bool {
+    target.triple().is_none_or(|triple| match triple.architecture {
+        Architecture::X86_64 => triple.operating_system != OperatingSystem::Windows,
+        Architecture::Aarch64(_) | Architecture::S390x => triple.operating_system == OperatingSystem::Linux,
+        _ => false,
+    })
+}
+
 /// The model for a call of `callee` with `signature`.
 ///
 /// A declared model comes first, and may be a defined function's: that body still runs, with all its
@@ -76,10 +88,11 @@ pub fn model_of<'a>(
     signature: &Signature,
 ) -> Option<&'a Model> {
     if let Some(model) = &symbols[callee].model {
-        return (model.arity() <= signature.params.len()).then_some(&**model);
+        let is_copied = |param: &AbiParam| matches!(param.purpose, ArgumentPurpose::StructArgument(_));
+        return (model.arity() <= signature.params.len() && !signature.params.iter().any(is_copied)).then_some(&**model);
     }
     let row = library_row(symbols, callee)?;
-    row.fits(signature, symbols.target().pointer_type()).then_some(&row.model)
+    row.fits(signature, symbols.target()).then_some(&row.model)
 }
 
 /// Whether some signature would give `symbol` a model, so that it is known to be a function.

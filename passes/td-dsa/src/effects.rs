@@ -33,10 +33,12 @@ struct Footprint {
     bits: [[u64; 6]; 3],
     /// There are indirect calls, whose effects on their arguments are not among the bits.
     calls_indirectly: bool,
+    /// Only the library's own memory is taken to be `errno`, or every allocation would clobber all outside memory.
+    sets_errno: bool,
 }
 
 impl Footprint {
-    const EVERYTHING: Self = Self { bits: [[u64::MAX; 6]; 3], calls_indirectly: true };
+    const EVERYTHING: Self = Self { bits: [[u64::MAX; 6]; 3], calls_indirectly: true, sets_errno: true };
 
     fn set(&mut self, bit: u16, effects: Flags) {
         for (bits, kind) in self.bits.iter_mut().zip(KINDS) {
@@ -62,6 +64,7 @@ impl BitOrAssign<&Self> for Footprint {
         let words = self.bits.as_flattened_mut().iter_mut().zip(other.bits.as_flattened());
         words.for_each(|(own, other)| *own |= other);
         self.calls_indirectly |= other.calls_indirectly;
+ self.sets_errno |= other.sets_errno;
     }
 }
 
@@ -73,6 +76,8 @@ pub(crate) struct Effects {
     /// For each SCC in order, then for unknown code, then for each resolution.
     footprints: Vec<Footprint>,
     indirect: FxHashMap<Site, Vec<u32>>,
+    /// What is done to exposed nodes that some indirect call can reach.
+    behind_indirect_calls: Footprint,
     /// What each SCC does through its parameters, given its callers.
     through_parameters: Vec<OnceLock<(Footprint, Flags)>>,
 }
@@ -84,6 +89,7 @@ impl Effects {
             bit_of: SecondaryMap::new(),
             footprints: Vec::new(),
             indirect: FxHashMap::default(),
+ behind_indirect_calls: Footprint::default(),
             through_parameters: sccs.iter().map(|_| OnceLock::new()).collect(),
         };
         let (mut written, mut read_only) = (WRITTEN_BITS.cycle(), READ_ONLY_BITS.cycle());
@@ -94,6 +100,12 @@ impl Effects {
                 &mut read_only
             };
             this.bit_of[node] = bits.next().unwrap_or_default();
+        }
+
+        for graph in graphs.closed().map(|closed| &closed.graph) {
+            for flags in graph.nodes().map(|node| graph.flags(node)).filter(|flags| flags.contains(Flags::PASSED)) {
+                add_exposure(&mut this.behind_indirect_calls, flags, flags);
+            }
         }
 
         let outside = sccs.len() as u32;
@@ -109,6 +121,7 @@ impl Effects {
                 .filter_map(|member| Some(graphs.locals.get(member.function)?.shape()))
             {
                 footprint.calls_indirectly |= !shape.calls.is_empty();
+ footprint.sets_errno |= shape.sites.iter().any(|site| site.sets_errno);
                 let sees_outside =
                     shape.synchronizes || shape.sites.iter().any(|site| runs_outside(graphs, site));
                 called.extend(sees_outside.then_some(outside));
@@ -222,6 +235,9 @@ impl<'a> Scope<'a> {
     pub(crate) fn own_effects_on(&self, target: &Target<'_>) -> Flags {
         let mut footprint = self.program.effects.footprints[self.scc.index()];
         footprint |= &self.through_parameters().0;
+ if self.program.replaceable.contains(self.member.function) {
+ footprint |= self.program.effects.unknown_code();
+}
         let direct =
             if matches!(target.region, Region::Global(_)) { Flags::empty() } else { target.flags };
         possible_on(target, direct | self.footprint_on(&footprint, target))
@@ -231,7 +247,7 @@ impl<'a> Scope<'a> {
     pub(crate) fn call(&self, index: u32) -> CallEffects<'a> {
         let (effects, site) = (&self.program.effects, &self.local.shape().sites[index as usize]);
         let mut footprint =
-            Footprint { calls_indirectly: site.is_indirect, ..Footprint::default() };
+            Footprint { calls_indirectly: site.is_indirect, sets_errno: site.sets_errno, ..Footprint::default() };
         let callee = site
             .direct
             .as_ref()
@@ -283,18 +299,20 @@ impl<'a> Scope<'a> {
                 .map(|bit| footprint.get(bit))
                 .collect(),
         };
-        if target.flags.intersects(Flags::EXPOSED) {
-            found |= footprint.get(if target.is_unknown() { EXPOSED_BIT } else { UNKNOWN_BIT });
+        let exposure = |footprint: &Footprint| match target.flags.intersects(Flags::EXPOSED) {
+            true => footprint.get(if target.is_unknown() { EXPOSED_BIT } else { UNKNOWN_BIT }),
+            false => Flags::empty(),
+        };
+        found |= exposure(footprint);
+        if target.flags.contains(Flags::LIBRARY) && (footprint.sets_errno || footprint.calls_indirectly) {
+            found |= Flags::MODIFIED;
         }
         if footprint.calls_indirectly {
             // Whatever anything does to a node that an indirect call can reach may be that call's doing.
-            let Some(homes) =
-                target.homes.cells().filter(|_| !target.flags.intersects(Flags::EXPOSED))
-            else {
-                return Flags::EFFECTS;
-            };
+            let Some(homes) = target.homes.cells() else { return Flags::EFFECTS };
             let nodes = homes.iter().map(|home| globals.flags(home.node)).chain([target.flags]);
             found |= nodes.filter(|flags| flags.contains(Flags::PASSED)).collect::<Flags>();
+            found |= exposure(&effects.behind_indirect_calls);
         }
         found
     }

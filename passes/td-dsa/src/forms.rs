@@ -109,6 +109,8 @@ struct Builder<'a> {
     symbols: &'a Symbols,
     arithmetic: &'a Arithmetic,
     known: FxHashMap<Identity, Atom>,
+    /// The atoms that stand for instructions in several blocks, of which only some may run.
+    extensions: EntitySet<Atom>,
     /// The current block runs at most once in an activation.
     runs_once: bool,
     /// The first atom since the last point where control could have stopped or turned off.
@@ -157,6 +159,7 @@ impl Builder<'_> {
         if let Some(Form { offset, terms }) = &self.forms.forms[access.address]
             && let [(atom, 1)] = terms[..]
             && atom >= self.stretch_start
+            && !self.extensions.contains(atom)
             && let Ok(start) = i32::try_from(offset.wrapping_add(access.offset))
         {
             let (start, touched) = (i64::from(start), &mut self.forms.atoms[atom].touched);
@@ -203,6 +206,9 @@ impl Builder<'_> {
                 self.known.extend(identity.map(|identity| (identity, atom)));
                 atom
             });
+        if matches!(identity, Some(Identity::Extension(..))) {
+ self.extensions.insert(atom);
+}
         let is_invariant = &mut self.forms.atoms[atom].is_invariant;
         *is_invariant =
             matches!(identity, Some(Identity::Named(_))) || *is_invariant && self.runs_once;
@@ -229,6 +235,7 @@ impl Forms {
             symbols,
             arithmetic: &arithmetic,
             known: FxHashMap::default(),
+ extensions: EntitySet::new(),
             runs_once: true,
             stretch_start: Atom(0),
         };

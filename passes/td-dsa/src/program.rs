@@ -23,6 +23,8 @@ pub(crate) struct Program {
     pub(crate) effects: Effects,
     pub(crate) rooms: Rooms,
     pub(crate) callbacks: EntitySet<Symbol>,
+    /// The functions whose bodies the linker may replace.
+    pub(crate) replaceable: EntitySet<Symbol>,
 }
 
 /// One analysed function.
@@ -44,7 +46,9 @@ impl Program {
         for found in graphs.resolutions().filter(|found| found.is_callback) {
             callbacks.extend(found.callees.iter().copied());
         }
-        Self { graphs, facts, effects, rooms, callbacks }
+        let (symbols, mut replaceable) = (cx.symbols(), EntitySet::new());
+ replaceable.extend(symbols.functions().filter(|&function| !symbols.is_exact(function)));
+        Self { graphs, facts, effects, rooms, callbacks, replaceable }
     }
 
     pub(crate) fn globals(&self) -> &Graph {
