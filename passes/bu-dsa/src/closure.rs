@@ -80,6 +80,8 @@ pub(crate) struct Closure<'a> {
     instances: Vec<Instance>,
     resolutions: Vec<Resolution>,
     direct_calls: usize,
+    /// An indirect call goes to a member, whose effects cannot be told from those of the others.
+    calls_member_indirectly: bool,
     embedding: Embedding,
 }
 
@@ -101,6 +103,7 @@ impl<'a> Closure<'a> {
             instances: Vec::new(),
             resolutions: Vec::new(),
             direct_calls: 0,
+            calls_member_indirectly: false,
             embedding: Embedding::default(),
         }
     }
@@ -181,13 +184,19 @@ impl<'a> Closure<'a> {
         depth: u8,
     ) -> Option<u32> {
         let is_member = matches!(self.merged.get(&callee), Some((_, None)));
+        self.calls_member_indirectly |= is_member && depth != 0;
         if fits && !is_member && depth <= MAX_DEPTH && self.graph.capacity() < MAX_NODES {
-            return Some(self.clone_summary(callee, operands, false, depth).1);
+            let (_, instance) = self.clone_summary(callee, operands, false, depth);
+            if depth != 0 {
+                self.mark_as_indirect(instance);
+            }
+            return Some(instance);
         }
         if !self.merged.contains_key(&callee) {
             let (interface, instance) =
                 self.clone_summary(callee, &Interface::default(), true, depth);
             self.merged.insert(callee, (interface, Some(instance)));
+            self.mark_as_indirect(instance);
         }
         let (interface, instance) = &self.merged[&callee];
         if fits {
@@ -203,6 +212,15 @@ impl<'a> Closure<'a> {
             mix(&mut self.graph, interface.cells().chain(operands.cells()));
         }
         *instance
+    }
+
+    /// Records the effects of a clone as those of an indirect call, whose site may be in any callee.
+    fn mark_as_indirect(&mut self, instance: u32) {
+        let Instance { callee, images } = &self.instances[instance as usize];
+        let summary = &(self.summary_of)(*callee).graph;
+        for &(node, image) in images {
+            self.graph.mark(image, summary.flags(node).done_indirectly());
+        }
     }
 
     /// Clones what the parameters of `callee` reach, and the results that are given or, if `whole`, all.
@@ -256,9 +274,12 @@ impl<'a> Closure<'a> {
         // a midpoint is made from.
         let is_forced = |join: &mut Join| {
             let [from, rival] = [join.from, join.rival].map(|cell| graph.flags(cell.node));
-            let is_tied = !from.can_be_outweighed() && graph.root(join.to.node) != graph.root(join.rival.node);
+            let is_tied = !from.can_be_outweighed()
+                && graph.root(join.to.node) != graph.root(join.rival.node);
             let is_unset = !rival.intersects(Flags::OBJECT | Flags::NUMBER);
-            from.contains(Flags::OBJECT) && is_complete(join.rival) && (is_unset || is_tied && is_complete(join.from))
+            from.contains(Flags::OBJECT)
+                && is_complete(join.rival)
+                && (is_unset || is_tied && is_complete(join.from))
         };
         let forced: Vec<_> = self.joins.extract_if(.., is_forced).collect();
         let accessed = graph.nodes().filter(|&node| graph.flags(node).intersects(Flags::ACCESSED));
@@ -388,6 +409,9 @@ impl<'a> Closure<'a> {
         let mut callbacks = Vec::new();
         let site = modelled.apply(model, &mut self.graph, &mut callbacks);
         callbacks.into_iter().for_each(|callback| self.add_call(callback, depth));
+        site.touches
+            .iter()
+            .for_each(|&(cell, effects)| self.graph.mark(cell, effects.done_indirectly()));
         site.runs_outside || site.runs_handlers
     }
 
@@ -408,6 +432,11 @@ impl<'a> Closure<'a> {
 
     pub(crate) fn finish(mut self) -> Closed {
         self.take_calls(|_, _| false);
+        if self.calls_member_indirectly {
+            for node in self.graph.nodes().collect::<Vec<_>>() {
+                self.graph.mark(node.into(), self.graph.flags(node).done_indirectly());
+            }
+        }
         self.graph.tidy();
         let Self { graph, instances, resolutions, direct_calls, .. } = self;
         Closed { graph, instances, resolutions, direct_calls }
@@ -418,7 +447,7 @@ impl<'a> Closure<'a> {
 /// or result, whole or in part, and so may what a struct argument points to.
 fn mix(graph: &mut Graph, mut cells: impl Iterator<Item = Cell>) {
     let Some(first) = cells.next() else { return };
-    graph.mark(first, Flags::TORN | Flags::READ);
+    graph.mark(first, Flags::TORN | Flags::READ | Flags::READ_INDIRECTLY);
     graph.link(first, 1, AccessTypes::NONE, Some(first));
     cells.for_each(|cell| graph.unify(first, cell));
 }

@@ -60,7 +60,9 @@ fn is_whole_program(symbols: &Symbols) -> bool {
         let mut effects = symbols[symbol].model.iter().flat_map(|model| model.effects());
         effects.any(|effect| matches!(effect, Effect::Keeps(_)))
     };
-    symbols.iter().all(|symbol| !keeps(symbol) && (!is_open(symbol) || symbols.link_name(symbol) == Some("main")))
+    symbols.iter().all(|symbol| {
+        !keeps(symbol) && (!is_open(symbol) || symbols.link_name(symbol) == Some("main"))
+    })
 }
 
 impl ModuleAnalysis for GlobalsGraph {
@@ -98,7 +100,7 @@ impl ModuleAnalysis for GlobalsGraph {
             for function in escaped {
                 if entry_points.insert(function) && symbols.signature(function).is_some() {
                     closure.call_from_outside(function);
- closure.calls_unknown |= !symbols.is_visible_outside(function);
+                    closure.calls_unknown |= !symbols.is_visible_outside(function);
                 }
             }
             // Unknown code can read the streams and hand the library its own memory.

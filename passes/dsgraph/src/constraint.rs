@@ -48,7 +48,8 @@ impl Join {
         if rival.contains(Flags::NUMBER) && from.intersects(Flags::LITERAL | Flags::DISPLACED) {
             passed_on |= Flags::DISPLACED;
         }
-        let is_news = graph.root(self.to.node) != graph.root(self.rival.node) && !to.contains(passed_on);
+        let is_news =
+            graph.root(self.to.node) != graph.root(self.rival.node) && !to.contains(passed_on);
         if is_news {
             graph.mark(self.to, passed_on);
         }

@@ -43,25 +43,29 @@ bitflags::bitflags! {
         const SCRAMBLED = 1 << 17;
         /// One of its values is held in memory.
         const STORED = 1 << 18;
-        /// An indirect call or a callback can reach it.
-        const PASSED = 1 << 19;
+        /// The target of an indirect call or a callback reads it.
+        const READ_INDIRECTLY = 1 << 19;
+        /// Such a target writes or frees it.
+        const MODIFIED_INDIRECTLY = 1 << 20;
+        /// Such a target frees it.
+        const FREED_INDIRECTLY = 1 << 21;
         /// It is written by something other than a store instruction or a fill with zeros.
-        const OVERWRITTEN = 1 << 20;
+        const OVERWRITTEN = 1 << 22;
         /// It is freed or resized.
-        const FREED = 1 << 21;
+        const FREED = 1 << 23;
 
         /// It has an object whose bytes start as arbitrary ones.
-        const UNINITIALIZED = 1 << 22;
+        const UNINITIALIZED = 1 << 24;
         /// Any of its bytes may be zero without a store.
-        const HOLDS_ZEROS = 1 << 23;
+        const HOLDS_ZEROS = 1 << 25;
         /// Any of its fields may hold a number.
-        const HOLDS_NUMBERS = 1 << 24;
+        const HOLDS_NUMBERS = 1 << 26;
         /// Any of its fields may hold a large constant.
-        const HOLDS_LITERALS = 1 << 25;
+        const HOLDS_LITERALS = 1 << 27;
         /// Any of its fields may be overwritten in part.
-        const SMEARED = 1 << 26;
+        const SMEARED = 1 << 28;
         /// Any of its fields may hold a value from outside.
-        const HOLDS_UNKNOWN = 1 << 27;
+        const HOLDS_UNKNOWN = 1 << 29;
     }
 }
 
@@ -79,9 +83,33 @@ impl Flags {
     /// Memory that a value from outside may point to.
     pub const EXPOSED: Self = Self::UNKNOWN.union(Self::ESCAPED).union(Self::LIBRARY);
 
+    const DIRECT_AND_INDIRECT: [(Self, Self); 3] = [
+        (Self::READ, Self::READ_INDIRECTLY),
+        (Self::MODIFIED, Self::MODIFIED_INDIRECTLY),
+        (Self::FREED, Self::FREED_INDIRECTLY),
+    ];
+
+    /// The effects among these flags, as those of an indirect call.
+    pub fn done_indirectly(self) -> Self {
+        Self::DIRECT_AND_INDIRECT
+            .iter()
+            .filter(|pair| self.contains(pair.0))
+            .map(|pair| pair.1)
+            .collect()
+    }
+
+    /// What indirect calls do to a node with these flags.
+    pub fn indirect_effects(self) -> Self {
+        Self::DIRECT_AND_INDIRECT
+            .iter()
+            .filter(|pair| self.contains(pair.1))
+            .map(|pair| pair.0)
+            .collect()
+    }
+
     /// The flags that a node passes on to what its fields hold.
     pub fn inherited(self) -> Self {
-        let mut flags = Self::STORED | (self & (Self::SHARED | Self::PASSED));
+        let mut flags = Self::STORED | (self & Self::SHARED);
         if self.intersects(Self::ESCAPED | Self::UNKNOWN) {
             flags |= Self::ESCAPED;
             if self.contains(Self::WRITABLE) {
@@ -114,6 +142,6 @@ impl Flags {
     /// one. Among objects that arithmetic has already mixed with numbers, it is one more number.
     pub fn has_literal_address(self) -> bool {
         self.contains(Self::LITERAL) && !self.contains(Self::OBJECT | Self::SCRAMBLED)
- || self.contains(Self::DISPLACED) && !self.contains(Self::OBJECT)
+            || self.contains(Self::DISPLACED) && !self.contains(Self::OBJECT)
     }
 }

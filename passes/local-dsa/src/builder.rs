@@ -119,8 +119,8 @@ impl<'a> Builder<'a> {
             self.shape.graph.mark(cell, Flags::ESCAPED | Flags::READ);
         }
         if let Some(cell) = self.dynamic_slots.filter(|_| self.reads_own_frame) {
- self.shape.graph.mark(cell, Flags::ESCAPED);
-}
+            self.shape.graph.mark(cell, Flags::ESCAPED);
+        }
         for (slot, data) in func.sized_stack_slots.iter() {
             if self.reads_own_frame || data.key.is_some() {
                 self.expose_slot(slot);
@@ -279,8 +279,10 @@ impl<'a> Builder<'a> {
             _ if is_sum => self.sum(result, source(0), source(1), opcode == Opcode::Isub),
             Opcode::Select | Opcode::SelectSpectreGuard => {
                 let cell = self.shape.graph.add_node(Flags::empty());
-                (0..2).for_each(|index| self.receive(result, cell, self.func.dfg.resolve_aliases(sources[index])));
- Some(Spot { cell, spread: self.choices.spread(result) })
+                (0..2).for_each(|index| {
+                    self.receive(result, cell, self.func.dfg.resolve_aliases(sources[index]))
+                });
+                Some(Spot { cell, spread: self.choices.spread(result) })
             }
             Opcode::Bitcast
                 if !ty.is_vector() && !self.func.dfg.value_type(source(0)).is_vector() =>
@@ -294,10 +296,14 @@ impl<'a> Builder<'a> {
             self.scramble(sources).into()
         });
         // Only in a sum is a large constant likely to be the base, rather than a mask or a seed.
-        let origins = sources.iter().map(|&source| self.arithmetic.origin(self.func.dfg.resolve_aliases(source)));
+        let origins = sources
+            .iter()
+            .map(|&source| self.arithmetic.origin(self.func.dfg.resolve_aliases(source)));
         match origins.max().filter(|_| self.roles[result] != Role::Object) {
             None | Some(Origin::Number) => {}
-            Some(Origin::Address) if is_sum => self.shape.graph.mark(spot.cell, Flags::FROM_OUTSIDE),
+            Some(Origin::Address) if is_sum => {
+                self.shape.graph.mark(spot.cell, Flags::FROM_OUTSIDE)
+            }
             Some(_) => self.shape.graph.mark(spot.cell, Flags::DISPLACED),
         }
         results.iter().for_each(|&result| self.define(result, spot));

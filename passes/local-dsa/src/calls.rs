@@ -170,7 +170,6 @@ impl Builder<'_> {
         call: Call<'_>,
         operands: Interface,
     ) -> CallSite {
-        operands.cells().for_each(|cell| self.shape.graph.mark(cell, Flags::PASSED));
         let signature = Some(Arc::new(call.signature.clone()));
         self.shape.calls.push(IndirectCall { sites: smallvec![site], target, operands, signature });
         CallSite { is_indirect: true, ..CallSite::default() }

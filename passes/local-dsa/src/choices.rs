@@ -26,7 +26,11 @@ struct Choice {
 pub(crate) struct Choices(FxHashMap<Value, Choice>);
 
 /// The arguments of a block parameter, or the two sides of a `select`, that may be addresses.
-fn pointers<'a>(body: &'a Body, arithmetic: &'a Arithmetic, param: Value) -> impl Iterator<Item = Pointer> + 'a {
+fn pointers<'a>(
+    body: &'a Body,
+    arithmetic: &'a Arithmetic,
+    param: Value,
+) -> impl Iterator<Item = Pointer> + 'a {
     let dfg = &body.func().dfg;
     let sides = dfg.value_def(param).inst().map_or(&[][..], |select| &dfg.inst_args(select)[1..]);
     let arguments = arithmetic.arguments(param).filter_map(|(arg, _)| arg.as_value());
@@ -38,7 +42,8 @@ impl Choices {
     pub(crate) fn new(body: &Body, arithmetic: &Arithmetic, demand: &Demand) -> Self {
         let params =
             arithmetic.blocks().iter().flat_map(|&block| body.func().dfg.block_params(block));
-        let params = params.chain(demand.selects()).copied().filter(|&param| demand.is_needed(param));
+        let params =
+            params.chain(demand.selects()).copied().filter(|&param| demand.is_needed(param));
         let mut choices = Self::default();
         for param in params.clone() {
             let fields = pointers(body, arithmetic, param).filter(|pointer| pointer.offset != 0);

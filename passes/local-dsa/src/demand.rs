@@ -18,8 +18,8 @@ struct Uses {
 }
 
 pub(crate) struct Demand {
- uses: SecondaryMap<Value, Uses>,
- selects: Vec<Value>,
+    uses: SecondaryMap<Value, Uses>,
+    selects: Vec<Value>,
 }
 
 impl Demand {
@@ -39,7 +39,7 @@ impl Demand {
                 let opcode = dfg.insts[inst].opcode();
                 if Arithmetic::sources(func, inst).is_some() && !opcode.is_return() {
                     computed.extend(dfg.inst_results(inst));
- selects.extend((opcode == Opcode::Select).then(|| dfg.first_result(inst)));
+                    selects.extend((opcode == Opcode::Select).then(|| dfg.first_result(inst)));
                     continue;
                 }
                 pending.extend(dfg.inst_results(inst).iter().filter(|&&result| is_wide(result)));
@@ -86,8 +86,8 @@ impl Demand {
 
     /// The results of `select` instructions.
     pub(crate) fn selects(&self) -> &[Value] {
- &self.selects
-}
+        &self.selects
+    }
 
     /// Whether `value` may carry an address to somewhere that matters.
     pub(crate) fn is_needed(&self, value: Value) -> bool {

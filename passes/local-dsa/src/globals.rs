@@ -20,9 +20,8 @@ pub(crate) fn number_flags(origin: Origin) -> Flags {
     }
 }
 
-/// An indirect call may turn out to be one of the library, hence `PASSED`.
 pub(crate) fn library_cell(graph: &mut Graph) -> Cell {
-    let flags = Flags::LIBRARY | Flags::MEMORY | Flags::FOLDED | Flags::OVERWRITTEN | Flags::PASSED;
+    let flags = Flags::LIBRARY | Flags::MEMORY | Flags::FOLDED | Flags::OVERWRITTEN;
     graph.label(Label::Library, flags)
 }
 

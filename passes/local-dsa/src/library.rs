@@ -131,7 +131,8 @@ impl ModelledCall<'_> {
             }
         }
         model.effects().iter().for_each(|effect| applier.apply(effect, calls));
-        let allocates = |effect: &Effect| matches!(effect, Effect::Allocates(_) | Effect::Reallocates(_));
+        let allocates =
+            |effect: &Effect| matches!(effect, Effect::Allocates(_) | Effect::Reallocates(_));
         applier.site.sets_errno = model.effects().iter().any(allocates);
         let explained = usize::from(says_what_is_returned(model));
         for &result in self.results.iter().skip(explained).flatten() {
@@ -268,7 +269,12 @@ impl Applier<'_> {
         // An address that lies across either end is changed in part. A field at each end tears it.
         let word = i64::from(self.graph.word());
         let mut cut = |distance: i64, size: i64| {
-            let held = to.plus(self.graph, Steps::constant(distance)).link(self.graph, size as i32, AccessTypes::NONE, None);
+            let held = to.plus(self.graph, Steps::constant(distance)).link(
+                self.graph,
+                size as i32,
+                AccessTypes::NONE,
+                None,
+            );
             if size < word {
                 self.graph.mark(held, Flags::TORN);
             }
@@ -321,7 +327,7 @@ impl Applier<'_> {
         self.site.is_indirect = true;
         let input = |&index: &u8| {
             let cell = self.arg(index).cell;
-            self.graph.mark(cell, Flags::FOLDED | Flags::PASSED);
+            self.graph.mark(cell, Flags::FOLDED);
             Some(cell)
         };
         let operands =

@@ -263,9 +263,16 @@ impl Arithmetic {
             Opcode::Isub => Some(arg(0).plus(arg(1).times(-1))),
             Opcode::Ineg => Some(arg(0).times(-1)),
             Opcode::Imul => {
-                let scaling = constant(1).map(|k| (arg(0), k)).or_else(|| Some((arg(1), constant(0)?)));
+                let scaling =
+                    constant(1).map(|k| (arg(0), k)).or_else(|| Some((arg(1), constant(0)?)));
                 // A large factor is no element size: it hashes or divides, and means to wrap.
-                scaling.map(|(steps, k)| if k.unsigned_abs() < 1 << 24 { steps.times(k) } else { steps.times(k).wrapped() })
+                scaling.map(|(steps, k)| {
+                    if k.unsigned_abs() < 1 << 24 {
+                        steps.times(k)
+                    } else {
+                        steps.times(k).wrapped()
+                    }
+                })
             }
             Opcode::Ishl => amount().map(|amount| arg(0).times(1 << amount)),
             Opcode::Ushr => amount().map(|amount| match unsigned(0).as_constant() {

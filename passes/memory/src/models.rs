@@ -48,7 +48,7 @@ const RETURNS_TWICE: [&str; 10] = [
 impl Row {
     /// A caller may leave the result out, as many do for `memcpy`.
     fn fits(&self, signature: &Signature, target: &Target) -> bool {
- let pointer = target.pointer_type();
+        let pointer = target.pointer_type();
         let agree = |letters: &str, declared: &[AbiParam]| {
             letters.bytes().zip(declared).all(|(letter, param)| match letter {
                 b'p' => param.value_type == pointer,
@@ -72,7 +72,9 @@ impl Row {
 fn passes_va_list_by_address(target: &Target) -> bool {
     target.triple().is_none_or(|triple| match triple.architecture {
         Architecture::X86_64 => triple.operating_system != OperatingSystem::Windows,
-        Architecture::Aarch64(_) | Architecture::S390x => triple.operating_system == OperatingSystem::Linux,
+        Architecture::Aarch64(_) | Architecture::S390x => {
+            triple.operating_system == OperatingSystem::Linux
+        }
         _ => false,
     })
 }
@@ -88,8 +90,11 @@ pub fn model_of<'a>(
     signature: &Signature,
 ) -> Option<&'a Model> {
     if let Some(model) = &symbols[callee].model {
-        let is_copied = |param: &AbiParam| matches!(param.purpose, ArgumentPurpose::StructArgument(_));
-        return (model.arity() <= signature.params.len() && !signature.params.iter().any(is_copied)).then_some(&**model);
+        let is_copied =
+            |param: &AbiParam| matches!(param.purpose, ArgumentPurpose::StructArgument(_));
+        return (model.arity() <= signature.params.len()
+            && !signature.params.iter().any(is_copied))
+        .then_some(&**model);
     }
     let row = library_row(symbols, callee)?;
     row.fits(signature, symbols.target()).then_some(&row.model)

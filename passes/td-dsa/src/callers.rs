@@ -107,7 +107,6 @@ impl CallerFacts {
 
         let mut homes: PrimaryMap<Node, _> =
             own.summarized.iter().map(|_| HomeSet(Some(SmallVec::new()))).collect();
-        let passes_on = summary.nodes().any(|node| summary.flags(node).contains(Flags::PASSED));
         let mut first_to_land = FxHashMap::default();
         for &(cloner, instance) in clones {
             first_to_land.clear();
@@ -119,11 +118,8 @@ impl CallerFacts {
                     Some(caller) => facts_of(caller).target_with_graph(graphs, caller, image),
                     None => (Target::global(globals, globals.resolve(image)), globals),
                 };
-                // What a caller does to a node is not this SCC's doing, unless one of its calls travelled
-                // up. That call may reach a node by links that only the caller knows of.
-                let is_passed = passes_on && target.flags.contains(Flags::PASSED);
-                let foreign = if is_passed { Flags::empty() } else { Flags::EFFECTS | Flags::PASSED };
-                passed.mark(node.into(), target.flags - foreign - Flags::INCOMPLETE);
+                // What a caller does to a node is not this SCC's doing. What an indirect call does may be.
+                passed.mark(node.into(), target.flags - Flags::EFFECTS - Flags::INCOMPLETE);
                 passed.add_stride(node.into(), target.offsets.stride);
                 homes[node].add(target.homes.cells(), target.offset, globals);
                 if let Region::Private(landed) | Region::Passed(landed) = target.region {

@@ -38,7 +38,8 @@ struct Footprint {
 }
 
 impl Footprint {
-    const EVERYTHING: Self = Self { bits: [[u64::MAX; 6]; 3], calls_indirectly: true, sets_errno: true };
+    const EVERYTHING: Self =
+        Self { bits: [[u64::MAX; 6]; 3], calls_indirectly: true, sets_errno: true };
 
     fn set(&mut self, bit: u16, effects: Flags) {
         for (bits, kind) in self.bits.iter_mut().zip(KINDS) {
@@ -64,7 +65,7 @@ impl BitOrAssign<&Self> for Footprint {
         let words = self.bits.as_flattened_mut().iter_mut().zip(other.bits.as_flattened());
         words.for_each(|(own, other)| *own |= other);
         self.calls_indirectly |= other.calls_indirectly;
- self.sets_errno |= other.sets_errno;
+        self.sets_errno |= other.sets_errno;
     }
 }
 
@@ -76,7 +77,7 @@ pub(crate) struct Effects {
     /// For each SCC in order, then for unknown code, then for each resolution.
     footprints: Vec<Footprint>,
     indirect: FxHashMap<Site, Vec<u32>>,
-    /// What is done to exposed nodes that some indirect call can reach.
+    /// What the targets of indirect calls do to exposed memory through their arguments.
     behind_indirect_calls: Footprint,
     /// What each SCC does through its parameters, given its callers.
     through_parameters: Vec<OnceLock<(Footprint, Flags)>>,
@@ -89,7 +90,7 @@ impl Effects {
             bit_of: SecondaryMap::new(),
             footprints: Vec::new(),
             indirect: FxHashMap::default(),
- behind_indirect_calls: Footprint::default(),
+            behind_indirect_calls: Footprint::default(),
             through_parameters: sccs.iter().map(|_| OnceLock::new()).collect(),
         };
         let (mut written, mut read_only) = (WRITTEN_BITS.cycle(), READ_ONLY_BITS.cycle());
@@ -103,8 +104,8 @@ impl Effects {
         }
 
         for graph in graphs.closed().map(|closed| &closed.graph) {
-            for flags in graph.nodes().map(|node| graph.flags(node)).filter(|flags| flags.contains(Flags::PASSED)) {
-                add_exposure(&mut this.behind_indirect_calls, flags, flags);
+            for flags in graph.nodes().map(|node| graph.flags(node)) {
+                add_exposure(&mut this.behind_indirect_calls, flags, flags.indirect_effects());
             }
         }
 
@@ -121,7 +122,7 @@ impl Effects {
                 .filter_map(|member| Some(graphs.locals.get(member.function)?.shape()))
             {
                 footprint.calls_indirectly |= !shape.calls.is_empty();
- footprint.sets_errno |= shape.sites.iter().any(|site| site.sets_errno);
+                footprint.sets_errno |= shape.sites.iter().any(|site| site.sets_errno);
                 let sees_outside =
                     shape.synchronizes || shape.sites.iter().any(|site| runs_outside(graphs, site));
                 called.extend(sees_outside.then_some(outside));
@@ -235,9 +236,9 @@ impl<'a> Scope<'a> {
     pub(crate) fn own_effects_on(&self, target: &Target<'_>) -> Flags {
         let mut footprint = self.program.effects.footprints[self.scc.index()];
         footprint |= &self.through_parameters().0;
- if self.program.replaceable.contains(self.member.function) {
- footprint |= self.program.effects.unknown_code();
-}
+        if self.program.replaceable.contains(self.member.function) {
+            footprint |= self.program.effects.unknown_code();
+        }
         let direct =
             if matches!(target.region, Region::Global(_)) { Flags::empty() } else { target.flags };
         possible_on(target, direct | self.footprint_on(&footprint, target))
@@ -246,8 +247,11 @@ impl<'a> Scope<'a> {
     /// The call at position `index` among the function's calls.
     pub(crate) fn call(&self, index: u32) -> CallEffects<'a> {
         let (effects, site) = (&self.program.effects, &self.local.shape().sites[index as usize]);
-        let mut footprint =
-            Footprint { calls_indirectly: site.is_indirect, sets_errno: site.sets_errno, ..Footprint::default() };
+        let mut footprint = Footprint {
+            calls_indirectly: site.is_indirect,
+            sets_errno: site.sets_errno,
+            ..Footprint::default()
+        };
         let callee = site
             .direct
             .as_ref()
@@ -291,7 +295,7 @@ impl<'a> Scope<'a> {
     }
 
     fn footprint_on(&self, footprint: &Footprint, target: &Target<'_>) -> Flags {
-        let (effects, globals) = (&self.program.effects, self.program.globals());
+        let effects = &self.program.effects;
         let mut found: Flags = match target.homes {
             Homes::Anywhere => footprint.any(),
             homes => effects
@@ -304,14 +308,14 @@ impl<'a> Scope<'a> {
             false => Flags::empty(),
         };
         found |= exposure(footprint);
-        if target.flags.contains(Flags::LIBRARY) && (footprint.sets_errno || footprint.calls_indirectly) {
+        if target.flags.contains(Flags::LIBRARY)
+            && (footprint.sets_errno || footprint.calls_indirectly)
+        {
             found |= Flags::MODIFIED;
         }
         if footprint.calls_indirectly {
-            // Whatever anything does to a node that an indirect call can reach may be that call's doing.
-            let Some(homes) = target.homes.cells() else { return Flags::EFFECTS };
-            let nodes = homes.iter().map(|home| globals.flags(home.node)).chain([target.flags]);
-            found |= nodes.filter(|flags| flags.contains(Flags::PASSED)).collect::<Flags>();
+            // A target has the flags of its homes, so this is what any indirect call does to it.
+            found |= target.flags.indirect_effects();
             found |= exposure(&effects.behind_indirect_calls);
         }
         found

@@ -207,8 +207,8 @@ impl Builder<'_> {
                 atom
             });
         if matches!(identity, Some(Identity::Extension(..))) {
- self.extensions.insert(atom);
-}
+            self.extensions.insert(atom);
+        }
         let is_invariant = &mut self.forms.atoms[atom].is_invariant;
         *is_invariant =
             matches!(identity, Some(Identity::Named(_))) || *is_invariant && self.runs_once;
@@ -235,7 +235,7 @@ impl Forms {
             symbols,
             arithmetic: &arithmetic,
             known: FxHashMap::default(),
- extensions: EntitySet::new(),
+            extensions: EntitySet::new(),
             runs_once: true,
             stretch_start: Atom(0),
         };

@@ -47,7 +47,7 @@ impl Program {
             callbacks.extend(found.callees.iter().copied());
         }
         let (symbols, mut replaceable) = (cx.symbols(), EntitySet::new());
- replaceable.extend(symbols.functions().filter(|&function| !symbols.is_exact(function)));
+        replaceable.extend(symbols.functions().filter(|&function| !symbols.is_exact(function)));
         Self { graphs, facts, effects, rooms, callbacks, replaceable }
     }
 
