@@ -85,14 +85,13 @@ fn results_of_2000_programs_survive_constant_propagation() {
 
 #[test]
 #[ignore = "takes minutes"]
-fn results_of_5000_programs_survive_the_default_pipeline() {
-    hold(Job::Compare, 30_000, 5000, &["default", "default,default"]);
-}
-
-#[test]
-#[ignore = "takes minutes"]
-fn results_of_5000_programs_survive_random_orders() {
-    hold(Job::Compare, 30_000, 5000, &["random"]);
+fn results_of_5000_programs_survive_the_default_pipeline_and_random_orders() {
+    std::thread::scope(|scope| {
+        for first in [30_000, 32_500] {
+            let pipelines = ["default", "default,default", "random"];
+            scope.spawn(move || hold(Job::Compare, first, 2500, &pipelines));
+        }
+    });
 }
 
 #[test]
