@@ -126,7 +126,8 @@ impl<'a> Scope<'a> {
             let Pointer { base, offset } = Pointer::of(body, value);
             let (anchor, spread) = match base {
                 Base::Value(base) => known(base)?,
-                Base::Slot(slot) => (Anchor::Local(self.local.slot(slot)?), Steps::ZERO),
+                // A rewrite may have renumbered the slots since the graph was made.
+                Base::Slot(_) => return None,
                 Base::Symbol(data) => {
                     (Anchor::Global(self.program.data_cell(ancestry.symbol(data)?)?), Steps::ZERO)
                 }

@@ -61,6 +61,11 @@ fn threads_do_not_change_the_output() {
 }
 
 #[test]
+fn a_kept_analysis_survives_the_renumbering_of_slots() {
+    hold(Job::Compare, 30_228, 1, &["td-dsa,ipsccp,inline,memopt"]);
+}
+
+#[test]
 fn runs_refute_no_answer() {
     hold(Job::Check, 400, 36, &["td-dsa"]);
     hold(Job::Check, 500, 8, &["random"]);
