@@ -40,7 +40,7 @@ pub(crate) struct Args {
     /// Export these definitions, and make every other one `local`
     #[arg(long, value_name = "NAMES", value_delimiter = ',', help_heading = "The program")]
     pub(crate) export: Option<Vec<String>>,
-    /// Declare all that a function does, such as `%gc_new allocates(zeroed) size(0)`
+    /// Declare all that a function does, such as `%gc_new allocates(zeroed) size(0) collected`
     #[arg(long, value_name = "NAME CLAUSES", help_heading = "The program")]
     pub(crate) model: Vec<String>,
     /// Declare that each call of these functions returns a new object

@@ -77,12 +77,8 @@ mod passes;
 mod query;
 
 pub use bridge::{Compiled, OptimizingModule};
-pub use clipo_bu_dsa as bu_dsa;
-pub use clipo_ipsccp as ipsccp;
 pub use clipo_ir as ir;
-pub use clipo_local_dsa as local_dsa;
 pub use clipo_manager as manager;
-pub use clipo_memory as memory;
 pub use clipo_td_dsa as td_dsa;
 pub use clipo_trouts as trouts;
 pub use cranelift_codegen as codegen;
@@ -90,3 +86,23 @@ pub use error::Error;
 pub use optimizer::Optimizer;
 pub use passes::registry;
 pub use query::{QueryError, query};
+
+/// The local phase of pointer analysis.
+pub mod local_dsa {
+    pub use clipo_local_dsa::LocalDsa;
+}
+
+/// The bottom-up phase of pointer analysis.
+pub mod bu_dsa {
+    pub use clipo_bu_dsa::BuDsa;
+}
+
+/// What passes share about memory.
+pub mod memory {
+    pub use clipo_memory::{Access, Base, LibraryCall, Pointer, model_of_call};
+}
+
+/// Constant propagation, and its evaluator.
+pub mod ipsccp {
+    pub use clipo_ipsccp::{Evaluation, Findings, Operation, literal, sccp};
+}

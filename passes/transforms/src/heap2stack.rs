@@ -16,7 +16,7 @@ use cranelift_codegen::ir::{
     types,
 };
 
-use crate::shared::{Cfg, Dominators, Quirks, edges_of, has_foreign_regions, set_of};
+use crate::shared::{Cfg, Dominators, Quirks, Setjmp, edges_of, has_foreign_regions, set_of};
 
 /// The largest block that is moved.
 const MAX_SIZE: u32 = 256;
@@ -44,15 +44,12 @@ impl Transform for HeapToStack {
             return;
         }
         let (dsa, sccs) = (cx.analysis::<TdDsa>(), calls.call_sccs());
+        let setjmp = Setjmp::in_module(cx.module());
         cx.edit_functions(|editor, notes| {
             if allocating.contains(editor.symbol()) {
                 let is_recursive = sccs.scc_of(editor.symbol()).is_some_and(|s| sccs.is_cyclic(s));
-                promote_all(
-                    editor,
-                    notes,
-                    &dsa,
-                    if is_recursive { MAX_SIZE } else { MAX_FRAME_GROWTH },
-                );
+                let room = if is_recursive { MAX_SIZE } else { MAX_FRAME_GROWTH };
+                promote_all(editor, notes, &dsa, setjmp, room);
             }
         });
     }
@@ -112,14 +109,20 @@ impl Allocation {
     }
 }
 
-fn promote_all(editor: &mut FunctionEditor<'_>, notes: &mut Notes, dsa: &TdDsa, mut room: u32) {
+fn promote_all(
+    editor: &mut FunctionEditor<'_>,
+    notes: &mut Notes,
+    dsa: &TdDsa,
+    setjmp: Setjmp,
+    mut room: u32,
+) {
     let (function, symbols, body) = (editor.symbol(), editor.symbols(), editor.body());
     let cfg = Cfg::new(body.func());
     let frame = Frame {
         symbols,
         body,
         view: dsa.function(editor.symbols(), function, body),
-        quirks: Quirks::of(symbols, body),
+        quirks: setjmp.quirks(symbols, body),
         dominators: Dominators::new(&cfg),
         cfg,
     };

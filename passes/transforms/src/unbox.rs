@@ -13,7 +13,7 @@ use clipo_memory::{Access, Base, LibraryCall, Pointer, int_constant};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
 use crate::heap2stack::{Allocation, MAX_FRAME_GROWTH};
-use crate::shared::{Quirks, for_each_operand, has_foreign_regions};
+use crate::shared::{Setjmp, for_each_operand, has_foreign_regions};
 use crate::sroa::promote_and_simplify;
 
 /// How deep blocks may be nested in each other.
@@ -26,10 +26,11 @@ pub struct Unbox;
 
 impl Transform for Unbox {
     fn run(&self, cx: &mut PassContext<'_>) {
+        let setjmp = Setjmp::in_module(cx.module());
         cx.edit_functions(|editor, notes| {
             let mut room = MAX_FRAME_GROWTH;
             for _ in 0..MAX_ROUNDS {
-                if !move_to_slots(editor, notes, &mut room) {
+                if !move_to_slots(editor, notes, setjmp, &mut room) {
                     break;
                 }
                 promote_and_simplify(editor, 1, notes);
@@ -48,9 +49,14 @@ struct Private {
     frees: Vec<Inst>,
 }
 
-fn move_to_slots(editor: &mut FunctionEditor<'_>, notes: &mut Notes, room: &mut u32) -> bool {
+fn move_to_slots(
+    editor: &mut FunctionEditor<'_>,
+    notes: &mut Notes,
+    setjmp: Setjmp,
+    room: &mut u32,
+) -> bool {
     let mut has_moved = false;
-    for Private { allocation, frees } in private_blocks(editor.symbols(), editor.body()) {
+    for Private { allocation, frees } in private_blocks(editor.symbols(), editor.body(), setjmp) {
         let describe = || format!("took a block of {} bytes off the heap", allocation.size);
         if allocation.size <= *room
             && notes.rewrite("allocations moved", editor.symbol(), Some(allocation.call), describe)
@@ -64,7 +70,7 @@ fn move_to_slots(editor: &mut FunctionEditor<'_>, notes: &mut Notes, room: &mut 
     has_moved
 }
 
-fn private_blocks(symbols: &Symbols, body: &Body) -> Vec<Private> {
+fn private_blocks(symbols: &Symbols, body: &Body, setjmp: Setjmp) -> Vec<Private> {
     let mut blocks: BTreeMap<Base, Private> = (body.insts())
         .filter_map(|inst| Allocation::of(symbols, body, inst))
         .map(|allocation| {
@@ -74,7 +80,7 @@ fn private_blocks(symbols: &Symbols, body: &Body) -> Vec<Private> {
     if blocks.is_empty() {
         return Vec::new();
     }
-    let quirks = Quirks::of(symbols, body);
+    let quirks = setjmp.quirks(symbols, body);
     if quirks.has_hidden_edges() || quirks.reads_frame || has_foreign_regions(body.func()) {
         return Vec::new();
     }
