@@ -163,6 +163,8 @@ impl ObjectClasses {
             heirs.entry(analysis.ancestry.symbol(data)).or_default().push(data);
         }
         for facts in closed.values_mut() {
+            // A rewrite may have turned a zeroed allocation into a slot and stores.
+            facts.has_uninitialized |= facts.has_zeros && !analysis.rewritten.is_empty();
             let heirs_of = |&(data, start): &(Symbol, i64)| {
                 heirs.get(&Some(data)).into_iter().flatten().map(move |&heir| (heir, start))
             };
