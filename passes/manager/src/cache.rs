@@ -10,7 +10,7 @@
 
 use std::any::{Any, TypeId};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use clipo_ir::{Edit, Item, Module, Symbol};
 use cranelift_codegen::entity::SecondaryMap;
@@ -48,16 +48,32 @@ struct Entry {
 /// Brings a slot up to date, and gives the revision in which it last changed.
 pub(crate) type Refresh = fn(Session<'_>, usize) -> Revision;
 
-/// The results of one analysis.
+/// The place for one result, and what has happened to those that were there.
+#[derive(Default)]
+struct Slot {
+    entry: Option<Arc<Entry>>,
+    computed: u32,
+    reused: u32,
+    dropped: u32,
+}
+
+/// The results of one analysis. Threads that ask for different slots write no memory in common.
 pub(crate) struct Table {
     pub(crate) index: usize,
     type_id: TypeId,
     name: &'static str,
     refresh: Refresh,
-    entries: RwLock<Vec<Option<Arc<Entry>>>>,
-    computed: AtomicU64,
-    reused: AtomicU64,
-    dropped: AtomicU64,
+    scope: Scope,
+    slots: Vec<Mutex<Slot>>,
+    /// The tables are a list, which can grow while others read it.
+    next: OnceLock<Box<Table>>,
+}
+
+/// What a table has a slot for.
+#[derive(Clone, Copy)]
+pub(crate) enum Scope {
+    Module,
+    EachSymbol,
 }
 
 #[derive(Default)]
@@ -65,7 +81,7 @@ pub(crate) struct Cache {
     now: Revision,
     symbols_changed_at: Revision,
     body_changed_at: SecondaryMap<Symbol, Revision>,
-    tables: RwLock<Vec<Arc<Table>>>,
+    first_table: OnceLock<Box<Table>>,
     options: FxHashMap<&'static str, Options>,
     /// The analyses that the pipeline has named so far.
     pub(crate) named: Vec<&'static str>,
@@ -91,21 +107,23 @@ pub(crate) fn downcast<A: Any + Send + Sync>(value: Erased) -> Arc<A> {
 }
 
 impl Table {
-    fn entry(&self, slot: usize) -> Option<Arc<Entry>> {
-        self.entries.read().unwrap_or_else(PoisonError::into_inner).get(slot)?.clone()
+    fn slot(&self, slot: usize) -> MutexGuard<'_, Slot> {
+        lock(&self.slots[slot])
     }
 
-    fn replace(&self, slot: usize, entry: Option<Arc<Entry>>) -> Option<Arc<Entry>> {
-        let mut entries = self.entries.write().unwrap_or_else(PoisonError::into_inner);
-        if entries.len() <= slot {
-            entries.resize(slot + 1, None);
-        }
-        std::mem::replace(&mut entries[slot], entry)
+    fn fit_to(&mut self, module: &Module) {
+        let count = match self.scope {
+            Scope::Module => 1,
+            Scope::EachSymbol => module.symbols().capacity().max(1),
+        };
+        self.slots.resize_with(count, Mutex::default);
     }
 
-    fn take_all(&self) -> Vec<Arc<Entry>> {
-        let mut entries = self.entries.write().unwrap_or_else(PoisonError::into_inner);
-        std::mem::take(&mut *entries).into_iter().flatten().collect()
+    fn drop_all(&self) {
+        self.slots.par_iter().with_min_len(256).for_each(|slot| {
+            let mut slot = lock(slot);
+            slot.dropped += u32::from(slot.entry.take().is_some());
+        });
     }
 }
 
@@ -115,36 +133,12 @@ impl Cache {
         Self { options: self.options.clone(), named: self.named.clone(), ..Self::default() }
     }
 
-    fn tables(&self) -> Vec<Arc<Table>> {
-        self.tables.read().unwrap_or_else(PoisonError::into_inner).clone()
+    fn tables(&self) -> impl Iterator<Item = &Table> {
+        std::iter::successors(self.first_table.get(), |table| table.next.get()).map(Box::as_ref)
     }
 
-    fn table_at(&self, index: usize) -> Arc<Table> {
-        self.tables.read().unwrap_or_else(PoisonError::into_inner)[index].clone()
-    }
-
-    /// The table for `Key`, which is made on first use.
-    pub(crate) fn table<Key: Any>(&self, name: &'static str, refresh: Refresh) -> Arc<Table> {
-        let type_id = TypeId::of::<Key>();
-        let find = |tables: &[Arc<Table>]| tables.iter().find(|t| t.type_id == type_id).cloned();
-        if let Some(table) = find(&self.tables.read().unwrap_or_else(PoisonError::into_inner)) {
-            return table;
-        }
-        let mut tables = self.tables.write().unwrap_or_else(PoisonError::into_inner);
-        find(&tables).unwrap_or_else(|| {
-            let table = Arc::new(Table {
-                index: tables.len(),
-                type_id,
-                name,
-                refresh,
-                entries: RwLock::default(),
-                computed: AtomicU64::new(0),
-                reused: AtomicU64::new(0),
-                dropped: AtomicU64::new(0),
-            });
-            tables.push(table.clone());
-            table
-        })
+    fn table_at(&self, index: usize) -> &Table {
+        self.tables().nth(index).expect("tables are never removed")
     }
 
     pub(crate) fn options(&self, analysis: &str) -> Options {
@@ -168,8 +162,13 @@ impl Cache {
     }
 
     /// Starts a revision in which `edits` have happened.
-    pub(crate) fn invalidate(&mut self, edits: &[Edit]) {
+    pub(crate) fn invalidate(&mut self, edits: &[Edit], module: &Module) {
         self.now += 1;
+        let mut link = &mut self.first_table;
+        while let Some(table) = link.get_mut() {
+            table.fit_to(module);
+            link = &mut table.next;
+        }
         for edit in edits {
             match *edit {
                 Edit::Rewrite(function) | Edit::Replace(function) => {
@@ -184,22 +183,23 @@ impl Cache {
 
     /// Lets go of a module analysis's entry, so that hooks can update the result in place.
     pub(crate) fn release(&self, type_id: TypeId) {
-        for table in self.tables().iter().filter(|table| table.type_id == type_id) {
-            table.take_all();
+        for table in self.tables().filter(|table| table.type_id == type_id) {
+            table.slot(0).entry = None;
         }
     }
 
     /// Frees the results that no `wanted` analysis was computed from.
     pub(crate) fn retain_for(&self, wanted: impl Fn(&'static str) -> bool) {
-        let tables = self.tables();
+        let tables: Vec<_> = self.tables().collect();
         let mut pending: Vec<_> =
             tables.iter().filter(|t| wanted(t.name)).map(|t| t.index).collect();
         let mut needed: FxHashSet<_> = pending.iter().copied().collect();
         while needed.len() < tables.len()
             && let Some(index) = pending.pop()
         {
-            let entries = tables[index].entries.read().unwrap_or_else(PoisonError::into_inner);
-            for input in entries.iter().flatten().flat_map(|entry| &entry.inputs) {
+            let entries: Vec<_> =
+                tables[index].slots.iter().filter_map(|slot| lock(slot).entry.clone()).collect();
+            for input in entries.iter().flat_map(|entry| &entry.inputs) {
                 if let Input::Entry { table, .. } | Input::AllFunctions { table } = *input
                     && needed.insert(table)
                 {
@@ -207,26 +207,56 @@ impl Cache {
                 }
             }
         }
-        for table in tables.iter().filter(|table| !needed.contains(&table.index)) {
-            let entries = table.take_all();
-            table.dropped.fetch_add(entries.len() as u64, Relaxed);
-            entries.into_par_iter().for_each(drop);
-        }
+        tables
+            .iter()
+            .filter(|table| !needed.contains(&table.index))
+            .for_each(|table| table.drop_all());
     }
 
     pub(crate) fn stats(&self) -> Vec<AnalysisStats> {
-        let row = |table: &Arc<Table>| AnalysisStats {
-            name: table.name,
-            computed: table.computed.load(Relaxed),
-            reused: table.reused.load(Relaxed),
-            updated: 0,
-            dropped: table.dropped.load(Relaxed),
+        let row = |table: &Table| {
+            let mut row = AnalysisStats { name: table.name, ..AnalysisStats::default() };
+            for slot in table.slots.iter().map(lock) {
+                row.computed += u64::from(slot.computed);
+                row.reused += u64::from(slot.reused);
+                row.dropped += u64::from(slot.dropped);
+            }
+            row
         };
-        self.tables().iter().map(row).collect()
+        self.tables().map(row).collect()
     }
 }
 
-impl Session<'_> {
+impl<'a> Session<'a> {
+    /// The table for `Key`, which is made on first use.
+    pub(crate) fn table<Key: Any>(
+        self,
+        name: &'static str,
+        scope: Scope,
+        refresh: Refresh,
+    ) -> &'a Table {
+        let (type_id, mut link, mut index) = (TypeId::of::<Key>(), &self.cache.first_table, 0);
+        loop {
+            let table = link.get_or_init(|| {
+                let mut table = Table {
+                    index,
+                    type_id,
+                    name,
+                    refresh,
+                    scope,
+                    slots: Vec::new(),
+                    next: OnceLock::new(),
+                };
+                table.fit_to(self.module);
+                Box::new(table)
+            });
+            if table.type_id == type_id {
+                return table;
+            }
+            (link, index) = (&table.next, index + 1);
+        }
+    }
+
     /// The result in `slot` and its date, after running `compute` if it is stale or absent.
     pub(crate) fn fetch<A: Any + Send + Sync>(
         self,
@@ -237,7 +267,7 @@ impl Session<'_> {
         same: impl FnOnce(&A, &A) -> bool,
     ) -> (Arc<A>, Revision) {
         let now = self.cache.now;
-        let old = table.entry(slot);
+        let old = table.slot(slot).entry.clone();
         if let Some(entry) = &old {
             let verified_at = entry.verified_at.load(Relaxed);
             let unchanged = |input: &Input| self.changed_at(*input) <= verified_at;
@@ -245,16 +275,14 @@ impl Session<'_> {
             if verified_at == now || (fits(&value) && entry.inputs.iter().all(unchanged)) {
                 // A result counts as reused once in each later revision, however many ask for it.
                 if entry.verified_at.swap(now, Relaxed) != now {
-                    table.reused.fetch_add(1, Relaxed);
+                    table.slot(slot).reused += 1;
                 }
                 return (value, entry.changed_at);
             }
-            table.dropped.fetch_add(1, Relaxed);
         }
         let (value, mut inputs) = compute();
         inputs.dedup();
-        table.computed.fetch_add(1, Relaxed);
-        let changed_at = match old {
+        let changed_at = match &old {
             Some(old) if same(&value, &downcast::<A>(old.value.clone())) => old.changed_at,
             _ => now,
         };
@@ -265,14 +293,17 @@ impl Session<'_> {
             changed_at,
             verified_at: AtomicU64::new(now),
         };
-        table.replace(slot, Some(Arc::new(entry)));
+        let mut slot = table.slot(slot);
+        slot.computed += 1;
+        slot.dropped += u32::from(slot.entry.replace(Arc::new(entry)).is_some());
         (value, changed_at)
     }
 
-    /// The date of an entry that the current revision has verified. Any other counts as changed.
-    pub(crate) fn date_if_verified(self, table: &Table, slot: usize) -> Revision {
-        let verified = table.entry(slot).filter(|e| e.verified_at.load(Relaxed) == self.cache.now);
-        verified.map_or(Revision::MAX, |entry| entry.changed_at)
+    /// The date of an entry that the current revision has verified.
+    fn date_if_verified(self, table: &Table, slot: usize) -> Option<Revision> {
+        let slot = table.slot(slot);
+        let entry = slot.entry.as_ref()?;
+        (entry.verified_at.load(Relaxed) == self.cache.now).then_some(entry.changed_at)
     }
 
     fn changed_at(self, input: Input) -> Revision {
@@ -282,7 +313,10 @@ impl Session<'_> {
             Input::Body(function) => {
                 self.cache.body_changed_at[function].max(self.cache.symbols_changed_at)
             }
-            Input::Entry { table, slot } => (self.cache.table_at(table).refresh)(self, slot),
+            Input::Entry { table, slot } => {
+                let table = self.cache.table_at(table);
+                self.date_if_verified(table, slot).unwrap_or_else(|| (table.refresh)(self, slot))
+            }
             Input::AllFunctions { table } => {
                 let refresh = self.cache.table_at(table).refresh;
                 let functions: Vec<_> = self.module.symbols().functions().collect();

@@ -9,7 +9,7 @@ use clipo_ir::{Body, Module, Symbol, Symbols};
 use cranelift_codegen::entity::{EntityRef, PrimaryMap};
 use rayon::prelude::*;
 
-use crate::cache::{Input, Revision, Session, Table, lock};
+use crate::cache::{Input, Revision, Scope, Session, Table, lock};
 use crate::schedule::run_in_order;
 use crate::{CallGraph, Condensation, FunctionAnalysis, ModuleAnalysis, Options, Scc, SccAnalysis};
 
@@ -101,14 +101,14 @@ impl<'a> Context<'a> {
     pub fn analysis<A: ModuleAnalysis>(&self) -> Arc<A> {
         let table = module_table::<A>(self.session);
         self.record(Input::Entry { table: table.index, slot: 0 });
-        fetch_module::<A>(self.session, &table).0
+        fetch_module::<A>(self.session, table).0
     }
 
     /// The result of a function analysis for one defined function.
     pub fn function<A: FunctionAnalysis>(&self, function: Symbol) -> Arc<A> {
         let table = function_table::<A>(self.session);
         self.record(Input::Entry { table: table.index, slot: function.index() });
-        fetch_function::<A>(self.session, &table, function).0
+        fetch_function::<A>(self.session, table, function).0
     }
 
     /// The results of a function analysis for all functions, computed in parallel.
@@ -117,7 +117,7 @@ impl<'a> Context<'a> {
         let table = function_table::<A>(session);
         self.record(Input::AllFunctions { table: table.index });
         let symbols = (0..session.module.symbols().capacity()).into_par_iter().map(Symbol::new);
-        let result = |f| session.module.body(f).map(|_| fetch_function::<A>(session, &table, f).0);
+        let result = |f| session.module.body(f).map(|_| fetch_function::<A>(session, table, f).0);
         FunctionResults(symbols.map(result).collect())
     }
 
@@ -140,7 +140,7 @@ impl<'a> Context<'a> {
                 let members = sccs.members(scc);
                 let compute = || {
                     let context = Context::new(session);
-                    let cx = SccContext { context, table: &table, sccs, scc, finished: &finished };
+                    let cx = SccContext { context, table, sccs, scc, finished: &finished };
                     let result = Arc::new(A::compute(&cx));
                     (SccEntry { members: members.into(), result }, cx.take_inputs())
                 };
@@ -148,7 +148,7 @@ impl<'a> Context<'a> {
                 let same = |new: &SccEntry<A>, old: &SccEntry<A>| {
                     new.members == old.members && new.result.same_summary_as(&old.result)
                 };
-                let (entry, _) = session.fetch(&table, members[0].index(), fits, compute, same);
+                let (entry, _) = session.fetch(table, members[0].index(), fits, compute, same);
                 finished[index].get_or_init(|| entry.result.clone());
             },
         );
@@ -169,10 +169,10 @@ impl<'a> Context<'a> {
     }
 }
 
-fn module_table<A: ModuleAnalysis>(session: Session<'_>) -> Arc<Table> {
+fn module_table<A: ModuleAnalysis>(session: Session<'_>) -> &Table {
     let refresh =
-        |session: Session<'_>, _| fetch_module::<A>(session, &module_table::<A>(session)).1;
-    session.cache.table::<A>(A::NAME, refresh)
+        |session: Session<'_>, _| fetch_module::<A>(session, module_table::<A>(session)).1;
+    session.table::<A>(A::NAME, Scope::Module, refresh)
 }
 
 fn fetch_module<A: ModuleAnalysis>(session: Session<'_>, table: &Table) -> (Arc<A>, Revision) {
@@ -183,11 +183,11 @@ fn fetch_module<A: ModuleAnalysis>(session: Session<'_>, table: &Table) -> (Arc<
     session.fetch(table, 0, |_| true, compute, A::same_as)
 }
 
-fn function_table<A: FunctionAnalysis>(session: Session<'_>) -> Arc<Table> {
-    session.cache.table::<PerFunction<A>>(A::NAME, |session, slot| {
+fn function_table<A: FunctionAnalysis>(session: Session<'_>) -> &Table {
+    session.table::<PerFunction<A>>(A::NAME, Scope::EachSymbol, |session, slot| {
         let function = Symbol::new(slot);
         match session.module.body(function) {
-            Some(_) => fetch_function::<A>(session, &function_table::<A>(session), function).1,
+            Some(_) => fetch_function::<A>(session, function_table::<A>(session), function).1,
             None => Revision::MAX,
         }
     })
@@ -202,11 +202,10 @@ fn fetch_function<A: FunctionAnalysis>(
     session.fetch(table, function.index(), |_| true, compute, A::same_as)
 }
 
-/// Only a bottom-up sweep verifies these entries, so a deep chain causes no recursion.
-fn scc_table<A: SccAnalysis>(session: Session<'_>) -> Arc<Table> {
-    let refresh =
-        |session: Session<'_>, slot| session.date_if_verified(&scc_table::<A>(session), slot);
-    session.cache.table::<SccEntry<A>>(A::NAME, refresh)
+/// Only a bottom-up sweep verifies these entries, so a deep chain causes no recursion. One that it
+/// has not reached counts as changed.
+fn scc_table<A: SccAnalysis>(session: Session<'_>) -> &Table {
+    session.table::<SccEntry<A>>(A::NAME, Scope::EachSymbol, |_, _| Revision::MAX)
 }
 
 impl<'a, A> SccContext<'a, A> {

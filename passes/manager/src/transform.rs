@@ -46,7 +46,7 @@ impl State {
         let edits = self.module.take_log();
         if !edits.is_empty() {
             let changed = changed_symbols(&edits);
-            self.cache.invalidate(&edits);
+            self.cache.invalidate(&edits, &self.module);
             self.held.replay(&self.cache, &self.module, &edits, &changed);
             self.changed.extend(changed);
         }
