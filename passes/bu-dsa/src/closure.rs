@@ -405,6 +405,7 @@ impl<'a> Closure<'a> {
             args: &args,
             results: &call.operands.outputs,
             format: None,
+            is_written_first: false,
         };
         let mut callbacks = Vec::new();
         let site = modelled.apply(model, &mut self.graph, &mut callbacks);

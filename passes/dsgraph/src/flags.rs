@@ -56,16 +56,18 @@ bitflags::bitflags! {
 
         /// It has an object whose bytes start as arbitrary ones.
         const UNINITIALIZED = 1 << 24;
+        /// Those bytes may be read.
+        const READ_UNWRITTEN = 1 << 25;
         /// Any of its bytes may be zero without a store.
-        const HOLDS_ZEROS = 1 << 25;
+        const HOLDS_ZEROS = 1 << 26;
         /// Any of its fields may hold a number.
-        const HOLDS_NUMBERS = 1 << 26;
+        const HOLDS_NUMBERS = 1 << 27;
         /// Any of its fields may hold a large constant.
-        const HOLDS_LITERALS = 1 << 27;
+        const HOLDS_LITERALS = 1 << 28;
         /// Any of its fields may be overwritten in part.
-        const SMEARED = 1 << 28;
+        const SMEARED = 1 << 29;
         /// Any of its fields may hold a value from outside.
-        const HOLDS_UNKNOWN = 1 << 29;
+        const HOLDS_UNKNOWN = 1 << 30;
     }
 }
 

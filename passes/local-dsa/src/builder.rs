@@ -3,16 +3,18 @@
 use clipo_dsgraph::{AccessTypes, Cell, Flags, Graph, Interface, Join};
 use clipo_ir::{Body, Symbol, Symbols};
 use clipo_manager::Options;
-use clipo_memory::{Access, Arithmetic, Origin, Steps};
+use clipo_memory::{Access, Arithmetic, Base, Origin, Steps};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{
     BlockArg, DebugTag, Function, Inst, InstructionData, Opcode, StackSlot, Type, Value,
 };
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::choices::Choices;
 use crate::demand::Demand;
 use crate::globals::{number_flags, symbol_cell};
+use crate::written::written_first;
 use crate::{LocalGraph, Shape, Spot};
 
 const SLOT: Flags = Flags::STACK.union(Flags::MEMORY).union(Flags::UNINITIALIZED);
@@ -42,6 +44,7 @@ pub(crate) struct Builder<'a> {
     pub(crate) sites: Vec<(Inst, u32)>,
     /// The results of each `try_call`, which reach block parameters rather than values.
     pub(crate) try_results: FxHashMap<Inst, Interface>,
+    pub(crate) written_first: SmallVec<[Base; 8]>,
     choices: Choices,
     cells: SecondaryMap<Value, Option<Cell>>,
     spreads: FxHashMap<Value, Steps>,
@@ -67,6 +70,7 @@ impl<'a> Builder<'a> {
             func: body.func(),
             symbols,
             arithmetic: &arithmetic,
+            written_first: written_first(body, symbols, &arithmetic),
             choices: Choices::new(body, &arithmetic, &demand),
             demand,
             pointer,
@@ -196,7 +200,12 @@ impl<'a> Builder<'a> {
             }
             InstructionData::DynamicStackAddr { .. } => {
                 let graph = &mut self.shape.graph;
-                (*self.dynamic_slots.get_or_insert_with(|| graph.add_node(SLOT | Flags::FOLDED)), 0)
+                (
+                    *self.dynamic_slots.get_or_insert_with(|| {
+                        graph.add_node(SLOT | Flags::FOLDED | Flags::READ_UNWRITTEN)
+                    }),
+                    0,
+                )
             }
             InstructionData::FuncAddr { func_ref, .. } => {
                 let cell = self.shape.graph.add_node(Flags::empty());
@@ -417,7 +426,9 @@ impl<'a> Builder<'a> {
     }
 
     fn slot(&mut self, slot: StackSlot) -> Cell {
-        *self.slots[slot].get_or_insert_with(|| self.shape.graph.add_node(SLOT))
+        let is_written_first = self.written_first.contains(&Base::Slot(slot));
+        let flags = if is_written_first { SLOT } else { SLOT | Flags::READ_UNWRITTEN };
+        *self.slots[slot].get_or_insert_with(|| self.shape.graph.add_node(flags))
     }
 
     /// Lets a collector, a debugger or a stack walker at `slot`.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use clipo_dsgraph::{Cell, Flags, IndirectCall, Interface, Site};
 use clipo_ir::{Call, Callee, Contents, Effect, Model, Symbol};
-use clipo_memory::{Steps, model_of_call, returns_twice};
+use clipo_memory::{Base, Steps, model_of_call, returns_twice};
 use cranelift_codegen::ir::{ArgumentPurpose, ExceptionTableData, ExceptionTableItem, Inst, Value};
 use smallvec::{SmallVec, smallvec};
 
@@ -80,7 +80,7 @@ impl Builder<'_> {
         self.sites.push((inst, site.index));
         let outputs = self.call_results(inst, call);
         let mut facts = match (model_of_call(self.symbols, self.body, inst), call.callee) {
-            (Some(model), _) => self.modelled_call(site, model, call, outputs),
+            (Some(model), _) => self.modelled_call(inst, site, model, call, outputs),
             (None, Callee::Direct(callee))
                 if self.symbols.signature(callee).is_some() && self.symbols.is_exact(callee) =>
             {
@@ -177,6 +177,7 @@ impl Builder<'_> {
 
     fn modelled_call(
         &mut self,
+        inst: Inst,
         site: Site,
         model: &Model,
         call: Call<'_>,
@@ -203,6 +204,8 @@ impl Builder<'_> {
             args: &args,
             results: &outputs,
             format: format.as_deref(),
+            is_written_first: (self.func.dfg.inst_results(inst).first())
+                .is_some_and(|&block| self.written_first.contains(&Base::Value(block))),
         };
         modelled.apply(model, &mut self.shape.graph, &mut self.shape.calls)
     }

@@ -15,6 +15,7 @@ mod globals;
 mod graph;
 mod library;
 mod spot;
+mod written;
 
 use clipo_dsgraph::{Flags, Graph, Picture};
 use clipo_ir::{Item, Module, Symbol};

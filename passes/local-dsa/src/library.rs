@@ -37,6 +37,8 @@ pub struct ModelledCall<'a> {
     pub results: &'a [Option<Cell>],
     /// The `printf` format, if it is a constant.
     pub format: Option<&'a [u8]>,
+    /// The caller writes all of a new block before anything can read it.
+    pub is_written_first: bool,
 }
 
 fn says_what_is_returned(model: &Model) -> bool {
@@ -74,7 +76,7 @@ pub(crate) fn uses_argument(model: &Model, index: usize) -> bool {
 
 pub(crate) fn allocation_flags(contents: Contents) -> Flags {
     let held = match contents {
-        Contents::Uninitialized => Flags::UNINITIALIZED,
+        Contents::Uninitialized => Flags::UNINITIALIZED | Flags::READ_UNWRITTEN,
         Contents::Zeroed => Flags::HOLDS_ZEROS,
         _ => Flags::HOLDS_UNKNOWN | Flags::OVERWRITTEN,
     };
@@ -156,6 +158,9 @@ type Spots = SmallVec<[Spot; 2]>;
 impl Applier<'_> {
     fn apply(&mut self, effect: &Effect, calls: &mut Vec<IndirectCall>) {
         match effect {
+            Effect::Allocates(contents) if self.call.is_written_first => {
+                self.mark_result(allocation_flags(*contents) - Flags::READ_UNWRITTEN)
+            }
             Effect::Allocates(contents) => self.mark_result(allocation_flags(*contents)),
             Effect::Reallocates(arg) => {
                 let old = self.arg(*arg);

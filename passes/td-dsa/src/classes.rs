@@ -31,6 +31,8 @@ pub struct ClassFacts {
     pub has_zeros: bool,
     /// It has a stack slot or an allocation whose bytes start as arbitrary ones.
     pub has_uninitialized: bool,
+    /// A load may see such bytes: not every object is wholly written before its address goes anywhere.
+    pub may_read_uninitialized: bool,
 }
 
 /// A partition of the program's objects. An access to a closed class never overlaps one to another
@@ -120,6 +122,7 @@ impl ClassNodes {
             stride: self.graph.stride(node).into(),
             data: Vec::new(),
             has_uninitialized: self.graph.flags(node).contains(Flags::UNINITIALIZED),
+            may_read_uninitialized: self.graph.flags(node).contains(Flags::READ_UNWRITTEN),
             has_zeros: self.graph.flags(node).contains(Flags::HOLDS_ZEROS),
         };
         let closed = self.graph.nodes().filter(|&node| is_closed(self.graph.flags(node)));

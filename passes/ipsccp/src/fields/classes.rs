@@ -56,7 +56,7 @@ impl Fields {
                         offset,
                         encoding,
                         initial,
-                        may_hold_garbage: class.has_uninitialized && !assumes_written,
+                        may_hold_garbage: class.may_read_uninitialized && !assumes_written,
                         may_be_cleared: class.has_zeros,
                     }
                 },
