@@ -34,11 +34,11 @@ pub fn registry() -> Registry {
     passes.add_analysis::<Findings>("what is known of each argument, result and global", &[]);
     passes.add_transform(
         "ipsccp",
-        "propagate constants and ranges across calls",
+        "propagates constants and ranges across calls",
         &["written-first"],
         Ipsccp::new,
     );
-    passes.add_transform("sccp", "propagate constants and ranges in each function", &[], |_| Sccp);
+    passes.add_transform("sccp", "propagates constants and ranges in each function", &[], |_| Sccp);
 
     // Rewrites across functions.
     passes
@@ -88,51 +88,55 @@ pub fn registry() -> Registry {
     // Inlining and rewrites within a function.
     passes.add_transform(
         "inline",
-        "inline calls, bottom-up",
+        "inlines calls, bottom-up",
         transforms::Inline::OPTIONS,
         transforms::Inline::new,
     );
     passes.add_transform(
         "simplify",
-        "fold values, thread jumps, merge blocks, delete dead code",
+        "folds values, threads jumps, merges blocks, deletes dead code",
         &["rounds=N"],
         transforms::Simplify::new,
     );
     add_plain::<transforms::Sroa>(
         &mut passes,
         "sroa",
-        "split stack slots and promote them to SSA values",
+        "splits stack slots and promotes them to SSA values",
     );
     add_plain::<transforms::SmallCopies>(
         &mut passes,
         "small-copies",
-        "make loads and stores of small copies and fills",
+        "makes loads and stores of small copies and fills",
     );
     add_plain::<transforms::TailRecursion>(
         &mut passes,
         "tail-recursion",
-        "make a loop of a function's tail calls of itself",
+        "makes a loop of a function's tail calls of itself",
     );
-    add_plain::<transforms::Rotate>(&mut passes, "rotate", "move the test of a loop to its bottom");
+    add_plain::<transforms::Rotate>(
+        &mut passes,
+        "rotate",
+        "moves the test of a loop to its bottom",
+    );
     add_plain::<transforms::IfConvert>(
         &mut passes,
         "if-convert",
-        "replace small branches with select",
+        "replaces small branches with select",
     );
     add_plain::<transforms::WidenLoads>(
         &mut passes,
         "widen-loads",
-        "join loads with the extensions of their results",
+        "joins loads with the extensions of their results",
     );
     add_plain::<transforms::Anchor>(
         &mut passes,
         "anchor",
-        "hoist invariant arithmetic, and keep it out of loops",
+        "hoists invariant arithmetic, and keeps it out of loops",
     );
     add_plain::<transforms::Layout>(
         &mut passes,
         "layout",
-        "let likely edges fall through, and mark cold blocks",
+        "lets likely edges fall through, and marks cold blocks",
     );
 
     passes

@@ -3,8 +3,10 @@
 //! The probe at a function's entry returns the depth of the new activation, and the others pass it
 //! back. That tells the tracer which activations an exception or a `longjmp` has ended.
 
+use std::collections::HashSet;
+
 use clipo::ir::{Callee, DataObject, FunctionEditor, Module, Name, Reloc, Symbol, Symbols};
-use clipo::memory::Access;
+use clipo::memory::{Access, Base, Pointer};
 use clipo::td_dsa::Location;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::dominator_tree::DominatorTree;
@@ -93,7 +95,7 @@ struct Prober<'a> {
 fn insert_into(editor: &mut FunctionEditor<'_>, hook: Symbol, is_foreign: bool, sites: &mut Sites) {
     let mut signature = Signature::new(cranelift_codegen::isa::CallConv::SystemV);
     (signature.params, signature.returns) = (vec![AbiParam::new(I64); 3], vec![AbiParam::new(I64)]);
-    let (body, function) = (editor.body().clone(), editor.symbol());
+    let (body, function, symbols) = (editor.body().clone(), editor.symbol(), editor.symbols());
     let (func, hook) = (body.func(), editor.import_function(hook, &signature));
     let probe = Probe::Parameter;
     let template = Site { function, inst: None, location: None, probe, is_foreign, header: None };
@@ -105,6 +107,15 @@ fn insert_into(editor: &mut FunctionEditor<'_>, hook: Symbol, is_foreign: bool, 
     let blocks: Vec<_> = dominators.cfg_rpo().copied().collect();
     let headers = loop_headers(&blocks, &cfg, &dominators);
     prober.enter(func, headers.len() as u32);
+
+    // Any other result may be an address in disguise, which can look like one in a neighbouring object.
+    let accesses = body.insts().filter_map(|inst| Access::of(func, inst));
+    let bases: HashSet<_> =
+        accesses.map(|access| Pointer::of(&body, access.address).base).collect();
+    let is_address = |call: clipo::ir::Call<'_>, result| {
+        bases.contains(&Base::Value(result))
+            || matches!(call.callee, Callee::Direct(callee) if symbols.is_import(callee))
+    };
 
     let mut nearest_header = SecondaryMap::<Block, Option<SiteId>>::new();
     let mut next_header = headers.iter().zip(0..).peekable();
@@ -131,7 +142,7 @@ fn insert_into(editor: &mut FunctionEditor<'_>, hook: Symbol, is_foreign: bool, 
                     Probe::Access { reads: access.reads(), writes: access.writes(), is_loaded };
                 prober.probe(probe, Some(access.into()));
             } else if let Some(call) = body.call(inst) {
-                prober.call(func, inst, call);
+                prober.call(func, inst, call, |result| is_address(call, result));
             } else if func.dfg.insts[inst].opcode().is_return() {
                 prober.probe(Probe::Leave { is_tail_call: false }, None);
             }
@@ -191,7 +202,13 @@ impl Prober<'_> {
         }
     }
 
-    fn call(&mut self, func: &Function, inst: Inst, call: clipo::ir::Call<'_>) {
+    fn call(
+        &mut self,
+        func: &Function,
+        inst: Inst,
+        call: clipo::ir::Call<'_>,
+        is_address: impl Fn(Value) -> bool,
+    ) {
         match call.callee {
             Callee::Direct(callee) => _ = self.probe(Probe::Call { callee: Some(callee) }, None),
             Callee::Indirect(address) => self.watch(Probe::Call { callee: None }, address),
@@ -203,7 +220,9 @@ impl Prober<'_> {
         }
         if func.dfg.insts[inst].opcode().is_return() {
             self.probe(Probe::Leave { is_tail_call: true }, None);
-        } else if let &[result] = func.dfg.inst_results(inst) {
+        } else if let &[result] = func.dfg.inst_results(inst)
+            && is_address(result)
+        {
             self.cursor.goto_after_inst(inst);
             self.watch(Probe::Result, result);
         }
