@@ -128,7 +128,13 @@ impl Hooks for Trouts {
         let symbols = module.symbols();
         let scan =
             |&f: &Symbol| Some((f, Arc::new(FunctionUses::scan(symbols, f, module.body(f)?))));
-        let scans: Vec<_> = changed.par_iter().filter_map(scan).collect();
+        // Only copies of writable data are listed as such, and the data may have become `readonly`.
+        let copies = changed.iter().flat_map(|&symbol| self.symbols[symbol].copies());
+        let mut stale: Vec<_> =
+            copies.map(|copy| copy.function).chain(changed.iter().copied()).collect();
+        stale.sort_unstable();
+        stale.dedup();
+        let scans: Vec<_> = stale.par_iter().filter_map(scan).collect();
         let mut functions = std::mem::take(&mut self.functions);
         for (function, uses) in scans {
             functions[function] = Some(uses);
