@@ -5,7 +5,9 @@
 
 use std::collections::HashSet;
 
-use clipo::ir::{Callee, DataObject, FunctionEditor, Module, Name, Reloc, Symbol, Symbols};
+use clipo::ir::{
+    Body, Call, Callee, DataObject, FunctionEditor, Module, Name, Reloc, Symbol, Symbols,
+};
 use clipo::memory::{Access, Base, Pointer};
 use clipo::td_dsa::Location;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
@@ -106,16 +108,8 @@ fn insert_into(editor: &mut FunctionEditor<'_>, hook: Symbol, is_foreign: bool, 
     let dominators = DominatorTree::with_function(func, &cfg);
     let blocks: Vec<_> = dominators.cfg_rpo().copied().collect();
     let headers = loop_headers(&blocks, &cfg, &dominators);
-    prober.enter(func, headers.len() as u32);
-
-    // Any other result may be an address in disguise, which can look like one in a neighbouring object.
-    let accesses = body.insts().filter_map(|inst| Access::of(func, inst));
-    let bases: HashSet<_> =
-        accesses.map(|access| Pointer::of(&body, access.address).base).collect();
-    let is_address = |call: clipo::ir::Call<'_>, result| {
-        bases.contains(&Base::Value(result))
-            || matches!(call.callee, Callee::Direct(callee) if symbols.is_import(callee))
-    };
+    let addresses = plain_addresses(&body, symbols);
+    prober.enter(func, headers.len() as u32, &addresses);
 
     let mut nearest_header = SecondaryMap::<Block, Option<SiteId>>::new();
     let mut next_header = headers.iter().zip(0..).peekable();
@@ -142,12 +136,34 @@ fn insert_into(editor: &mut FunctionEditor<'_>, hook: Symbol, is_foreign: bool, 
                     Probe::Access { reads: access.reads(), writes: access.writes(), is_loaded };
                 prober.probe(probe, Some(access.into()));
             } else if let Some(call) = body.call(inst) {
-                prober.call(func, inst, call, |result| is_address(call, result));
+                prober.call(func, inst, call, &addresses);
             } else if func.dfg.insts[inst].opcode().is_return() {
                 prober.probe(Probe::Leave { is_tail_call: false }, None);
             }
         }
     }
+}
+
+/// The parameters and results that are probed: those that the function accesses, parameters that it hands
+/// on, and results of imports. Any other may be an address in disguise, such as `p ^ 256`, which looks
+/// like one in whichever object the allocator put next to `p`'s.
+fn plain_addresses(body: &Body, symbols: &Symbols) -> HashSet<Value> {
+    let base = |value| match Pointer::of(body, value).base {
+        Base::Value(base) => Some(base),
+        Base::Slot(_) | Base::Symbol(_) => None,
+    };
+    let mut addresses = HashSet::new();
+    for inst in body.insts() {
+        addresses.extend(Access::of(body.func(), inst).and_then(|access| base(access.address)));
+        if let Some(call) = body.call(inst) {
+            let handed_on = call.args.iter().filter_map(|&arg| base(arg));
+            addresses.extend(handed_on.filter(|base| body.params().contains(base)));
+            if matches!(call.callee, Callee::Direct(callee) if symbols.is_import(callee)) {
+                addresses.extend(body.func().dfg.inst_results(inst));
+            }
+        }
+    }
+    addresses
 }
 
 /// The blocks, in `order`, of which control must pass one that dominates a value to compute it again.
@@ -184,7 +200,7 @@ impl Prober<'_> {
         }
     }
 
-    fn enter(&mut self, func: &Function, headers: u32) {
+    fn enter(&mut self, func: &Function, headers: u32, addresses: &HashSet<Value>) {
         let entry = func.layout.entry_block().expect("a body has a block");
         self.cursor.goto_first_inst(entry);
         self.depth = Some(self.probe(Probe::Enter { headers }, None));
@@ -194,21 +210,15 @@ impl Prober<'_> {
             self.watch(Probe::Slot { size: data.size, is_copy: false }, address);
         }
         for (param, &value) in func.signature.params.iter().zip(func.dfg.block_params(entry)) {
-            self.watch(
-                by_value_size(param)
-                    .map_or(Probe::Parameter, |size| Probe::Slot { size, is_copy: true }),
-                value,
-            );
+            match by_value_size(param) {
+                Some(size) => self.watch(Probe::Slot { size, is_copy: true }, value),
+                None if addresses.contains(&value) => self.watch(Probe::Parameter, value),
+                None => {}
+            }
         }
     }
 
-    fn call(
-        &mut self,
-        func: &Function,
-        inst: Inst,
-        call: clipo::ir::Call<'_>,
-        is_address: impl Fn(Value) -> bool,
-    ) {
+    fn call(&mut self, func: &Function, inst: Inst, call: Call<'_>, addresses: &HashSet<Value>) {
         match call.callee {
             Callee::Direct(callee) => _ = self.probe(Probe::Call { callee: Some(callee) }, None),
             Callee::Indirect(address) => self.watch(Probe::Call { callee: None }, address),
@@ -221,7 +231,7 @@ impl Prober<'_> {
         if func.dfg.insts[inst].opcode().is_return() {
             self.probe(Probe::Leave { is_tail_call: true }, None);
         } else if let &[result] = func.dfg.inst_results(inst)
-            && is_address(result)
+            && addresses.contains(&result)
         {
             self.cursor.goto_after_inst(inst);
             self.watch(Probe::Result, result);

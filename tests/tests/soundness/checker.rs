@@ -15,6 +15,7 @@ fn module(body: &str) -> Module {
 ;! linkage %h local
 ;! linkage %reads local
 ;! linkage %writes local
+;! linkage %mixes local
 function %reads(i64) system_v {{
 block0(v0: i64):
     v1 = load.i64 v0
@@ -24,6 +25,11 @@ function %writes(i64) system_v {{
 block0(v0: i64):
     v1 = iconst.i64 7
     store v1, v0
+    return
+}}
+function %mixes(i64) system_v {{
+block0(v0: i64):
+    v1 = bxor v0, v0
     return
 }}
 function %main(i64) -> i64 system_v {{
@@ -38,6 +44,7 @@ function %main(i64) -> i64 system_v {{
     fn2 = %unknown sig0
     fn3 = %malloc sig1
     fn4 = %free sig0
+    fn5 = %mixes sig0
 block0(v0: i64):
     v1 = stack_addr.i64 ss0
     v2 = stack_addr.i64 ss1
@@ -127,6 +134,13 @@ fn memory_that_is_allocated_again_is_another_object() {
     )
     .census();
     assert!(!census.contains_key("no alias across loops") && !census.contains_key("no alias"));
+}
+
+#[test]
+fn a_parameter_that_is_only_computed_with_points_nowhere() {
+    let outlives = |call| trace(call).census().contains_key("stays in its frame");
+    assert!(outlives("call fn0(v1)"));
+    assert!(!outlives("call fn5(v1)"));
 }
 
 #[test]
