@@ -145,9 +145,18 @@ impl Body {
     }
 
     /// The instructions, in layout order.
+    #[inline]
     pub fn insts(&self) -> impl Iterator<Item = Inst> {
+        // Nearly every pass runs this, and a `flat_map` over the blocks takes twice as long.
         let layout = &self.func.layout;
-        layout.blocks().flat_map(|block| layout.block_insts(block))
+        let (mut next_block, mut next) = (layout.entry_block(), None);
+        std::iter::from_fn(move || {
+            while next.is_none() {
+                let block = next_block?;
+                (next_block, next) = (layout.next_block(block), layout.first_inst(block));
+            }
+            next.inspect(|&inst| next = layout.next_inst(inst))
+        })
     }
 
     /// The function's parameters.
@@ -168,6 +177,7 @@ impl Body {
     /// The symbol and offset whose address `inst` produces: `func_addr`, `symbol_value` or `tls_value`.
     ///
     /// There is none if a dump lost the name. The address is then an unknown value.
+    #[inline]
     pub fn address_taken(&self, inst: Inst) -> Option<(Symbol, i64)> {
         match self.func.dfg.insts[inst] {
             InstructionData::FuncAddr { func_ref, .. } => Some((self.callees[func_ref], 0)),
@@ -195,7 +205,18 @@ impl Body {
     }
 
     /// `inst` as a call of any form. `stack_switch` is not one.
+    #[inline]
     pub fn call(&self, inst: Inst) -> Option<Call<'_>> {
+        use InstructionData::{Call, CallIndirect, TryCall, TryCallIndirect};
+        match self.func.dfg.insts[inst] {
+            Call { .. } | TryCall { .. } | CallIndirect { .. } | TryCallIndirect { .. } => {
+                self.decode_call(inst)
+            }
+            _ => None,
+        }
+    }
+
+    fn decode_call(&self, inst: Inst) -> Option<Call<'_>> {
         let dfg = &self.func.dfg;
         let (func_ref, signature) = match dfg.insts[inst] {
             InstructionData::Call { func_ref, .. } => {

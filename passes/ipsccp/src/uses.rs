@@ -1,8 +1,8 @@
 //! How often each value of a function is used.
 
-use clipo_ir::Body;
+use clipo_ir::{Body, for_each_operand};
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
-use cranelift_codegen::ir::{BlockCall, Function, Inst, InstructionData, Value};
+use cranelift_codegen::ir::{Inst, Value};
 
 /// What one scan of a function finds.
 #[derive(Debug, Default)]
@@ -39,28 +39,5 @@ impl Uses {
         let defs = defined.filter_map(|value| dfg.value_def(value).inst());
         this.idle.extend(defs.filter(|&inst| func.layout.inst_block(inst).is_some()));
         this
-    }
-}
-
-/// Visits all that `inst` uses. Cranelift's general iterator is several times slower.
-#[inline]
-pub(crate) fn for_each_operand(func: &Function, inst: Inst, mut visit: impl FnMut(Value)) {
-    let dfg = &func.dfg;
-    let mut pass = |edge: &BlockCall| {
-        edge.args(&dfg.value_lists).filter_map(|arg| arg.as_value()).for_each(&mut visit);
-    };
-    match &dfg.insts[inst] {
-        InstructionData::UnaryImm { .. } | InstructionData::StackAddr { .. } => {}
-        InstructionData::Unary { arg, .. } | InstructionData::Load { arg, .. } => visit(*arg),
-        InstructionData::Binary { args, .. }
-        | InstructionData::IntCompare { args, .. }
-        | InstructionData::Store { args, .. } => args.iter().copied().for_each(visit),
-        InstructionData::Jump { destination, .. } => pass(destination),
-        InstructionData::Brif { arg, blocks, .. } => {
-            blocks.iter().for_each(pass);
-            visit(*arg);
-        }
-        data if data.opcode().is_branch() => dfg.inst_values(inst).for_each(visit),
-        _ => dfg.inst_args(inst).iter().copied().for_each(visit),
     }
 }

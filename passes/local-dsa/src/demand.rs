@@ -3,7 +3,7 @@
 //! A value that is only compared has none, so testing a pointer's alignment, or a length that is a
 //! difference of two, costs its node nothing.
 
-use clipo_ir::{Body, Symbols};
+use clipo_ir::{Body, Symbols, for_each_operand};
 use clipo_memory::{Access, Arithmetic, Base, Pointer, model_of_call};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{BlockArg, Opcode, Value, ValueDef};
@@ -34,8 +34,9 @@ impl Demand {
         for &block in arithmetic.blocks() {
             computed.extend(dfg.block_params(block));
             for inst in func.layout.block_insts(block) {
-                dfg.inst_values(inst)
-                    .for_each(|value| uses[dfg.resolve_aliases(value)].is_used = true);
+                for_each_operand(func, inst, |value| {
+                    uses[dfg.resolve_aliases(value)].is_used = true
+                });
                 let opcode = dfg.insts[inst].opcode();
                 if Arithmetic::sources(func, inst).is_some() && !opcode.is_return() {
                     computed.extend(dfg.inst_results(inst));

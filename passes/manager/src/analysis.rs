@@ -70,7 +70,7 @@ pub trait Hooks: Clone {
     fn copy_value(&mut self, from: Item, to: Item);
 
     /// Called last, with the symbols that were rewritten, refined, copied into being or declared.
-    /// Some may since have been deleted.
+    /// They are sorted, and some may since have been deleted.
     fn catch_up(&mut self, _module: &Module, _changed: &[Symbol]) {}
 
     /// Says what `self` claims that `fresh`, computed anew from `module`, shows to be unsafe.

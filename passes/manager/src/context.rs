@@ -7,10 +7,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use clipo_ir::{Body, Module, Symbol, Symbols};
 use cranelift_codegen::entity::{EntityRef, PrimaryMap};
-use rayon::prelude::*;
 
 use crate::cache::{Input, Revision, Scope, Session, Table, lock};
 use crate::schedule::run_in_order;
+use crate::spread::{map_bodies, weight_of};
 use crate::{CallGraph, Condensation, FunctionAnalysis, ModuleAnalysis, Options, Scc, SccAnalysis};
 
 /// An analysis's view of the module and of other analyses.
@@ -116,9 +116,13 @@ impl<'a> Context<'a> {
         let session = self.session;
         let table = function_table::<A>(session);
         self.record(Input::AllFunctions { table: table.index });
-        let symbols = (0..session.module.symbols().capacity()).into_par_iter().map(Symbol::new);
-        let result = |f| session.module.body(f).map(|_| fetch_function::<A>(session, table, f).0);
-        FunctionResults(symbols.map(result).collect())
+        let symbols = session.module.symbols();
+        let fetch = |function, _| fetch_function::<A>(session, table, function).0;
+        let mut results = vec![None; symbols.capacity()];
+        for (function, result) in map_bodies(session.module, symbols.functions(), fetch) {
+            results[function.index()] = Some(result);
+        }
+        FunctionResults(results)
     }
 
     /// The results of an SCC analysis, each computed as soon as those below it are.
@@ -131,27 +135,28 @@ impl<'a> Context<'a> {
         self.record(Input::Module);
         self.record(Input::Entry { table: table.index, slot: 0 });
         let finished: Vec<_> = sccs.iter().map(|_| OnceLock::new()).collect();
-        self.in_order(
-            A::NAME,
-            sccs.len(),
-            |scc| sccs.below_indices(scc),
-            |index| {
-                let scc = Scc::new(index);
-                let members = sccs.members(scc);
-                let compute = || {
-                    let context = Context::new(session);
-                    let cx = SccContext { context, table, sccs, scc, finished: &finished };
-                    let result = Arc::new(A::compute(&cx));
-                    (SccEntry { members: members.into(), result }, cx.take_inputs())
-                };
-                let fits = |entry: &SccEntry<A>| *entry.members == *members;
-                let same = |new: &SccEntry<A>, old: &SccEntry<A>| {
-                    new.members == old.members && new.result.same_summary_as(&old.result)
-                };
-                let (entry, _) = session.fetch(table, members[0].index(), fits, compute, same);
-                finished[index].get_or_init(|| entry.result.clone());
-            },
-        );
+        let weight = |scc| {
+            let members = sccs.members(Scc::new(scc)).iter();
+            members.filter_map(|&member| session.module.body(member)).map(weight_of).sum()
+        };
+        let run = |index| {
+            let scc = Scc::new(index);
+            let members = sccs.members(scc);
+            let compute = || {
+                let context = Context::new(session);
+                let cx = SccContext { context, table, sccs, scc, finished: &finished };
+                let result = Arc::new(A::compute(&cx));
+                (SccEntry { members: members.into(), result }, cx.take_inputs())
+            };
+            let fits = |entry: &SccEntry<A>| *entry.members == *members;
+            let same = |new: &SccEntry<A>, old: &SccEntry<A>| {
+                new.members == old.members && new.result.same_summary_as(&old.result)
+            };
+            let (entry, _) = session.fetch(table, members[0].index(), fits, compute, same);
+            finished[index].get_or_init(|| entry.result.clone());
+        };
+        let trace = run_in_order(A::NAME, sccs.len(), |scc| sccs.below_indices(scc), weight, run);
+        lock(&session.cache.schedules).push(trace);
         let results = finished.into_iter().filter_map(OnceLock::into_inner).collect();
         SccResults { call_graph, results: Arc::new(results) }
     }
@@ -164,7 +169,7 @@ impl<'a> Context<'a> {
         waits_for: impl Fn(usize) -> I,
         task: impl Fn(usize) + Sync,
     ) {
-        let trace = run_in_order(name, count, waits_for, task);
+        let trace = run_in_order(name, count, waits_for, |_| 1, task);
         lock(&self.session.cache.schedules).push(trace);
     }
 }

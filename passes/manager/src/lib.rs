@@ -24,6 +24,7 @@ mod pipeline;
 mod registry;
 mod report;
 mod schedule;
+mod spread;
 mod stats;
 mod transform;
 
@@ -38,5 +39,6 @@ pub use notes::{Notes, Remark, RemarkKind};
 pub use pipeline::{Options, Pipeline};
 pub use registry::{PassInfo, PassKind, Registry};
 pub use report::{Format, ReportRequest, dot_escape};
+pub use spread::map_bodies;
 pub use stats::{AnalysisStats, PassStats, ScheduleStats, Stats};
 pub use transform::{Finished, PassContext, Transform};

@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use clipo_ir::{Body, Editor, FunctionEditor, Module, Symbol};
 use cranelift_codegen::entity::EntityRef;
-use rayon::prelude::*;
 
 use crate::cache::{Cache, Session, lock};
 use crate::held::{Held, changed_symbols};
 use crate::schedule::run_in_order;
+use crate::spread::{map_large_first, weight_of};
 use crate::{Condensation, ModuleAnalysis, Notes, Scc};
 
 /// A rewrite of the module that keeps what the program does.
@@ -114,7 +114,7 @@ impl PassContext<'_> {
         let mut editor = module.edit();
         let all_notes: Vec<_> = match self.notes.is_bisecting() {
             true => editor.functions().into_iter().map(run).collect(),
-            false => editor.functions().into_par_iter().map(run).collect(),
+            false => map_large_first(editor.functions(), |it| weight_of(it.body()), run),
         };
         all_notes.into_iter().for_each(|notes| self.notes.absorb(notes));
     }
@@ -147,7 +147,9 @@ impl PassContext<'_> {
         if self.notes.is_bisecting() {
             (0..sccs.len()).for_each(run);
         } else {
-            let trace = run_in_order(self.name, sccs.len(), |scc| sccs.below_indices(scc), run);
+            let weight = |scc: usize| lock(&tasks[scc]).0.iter().map(|f| weight_of(f.body())).sum();
+            let waits_for = |scc| sccs.below_indices(scc);
+            let trace = run_in_order(self.name, sccs.len(), waits_for, weight, run);
             lock(&cache.schedules).push(trace);
         }
         for (_, notes) in tasks.into_iter().filter_map(|task| task.into_inner().ok()) {

@@ -31,6 +31,7 @@ const DYNAMIC_VECTOR_BOUND: u32 = 1 << 13;
 
 impl Access {
     /// The access that `inst` makes. Calls, `fence` and `stack_switch` make none of this form.
+    #[inline]
     pub fn of(func: &Function, inst: Inst) -> Option<Self> {
         let dfg = &func.dfg;
         let (flags, address, offset, stored, is_atomic) = match dfg.insts[inst] {

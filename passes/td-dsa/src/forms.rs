@@ -229,8 +229,10 @@ impl Forms {
         let reruns = callees.any(
             |callee| matches!(callee, Callee::Direct(callee) if returns_twice(symbols, callee)),
         );
+        let mut forms = SecondaryMap::new();
+        forms.resize(func.dfg.num_values());
         let mut builder = Builder {
-            forms: Self { atoms: PrimaryMap::new(), forms: SecondaryMap::new(), pointer },
+            forms: Self { atoms: PrimaryMap::new(), forms, pointer },
             body,
             symbols,
             arithmetic: &arithmetic,

@@ -45,6 +45,7 @@ impl<'a> FunctionView<'a> {
         let forms = Forms::new(body, symbols, room);
         let mut view = Self { scope, forms, positions: SecondaryMap::new(), targets: Vec::new() };
         let Some(scope) = scope else { return view };
+        view.positions.resize(dfg.num_values());
         let params = body.func().layout.blocks().flat_map(|block| dfg.block_params(block));
         for &value in params.chain(body.insts().flat_map(|inst| dfg.inst_results(inst))) {
             if let Some((anchor, spread)) = scope.locate(&analysis.ancestry, function, body, value)

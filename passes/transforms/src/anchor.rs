@@ -17,7 +17,7 @@ use cranelift_codegen::ir::{
 };
 
 use crate::shared::{
-    Args, Cfg, Dominators, Loop, Loops, Quirks, constant_bits, for_each_operand, is_pure,
+    Args, Cfg, Dominators, Loop, Loops, Quirks, constant_bits, for_each_resolved_operand, is_pure,
     split_after,
 };
 
@@ -81,7 +81,7 @@ fn anchor_invariants(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
                 continue;
             }
             let mut pending = Vec::new();
-            for_each_operand(func, inst, |value| {
+            for_each_resolved_operand(func, inst, |value| {
                 pending.extend(is_outside(func, value).then_some(value))
             });
             while let Some(value) = pending.pop().map(|value| func.dfg.resolve_aliases(value)) {

@@ -7,7 +7,7 @@
 //!   address is not in memory, and only in block parameters that the allocation dominates.
 
 use clipo_ir::{Body, Contents, FunctionEditor, Symbols};
-use clipo_manager::{CallGraph, ModuleAnalysis, Notes, PassContext, Transform};
+use clipo_manager::{CallGraph, ModuleAnalysis, Notes, PassContext, Transform, map_bodies};
 use clipo_memory::{Base, LibraryCall, Pointer, int_constant};
 use clipo_td_dsa::{FunctionView, Location, ModRef, TdDsa};
 use cranelift_codegen::entity::EntitySet;
@@ -36,10 +36,12 @@ impl Transform for HeapToStack {
     fn run(&self, cx: &mut PassContext<'_>) {
         let calls = cx.analysis::<CallGraph>();
         let symbols = cx.module().symbols();
-        let allocating = (cx.module().bodies())
-            .filter(|&(f, _)| calls.callees(f).iter().any(|&callee| symbols.is_import(callee)))
-            .filter(|(_, body)| body.insts().any(|i| Allocation::of(symbols, body, i).is_some()));
-        let allocating = set_of(allocating.map(|(function, _)| function));
+        let importers = (symbols.functions())
+            .filter(|&f| calls.callees(f).iter().any(|&callee| symbols.is_import(callee)));
+        let scans = map_bodies(cx.module(), importers, |_, body| {
+            body.insts().any(|inst| Allocation::of(symbols, body, inst).is_some())
+        });
+        let allocating = set_of(scans.into_iter().filter_map(|(f, does)| does.then_some(f)));
         if allocating.is_empty() {
             return;
         }
@@ -71,11 +73,10 @@ pub(crate) struct Allocation {
 impl Allocation {
     pub(crate) fn of(symbols: &Symbols, body: &Body, call: Inst) -> Option<Self> {
         let func = body.func();
-        let (Opcode::Call, &[address]) =
-            (func.dfg.insts[call].opcode(), func.dfg.inst_results(call))
-        else {
+        if func.dfg.insts[call].opcode() != Opcode::Call {
             return None;
-        };
+        }
+        let &[address] = func.dfg.inst_results(call) else { return None };
         let LibraryCall::Allocate { size, align, contents } = LibraryCall::of(symbols, body, call)?
         else {
             return None;

@@ -13,7 +13,7 @@ use clipo_memory::{Access, Base, LibraryCall, Pointer, int_constant};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
 use crate::heap2stack::{Allocation, MAX_FRAME_GROWTH};
-use crate::shared::{Setjmp, for_each_operand, has_foreign_regions};
+use crate::shared::{Setjmp, for_each_resolved_operand, has_foreign_regions};
 use crate::sroa::promote_and_simplify;
 
 /// How deep blocks may be nested in each other.
@@ -86,7 +86,7 @@ fn private_blocks(symbols: &Symbols, body: &Body, setjmp: Setjmp) -> Vec<Private
     }
     for inst in body.insts() {
         let mut positions = 0..;
-        for_each_operand(body.func(), inst, |operand| {
+        for_each_resolved_operand(body.func(), inst, |operand| {
             let (pointer, is_first) = (Pointer::of(body, operand), positions.next() == Some(0));
             let Some(block) = blocks.get_mut(&pointer.base) else { return };
             if pointer.offset == 0 && is_plain_free(symbols, body, inst, operand) {

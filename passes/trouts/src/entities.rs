@@ -1,12 +1,11 @@
 //! The table from entities to their users, gathered from the scans of all functions.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use clipo_ir::{Item, Module, Symbol, Symbols};
-use clipo_manager::{Context, Hooks, ModuleAnalysis, ReportRequest, Upkeep};
+use clipo_manager::{Context, Hooks, ModuleAnalysis, ReportRequest, Upkeep, map_bodies};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Inst, StackSlot};
-use rayon::prelude::*;
 
 use crate::scan::FunctionUses;
 use crate::users::Finding;
@@ -32,7 +31,33 @@ impl From<Symbol> for Entity {
 #[derive(Clone, Debug)]
 pub struct Trouts {
     functions: SecondaryMap<Symbol, Option<Arc<FunctionUses>>>,
-    symbols: SecondaryMap<Symbol, Users>,
+    declarations: Declarations,
+    /// Gathered from those two when first read, since a pipeline makes more edits than requests.
+    symbols: OnceLock<SecondaryMap<Symbol, Users>>,
+}
+
+/// What the symbol table says of the users of symbols.
+#[derive(Clone, Debug)]
+struct Declarations {
+    /// Each symbol as it would be if nothing in the module used it.
+    unused: SecondaryMap<Symbol, Users>,
+    relocs: Vec<(Symbol, Site)>,
+}
+
+impl Declarations {
+    fn of(symbols: &Symbols) -> Self {
+        let mut unused = SecondaryMap::with_default(Users::NONE);
+        unused.resize(symbols.capacity());
+        for symbol in symbols.iter() {
+            let is_immutable =
+                symbols.is_exact(symbol) && symbols.data(symbol).is_none_or(|data| data.readonly);
+            unused[symbol] = Users::new(symbols.is_visible_outside(symbol), is_immutable);
+        }
+        let relocs = symbols.data_objects().flat_map(|(holder, data)| {
+            data.relocs().iter().map(move |it| (it.target, Site::Reloc(holder, it.offset)))
+        });
+        Self { unused, relocs: relocs.collect() }
+    }
 }
 
 impl Trouts {
@@ -40,7 +65,7 @@ impl Trouts {
     pub fn users(&self, entity: impl Into<Entity>) -> &Users {
         static NONE: Users = Users::NONE;
         match entity.into() {
-            Entity::Symbol(symbol) => &self.symbols[symbol],
+            Entity::Symbol(symbol) => &self.symbols()[symbol],
             Entity::Slot(function, slot) => {
                 self.functions[function].as_ref().and_then(|f| f.slots.get(slot)).unwrap_or(&NONE)
             }
@@ -58,29 +83,20 @@ impl Trouts {
         self.functions[function].iter().flat_map(|uses| &uses.of_symbols).map(|&(used, _)| used)
     }
 
-    fn gather(
-        functions: SecondaryMap<Symbol, Option<Arc<FunctionUses>>>,
-        symbols: &Symbols,
-    ) -> Self {
-        let mut users = SecondaryMap::with_default(Users::NONE);
-        users.resize(symbols.capacity());
-        for symbol in symbols.iter() {
-            let is_immutable =
-                symbols.is_exact(symbol) && symbols.data(symbol).is_none_or(|data| data.readonly);
-            users[symbol] = Users::new(symbols.is_visible_outside(symbol), is_immutable);
-        }
-        for &(symbol, finding) in functions.values().flatten().flat_map(|uses| &uses.of_symbols) {
-            users[symbol].add(finding);
-        }
-        for (holder, data) in symbols.data_objects() {
-            for reloc in data.relocs() {
-                let site = Site::Reloc(holder, reloc.offset);
-                users[reloc.target].add(Finding::Reference(site));
-                users[reloc.target].add(Finding::Escape(Escape::at(EscapeCause::Stored, site)));
+    fn symbols(&self) -> &SecondaryMap<Symbol, Users> {
+        self.symbols.get_or_init(|| {
+            let mut users = self.declarations.unused.clone();
+            let functions = self.functions.values().flatten();
+            for &(symbol, finding) in functions.flat_map(|uses| &uses.of_symbols) {
+                users[symbol].add(finding);
             }
-        }
-        users.values_mut().for_each(Users::finish);
-        Self { functions, symbols: users }
+            for &(target, site) in &self.declarations.relocs {
+                users[target].add(Finding::Reference(site));
+                users[target].add(Finding::Escape(Escape::at(EscapeCause::Stored, site)));
+            }
+            users.values_mut().for_each(Users::finish);
+            users
+        })
     }
 }
 
@@ -92,7 +108,11 @@ impl ModuleAnalysis for Trouts {
         for (function, uses) in cx.functions::<FunctionUses>().iter() {
             functions[function] = Some(uses.clone());
         }
-        Self::gather(functions, cx.symbols())
+        let declarations = Declarations::of(cx.symbols());
+        let trouts = Self { functions, declarations, symbols: OnceLock::new() };
+        // Whoever names the analysis, and times it, gets all of it.
+        trouts.symbols();
+        trouts
     }
 
     fn upkeep() -> Upkeep<Self> {
@@ -101,7 +121,8 @@ impl ModuleAnalysis for Trouts {
 
     fn counters(&self) -> Vec<(&'static str, u64)> {
         let functions = || self.functions.values().flatten();
-        let all = || self.symbols.values().chain(functions().flat_map(|uses| uses.slots.values()));
+        let all =
+            || self.symbols().values().chain(functions().flat_map(|uses| uses.slots.values()));
         vec![
             ("accesses", all().map(|users| users.accesses().len() as u64).sum()),
             ("references", all().map(|users| users.references().len() as u64).sum()),
@@ -126,25 +147,24 @@ impl Hooks for Trouts {
 
     fn catch_up(&mut self, module: &Module, changed: &[Symbol]) {
         let symbols = module.symbols();
-        let scan =
-            |&f: &Symbol| Some((f, Arc::new(FunctionUses::scan(symbols, f, module.body(f)?))));
         // Only copies of writable data are listed as such, and the data may have become `readonly`.
-        let copies = changed.iter().flat_map(|&symbol| self.symbols[symbol].copies());
-        let mut stale: Vec<_> =
-            copies.map(|copy| copy.function).chain(changed.iter().copied()).collect();
-        stale.sort_unstable();
-        stale.dedup();
-        let scans: Vec<_> = stale.par_iter().filter_map(scan).collect();
-        let mut functions = std::mem::take(&mut self.functions);
-        for (function, uses) in scans {
-            functions[function] = Some(uses);
+        let has_changed = |symbol: Symbol| changed.binary_search(&symbol).is_ok();
+        let is_any_data = changed.iter().any(|&symbol| symbols.data(symbol).is_some());
+        let copies_changed_data = |uses: &Arc<FunctionUses>| uses.copied().any(has_changed);
+        let stale = symbols.functions().filter(|&function| {
+            has_changed(function)
+                || is_any_data && self.functions[function].as_ref().is_some_and(copies_changed_data)
+        });
+        let scan = |function, body| Arc::new(FunctionUses::scan(symbols, function, body));
+        for (function, uses) in map_bodies(module, stale, scan) {
+            self.functions[function] = Some(uses);
         }
-        *self = Self::gather(functions, symbols);
+        (self.declarations, self.symbols) = (Declarations::of(symbols), OnceLock::new());
     }
 
     fn check(&self, fresh: &Self, module: &Module) -> Result<(), String> {
         let differs = |&symbol: &Symbol| {
-            self.symbols[symbol] != fresh.symbols[symbol]
+            self.users(symbol) != fresh.users(symbol)
                 || self.functions[symbol] != fresh.functions[symbol]
         };
         match module.symbols().iter().find(differs) {

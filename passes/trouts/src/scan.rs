@@ -4,7 +4,7 @@
 //! be accessed, called, compared and offset further. Any other use, an unknown opcode's included, lets
 //! the address escape.
 
-use clipo_ir::{Body, Callee, Symbol, Symbols};
+use clipo_ir::{Body, Callee, Symbol, Symbols, for_each_operand};
 use clipo_manager::{Context, FunctionAnalysis};
 use clipo_memory::{Access, LibraryCall, int_constant};
 use cranelift_codegen::entity::{EntityRef, PrimaryMap};
@@ -34,6 +34,12 @@ impl FunctionAnalysis for FunctionUses {
 }
 
 impl FunctionUses {
+    /// The writable data that the function copies or fills.
+    pub(crate) fn copied(&self) -> impl Iterator<Item = Symbol> {
+        let copies = self.of_symbols.iter().filter(|(_, it)| matches!(it, Finding::Copy(_)));
+        copies.map(|&(data, _)| data)
+    }
+
     pub(crate) fn scan(symbols: &Symbols, function: Symbol, body: &Body) -> Self {
         let func = body.func();
         let slots = func.sized_stack_slots.keys().map(|_| Users::NONE).collect();
@@ -234,8 +240,13 @@ impl Scan<'_> {
     }
 
     fn escape_operands(&mut self, inst: Inst, skipped: usize, cause: EscapeCause) {
-        let operands = self.body.func().dfg.inst_values(inst).skip(skipped);
-        operands.for_each(|value| self.escape(inst, value, cause));
+        let mut position = 0;
+        for_each_operand(self.body.func(), inst, |value| {
+            if position >= skipped {
+                self.escape(inst, value, cause);
+            }
+            position += 1;
+        });
     }
 
     /// An offset as the target's address arithmetic leaves it.
@@ -258,7 +269,14 @@ impl Scan<'_> {
     /// Finds the origins of `value` and of its addends. The layout need not put those first.
     fn visit(&mut self, value: Value) {
         let dfg = &self.body.func().dfg;
-        self.pending.push(value);
+        self.known[value.index()] = NO_ORIGIN;
+        let may_have_origin = |inst: Inst| {
+            use Opcode::{FuncAddr, Iadd, Isub, StackAddr, SymbolValue, TlsValue};
+            let opcode = dfg.insts[inst].opcode();
+            matches!(opcode, Iadd | Isub | StackAddr | FuncAddr | SymbolValue | TlsValue)
+        };
+        self.pending
+            .extend(dfg.value_def(value).inst().is_some_and(may_have_origin).then_some(value));
         while let Some(&value) = self.pending.last() {
             self.known[value.index()] = NO_ORIGIN;
             let inst = dfg.value_def(value).inst();

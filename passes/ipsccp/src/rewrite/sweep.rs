@@ -1,10 +1,10 @@
 //! Deletes instructions that have no effect and whose results nothing uses.
 
-use clipo_ir::FunctionEditor;
+use clipo_ir::{FunctionEditor, for_each_operand};
 use clipo_manager::Notes;
 use cranelift_codegen::ir::{Function, Inst, InstructionData};
 
-use crate::uses::{Uses, for_each_operand};
+use crate::uses::Uses;
 
 fn has_no_effect(func: &Function, inst: Inst) -> bool {
     let opcode = match func.dfg.insts[inst] {

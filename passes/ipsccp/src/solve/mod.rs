@@ -8,6 +8,7 @@
 mod function;
 
 use clipo_ir::{Module, Symbol, Symbols};
+use clipo_manager::map_bodies;
 use clipo_td_dsa::TdDsa;
 use clipo_trouts::Trouts;
 use cranelift_codegen::entity::packed_option::PackedOption;
@@ -84,12 +85,13 @@ impl Solution {
         let classes = dsa.map(|dsa| dsa.object_classes(module));
         let fields = Fields::find(module, trouts, classes.as_ref(), assumes_written, layout.len());
         let surroundings = Some(Surroundings { layout: &layout, fields: &fields, dsa });
-        let solvers: Vec<_> = ((0..symbols.capacity()).into_par_iter().map(Symbol::new))
-            .map(|function| {
-                let flow = Flow::of(symbols, function, module.body(function)?, surroundings);
-                Some(Box::new(Solver::new(flow, symbols)))
-            })
-            .collect();
+        let mut solvers: Vec<_> = all_symbols().map(|_| None).collect();
+        let prepare = |function, body| {
+            Box::new(Solver::new(Flow::of(symbols, function, body, surroundings), symbols))
+        };
+        for (function, solver) in map_bodies(module, symbols.functions(), prepare) {
+            solvers[function.index()] = Some(solver);
+        }
         let is_unwritten = |s| symbols.data(s).is_some() && !trouts.users(s).is_written();
         let is_exposed = |s| {
             symbols.signature(s).is_some()

@@ -5,12 +5,12 @@
 //! through one worklist, which visits each value once.
 
 use clipo_ir::{Body, Callee, Module, Symbol};
+use clipo_manager::map_bodies;
 use clipo_trouts::Trouts;
 use cranelift_codegen::entity::{EntityRef, EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{
     AbiParam, ArgumentPurpose, BlockArg, Inst, InstructionData, Opcode, Signature, Value, ValueDef,
 };
-use rayon::prelude::*;
 
 use crate::shared::is_removable;
 
@@ -49,14 +49,16 @@ impl<'m> Liveness<'m> {
         trouts: &'m Trouts,
         changeable: &'m EntitySet<Symbol>,
     ) -> Self {
-        let start = |function: Symbol| {
-            let body = module.body(function)?;
-            let is_involved = changeable.contains(function)
-                || trouts.symbols_used_by(function).any(|used| changeable.contains(used));
-            is_involved.then(|| FunctionLiveness::new(function, body, changeable))
+        let is_involved = |&function: &Symbol| {
+            changeable.contains(function)
+                || trouts.symbols_used_by(function).any(|used| changeable.contains(used))
         };
-        let symbols = (0..module.symbols().capacity()).into_par_iter().map(Symbol::new);
-        let functions = symbols.map(start).collect();
+        let involved = module.symbols().functions().filter(is_involved);
+        let mut functions: Vec<_> = (0..module.symbols().capacity()).map(|_| None).collect();
+        let start = |function, body| FunctionLiveness::new(function, body, changeable);
+        for (function, liveness) in map_bodies(module, involved, start) {
+            functions[function.index()] = Some(liveness);
+        }
         let mut this = Self { trouts, module, functions, needed: SecondaryMap::new() };
         let mut pending = Vec::new();
         for (function, body) in module.bodies().filter(|&(f, _)| changeable.contains(f)) {

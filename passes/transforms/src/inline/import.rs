@@ -31,7 +31,10 @@ impl<'a, 'm> Importer<'a, 'm> {
         callee: &'a Body,
         fallback: Option<Block>,
     ) -> Self {
-        let (values, blocks, slots, functions) = Default::default();
+        let (mut values, mut blocks) = (SecondaryMap::new(), SecondaryMap::new());
+        values.resize(callee.func().dfg.num_values());
+        blocks.resize(callee.func().dfg.num_blocks());
+        let (slots, functions) = Default::default();
         Self { editor, callee, values, blocks, fallback, slots, functions }
     }
 }

@@ -1,7 +1,7 @@
 //! `inline`: calls are replaced by the bodies that they call, from the leaves of the call graph up.
 //!
-//! Each function is simplified, takes in its callees, is simplified again, and only then is weighed
-//! for its own callers. Cycles are cut beforehand, so the members of a large SCC run in parallel too.
+//! Each function takes in its callees, is simplified, and only then is weighed for its own callers.
+//! Cycles are cut beforehand, so the members of a large SCC run in parallel too.
 //! The calls that an inlined body brings are weighed once more, as they may now be in a loop or have
 //! constant arguments.
 
@@ -30,6 +30,8 @@ use crate::sroa::promote_and_simplify;
 const ROUNDS: usize = 2;
 /// A function of fewer instructions may be inlined in its turn, so it is simplified with more care.
 const SMALL_CALLER: usize = 600;
+/// A function of fewer instructions is simplified before each round, and a larger one only at the end.
+const CHEAP_TO_TIDY: usize = 150;
 /// How many inlined functions are searched for the callee of a call that came with one of them.
 const MAX_SOURCES: usize = 64;
 
@@ -113,20 +115,25 @@ impl Inliner<'_, '_> {
                 .missed(symbol, None, || format!("nothing is inlined here: the function {quirks}"));
             return Summary::of(editor, quirks, 0);
         }
-        promote_and_simplify(editor, 1, notes);
-        expand_small_copies(editor, Width::Scalars, notes);
+        let mut is_tidy = tidy_if_cheap(editor, 1, notes);
         let budget = Budget::new(editor.body(), self.order.is_recursive(symbol));
         let mut caller = Caller { budget, first_new: 0, sources: vec![symbol], height: 0 };
         for _ in 0..ROUNDS {
             if !self.inline_calls(editor, &mut caller, None, notes) {
                 break;
             }
+            is_tidy = tidy_if_cheap(editor, 2, notes);
+        }
+        if !is_tidy {
+            let is_small = editor.func().dfg.num_insts() < SMALL_CALLER;
+            tidy(editor, if is_small { 2 } else { 1 }, notes);
         }
         let summary = Summary::of(editor, quirks, caller.height);
         if summary.is_small_and_recursive() {
             let own = editor.body().clone();
             caller.first_new = 0;
             if self.inline_calls(editor, &mut caller, Some((&own, &summary)), notes) {
+                tidy(editor, 2, notes);
                 return Summary::of(editor, quirks, caller.height);
             }
         }
@@ -170,9 +177,6 @@ impl Inliner<'_, '_> {
         if !keeps_regions {
             splice::drop_regions(editor);
         }
-        let is_small = editor.func().dfg.num_insts() < SMALL_CALLER;
-        promote_and_simplify(editor, if is_small { 2 } else { 1 }, notes);
-        expand_small_copies(editor, Width::Scalars, notes);
         true
     }
 
@@ -199,7 +203,7 @@ impl Inliner<'_, '_> {
         let (loops, cold) = (Loops::new(&cfg, &Dominators::new(&cfg)), cold_blocks(func, &cfg));
         let is_copied = caller.first_new > 0;
         let mut weigh = |(call, callee)| {
-            let block = func.layout.inst_block(call).expect("the call is in the layout");
+            let block = func.layout.inst_block(call).filter(|&block| cfg.reaches(block))?;
             let site = Site {
                 func,
                 call,
@@ -240,6 +244,20 @@ impl Inliner<'_, '_> {
         caller.sources.iter().find(|&&source| self.order.waits_for(source, callee))?;
         self.finished.body(callee).zip(self.summaries[callee.index()].get())
     }
+}
+
+/// Says whether it did.
+fn tidy_if_cheap(editor: &mut FunctionEditor<'_>, rounds: usize, notes: &mut Notes) -> bool {
+    let is_cheap = editor.func().dfg.num_insts() < CHEAP_TO_TIDY;
+    if is_cheap {
+        tidy(editor, rounds, notes);
+    }
+    is_cheap
+}
+
+fn tidy(editor: &mut FunctionEditor<'_>, rounds: usize, notes: &mut Notes) {
+    promote_and_simplify(editor, rounds, notes);
+    expand_small_copies(editor, Width::Scalars, notes);
 }
 
 fn refuse(

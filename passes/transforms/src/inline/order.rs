@@ -4,9 +4,8 @@
 //! be inlined. Cuts are made at calls of large functions where possible, which would stay anyway.
 
 use clipo_ir::{Callee, Module, Symbol};
-use clipo_manager::{CallGraph, Condensation};
+use clipo_manager::{CallGraph, Condensation, map_bodies};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
-use rayon::prelude::*;
 
 /// A function of more instructions than this is seldom inlined at several calls.
 const LARGE: usize = 120;
@@ -78,20 +77,17 @@ fn count_uses_and_sizes(
     module: &Module,
 ) -> (SecondaryMap<Symbol, u32>, SecondaryMap<Symbol, usize>) {
     const SEVERAL: u32 = 2;
-    let bodies: Vec<_> = module.bodies().collect();
-    let scans: Vec<_> = (bodies.par_iter())
-        .map(|&(function, body)| {
-            let (mut size, mut uses) = (0, Vec::new());
-            for inst in body.insts() {
-                size += 1;
-                match body.call(inst).map(|call| call.callee) {
-                    Some(Callee::Direct(callee)) => uses.push((callee, 1)),
-                    _ => uses.extend(body.address_taken(inst).map(|(symbol, _)| (symbol, SEVERAL))),
-                }
+    let scans = map_bodies(module, module.symbols().functions(), |_, body| {
+        let (mut size, mut uses) = (0, Vec::new());
+        for inst in body.insts() {
+            size += 1;
+            match body.call(inst).map(|call| call.callee) {
+                Some(Callee::Direct(callee)) => uses.push((callee, 1)),
+                _ => uses.extend(body.address_taken(inst).map(|(symbol, _)| (symbol, SEVERAL))),
             }
-            (function, size, uses)
-        })
-        .collect();
+        }
+        (size, uses)
+    });
     let (mut uses, mut sizes) = (SecondaryMap::<Symbol, u32>::new(), SecondaryMap::new());
     let symbols = module.symbols();
     let relocated =
@@ -100,7 +96,7 @@ fn count_uses_and_sizes(
     {
         uses[symbol] = SEVERAL;
     }
-    for (function, size, named) in scans {
+    for (function, (size, named)) in scans {
         sizes[function] = size;
         named.into_iter().for_each(|(symbol, count)| uses[symbol] += count);
     }

@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 
 use super::policy::Extent;
 use crate::shared::{
-    Cfg, Quirks, cold_blocks, constant_bits, definition, edges_of, for_each_operand, is_removable,
-    size_of,
+    Cfg, Quirks, cold_blocks, constant_bits, definition, edges_of, for_each_resolved_operand,
+    is_removable, size_of,
 };
 
 /// The largest fast path that is inlined alone.
@@ -82,10 +82,10 @@ impl Summary {
                 summary.has_unnamed_global |=
                     matches!(func.dfg.insts[inst], InstructionData::UnaryGlobalValue { .. })
                         && body.address_taken(inst).is_none();
-                if summary.whole.size <= MAX_EXAMINED {
-                    summary.note_uses(func, inst);
-                }
             }
+        }
+        if summary.whole.size <= MAX_EXAMINED {
+            body.insts().for_each(|inst| summary.note_uses(func, inst));
         }
         summary.fast_path =
             fast_path(func, &cfg).filter(|path| path.blocks.len() < cfg.order().len());
@@ -106,16 +106,17 @@ impl Summary {
 
     fn note_uses(&mut self, func: &Function, inst: Inst) {
         let data = &func.dfg.insts[inst];
-        let args = func.dfg.inst_args(inst);
-        let is_with_constant = matches!(*args, [_, right] if constant_bits(func, right).is_some());
         let mut operand = 0;
-        for_each_operand(func, inst, |value| {
+        for_each_resolved_operand(func, inst, |value| {
             operand += 1;
             let Some(param) =
                 parameter_behind(func, value).map(|position| &mut self.params[position])
             else {
                 return;
             };
+            let is_with_constant = matches!(
+                *func.dfg.inst_args(inst), [_, right] if constant_bits(func, right).is_some()
+            );
             param.constant_gain += match (data.opcode(), operand) {
                 (Opcode::CallIndirect | Opcode::BrTable, 1) => 40,
                 (Opcode::Udiv | Opcode::Sdiv | Opcode::Urem | Opcode::Srem, 2) => 20,

@@ -1,11 +1,10 @@
 //! What calls and instructions do besides reading and writing, of which DSA says nothing.
 
 use clipo_ir::{Body, Callee, Effect, Module, Symbol, Symbols};
-use clipo_manager::CallGraph;
+use clipo_manager::{CallGraph, map_bodies};
 use clipo_memory::{int_constant, model_of_call};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode};
-use rayon::prelude::*;
 
 use crate::shared::Cfg;
 
@@ -91,13 +90,12 @@ impl Target {
 
 impl Behaviours {
     pub(super) fn new(module: &Module, calls: &CallGraph) -> Self {
-        let bodies: Vec<_> = module.bodies().collect();
-        let own: Vec<_> =
-            bodies.par_iter().map(|&(_, body)| own_behaviour(module.symbols(), body)).collect();
-        let synchronizes = own.iter().any(|(behaviour, _)| behaviour.synchronizes);
+        let symbols = module.symbols();
+        let own = map_bodies(module, symbols.functions(), |_, body| own_behaviour(symbols, body));
+        let synchronizes = own.iter().any(|(_, (behaviour, _))| behaviour.synchronizes);
         let any_function = Behaviour { may_stop: true, synchronizes };
         let mut functions = SecondaryMap::<Symbol, Behaviour>::new();
-        for (&(function, _), (behaviour, calls_any)) in bodies.iter().zip(own) {
+        for (function, (behaviour, calls_any)) in own {
             functions[function] = if calls_any { any_function } else { behaviour };
         }
         let sccs = calls.call_sccs();
@@ -134,11 +132,6 @@ fn own_behaviour(symbols: &Symbols, body: &Body) -> (Behaviour, bool) {
             Target::AnyFunction => calls_any = true,
         }
     }
-    own.may_stop = own.may_stop || calls_any || has_cycle(func);
+    own.may_stop = own.may_stop || calls_any || Cfg::new(func).has_cycle();
     (own, calls_any)
-}
-
-fn has_cycle(func: &Function) -> bool {
-    let cfg = Cfg::new(func);
-    cfg.order().iter().any(|&block| cfg.starts_cycle(block))
 }

@@ -3,23 +3,22 @@
 //! Unlike Cranelift's own graph it tells parallel edges apart, which editing block parameters needs,
 //! and it is a few flat arrays, which makes it cheap to build again after an edit.
 
-use cranelift_codegen::entity::{EntityRef, SecondaryMap};
-use cranelift_codegen::ir::{Block, Function, Inst};
+use cranelift_codegen::entity::EntityRef;
+use cranelift_codegen::ir::{Block, Function};
 
 use super::Edge;
 use super::edges::destinations;
 
 const UNREACHED: u32 = u32::MAX;
-/// The rank of a block while the search is below it.
-const OPEN: u32 = u32::MAX - 1;
 
 /// The blocks that the entry reaches, and the edges between them.
 pub(crate) struct Cfg {
     order: Vec<Block>,
-    rank: SecondaryMap<Block, u32>,
+    /// By the number of the block.
+    rank: Vec<u32>,
     /// The blocks as the search found them, each with the position here of the one that led to it.
     pub(super) tree: Vec<(Block, u32)>,
-    /// The edges, grouped by the number of the block that they enter, and where each group starts.
+    /// The edges, grouped by the rank of the block that they enter, and where each group starts.
     edges: Vec<Edge>,
     starts: Vec<u32>,
     has_cycle: bool,
@@ -28,51 +27,55 @@ pub(crate) struct Cfg {
 impl Cfg {
     pub(crate) fn new(func: &Function) -> Self {
         let count = func.dfg.num_blocks();
-        let mut rank = SecondaryMap::with_default(UNREACHED);
-        rank.resize(count);
+        let mut rank = vec![UNREACHED; count];
         let (mut order, mut tree) = (Vec::with_capacity(count), Vec::with_capacity(count));
         let mut found = Vec::<(Edge, Block)>::with_capacity(2 * count);
-        let mut starts = vec![0_u32; count + 2];
-        let visit = |from, position| {
+        // For each open block: its position in `tree`, its next edge, and the destinations from there on.
+        let mut stack = Vec::with_capacity(count);
+        let mut open = |from: Block, parent: u32, rank: &mut [u32]| {
+            rank[from.index()] = 0;
+            tree.push((from, parent));
             let branch = func.layout.last_inst(from).expect("a block ends in a terminator");
-            (Edge { from, branch, index: 0 }, destinations(func, branch), position)
+            (
+                tree.len() as u32 - 1,
+                Edge { from, branch, index: 0 },
+                destinations(func, branch).iter(),
+            )
         };
-        let (mut stack, mut has_cycle) = (Vec::with_capacity(count.min(64)), false);
-        if let Some(entry) = func.layout.entry_block() {
-            rank[entry] = OPEN;
-            tree.push((entry, 0));
-            stack.push(visit(entry, 0));
-        }
-        while let Some((edge, calls, position)) = stack.last_mut() {
-            let Some(call) = calls.get(edge.index as usize) else {
-                rank[edge.from] = 0;
+        stack.extend(func.layout.entry_block().map(|entry| open(entry, 0, &mut rank)));
+        while let Some((position, edge, rest)) = stack.last_mut() {
+            let Some(call) = rest.next() else {
                 order.push(edge.from);
                 stack.pop();
                 continue;
             };
             let to = call.block(&func.dfg.value_lists);
             found.push((*edge, to));
-            starts[to.index() + 2] += 1;
             edge.index += 1;
-            has_cycle |= rank[to] == OPEN;
-            if rank[to] == UNREACHED {
-                rank[to] = OPEN;
-                tree.push((to, *position));
-                stack.push(visit(to, tree.len() as u32 - 1));
+            if rank[to.index()] == UNREACHED {
+                let below = open(to, *position, &mut rank);
+                stack.push(below);
             }
         }
         order.reverse();
-        for (position, &block) in order.iter().enumerate() {
-            rank[block] = position as u32;
+        for (position, block) in order.iter().enumerate() {
+            rank[block.index()] = position as u32;
         }
-        for index in 2..starts.len() {
-            starts[index] += starts[index - 1];
+        let (mut starts, mut has_cycle) = (vec![0_u32; order.len() + 2], false);
+        for (edge, to) in &found {
+            starts[rank[to.index()] as usize + 2] += 1;
+            has_cycle |= rank[to.index()] <= rank[edge.from.index()];
         }
-        let blank = Edge { from: Block::new(0), branch: Inst::new(0), index: 0 };
-        let mut edges = vec![blank; found.len()];
+        let mut total = 0;
+        for start in &mut starts {
+            total += *start;
+            *start = total;
+        }
+        let mut edges: Vec<_> = found.iter().map(|&(edge, _)| edge).collect();
         for (edge, to) in found {
-            edges[starts[to.index() + 1] as usize] = edge;
-            starts[to.index() + 1] += 1;
+            let free = &mut starts[rank[to.index()] as usize + 1];
+            edges[*free as usize] = edge;
+            *free += 1;
         }
         Self { order, rank, tree, edges, starts, has_cycle }
     }
@@ -84,22 +87,22 @@ impl Cfg {
 
     /// The position of a reachable block in that order.
     pub(crate) fn rank(&self, block: Block) -> u32 {
-        self.rank[block]
+        self.rank.get(block.index()).copied().unwrap_or(UNREACHED)
     }
 
     /// Whether the entry reaches `block`. It does not reach one made since the snapshot.
     pub(crate) fn reaches(&self, block: Block) -> bool {
-        self.rank[block] != UNREACHED
+        self.rank(block) != UNREACHED
     }
 
     /// The edges from reachable blocks into `block`.
     pub(crate) fn preds(&self, block: Block) -> &[Edge] {
-        match self.reaches(block) {
-            true => {
-                let [start, end] = [0, 1].map(|next| self.starts[block.index() + next] as usize);
+        match self.rank(block) {
+            UNREACHED => &[],
+            rank => {
+                let [start, end] = [0, 1].map(|next| self.starts[rank as usize + next] as usize);
                 &self.edges[start..end]
             }
-            false => &[],
         }
     }
 
@@ -109,7 +112,7 @@ impl Cfg {
 
     /// How many blocks the function had made, reached or not.
     pub(super) fn capacity(&self) -> usize {
-        self.starts.len() - 2
+        self.rank.len()
     }
 
     /// Whether some edge goes back to `block`, so that it starts a cycle, reducible or not.

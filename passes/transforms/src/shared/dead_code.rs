@@ -2,8 +2,8 @@
 //!
 //! Neither asks [`Notes`](clipo_manager::Notes) for leave: each finishes a rewrite that has it.
 
-use clipo_ir::FunctionEditor;
-use cranelift_codegen::entity::EntitySet;
+use clipo_ir::{FunctionEditor, for_each_operand};
+use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value, ValueDef};
 use smallvec::SmallVec;
 
@@ -54,18 +54,36 @@ pub(crate) fn remove_dead_code(editor: &mut FunctionEditor<'_>) {
 
 /// What [`remove_dead_code`] would delete.
 pub(crate) struct DeadCode {
-    live: EntitySet<Value>,
+    live: Live,
     insts: Vec<Inst>,
     blocks_with_dead_params: Vec<Block>,
+}
+
+/// The values that something needs, and those of them whose own needs are yet to be marked.
+struct Live {
+    is_marked: Vec<bool>,
+    pending: Vec<Value>,
+}
+
+impl Live {
+    fn contains(&self, value: Value) -> bool {
+        self.is_marked[value.index()]
+    }
+
+    fn mark(&mut self, value: Value) {
+        if !std::mem::replace(&mut self.is_marked[value.index()], true) {
+            self.pending.push(value);
+        }
+    }
 }
 
 impl DeadCode {
     /// `None` if there is nothing to delete.
     pub(crate) fn find(func: &Function, cfg: &Cfg) -> Option<Self> {
         let dfg = &func.dfg;
-        let mut live = EntitySet::with_capacity(dfg.num_values());
-        let mut pending = Vec::new();
-        let mut insts = Vec::new();
+        let count = dfg.num_values();
+        let mut live = Live { is_marked: vec![false; count], pending: Vec::with_capacity(count) };
+        let mut insts = Vec::with_capacity(dfg.num_insts());
         let mut has_unreachable = false;
         for block in func.layout.blocks() {
             has_unreachable |= !cfg.reaches(block);
@@ -75,31 +93,35 @@ impl DeadCode {
                 } else if !cfg.reaches(block) {
                 } else if is_removable(func, inst) {
                     insts.push(inst);
-                } else if dfg.insts[inst].exception_table().is_some() {
-                    pending.extend(dfg.inst_values(inst));
                 } else {
-                    pending.extend_from_slice(dfg.inst_args(inst));
+                    match dfg.insts[inst] {
+                        // What an edge passes is needed only if its parameter is.
+                        InstructionData::Jump { .. } => {}
+                        InstructionData::Brif { arg, .. }
+                        | InstructionData::BranchTable { arg, .. } => live.mark(arg),
+                        _ => for_each_operand(func, inst, |value| live.mark(value)),
+                    }
                 }
             }
         }
         // The arguments of a block's edges, one row an edge, decoded when a parameter first needs them.
         let mut rows = vec![None; cfg.order().len()];
         let mut args = Vec::new();
-        while let Some(value) = pending.pop() {
-            let value = dfg.resolve_aliases(value);
-            if !live.insert(value) {
+        while let Some(value) = live.pending.pop() {
+            if dfg.value_is_alias(value) {
+                live.mark(dfg.resolve_aliases(value));
                 continue;
             }
             match dfg.value_def(value) {
-                ValueDef::Result(inst, _) => pending.extend_from_slice(dfg.inst_args(inst)),
+                ValueDef::Result(inst, _) => for_each_operand(func, inst, |it| live.mark(it)),
                 ValueDef::Param(block, position) => {
                     let (preds, width) = (cfg.preds(block), dfg.num_block_params(block));
                     let start = *rows[cfg.rank(block) as usize].get_or_insert_with(|| {
-                        args.extend(preds.iter().flat_map(|edge| edge.args(func)));
+                        preds.iter().for_each(|edge| args.extend(edge.each_arg(func)));
                         args.len() - preds.len() * width
                     });
                     let column = (0..preds.len()).map(|row| args[start + row * width + position]);
-                    pending.extend(column.filter_map(|arg| arg.as_value()));
+                    column.filter_map(|arg| arg.as_value()).for_each(|arg| live.mark(arg));
                 }
                 ValueDef::Union(..) => unreachable!("only Cranelift's own optimizer makes unions"),
             }

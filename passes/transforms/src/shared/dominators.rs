@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::entity::packed_option::PackedOption;
+use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::Block;
 
 use super::Cfg;
@@ -72,19 +72,19 @@ impl Dominators {
 
 /// For each block of the search tree, the position there of its immediate dominator.
 fn immediate_dominators(cfg: &Cfg) -> Vec<u32> {
-    let mut found_at = vec![0; cfg.tree.len()];
+    let mut found_at = vec![0_u32; cfg.capacity()];
     for (position, &(block, _)) in cfg.tree.iter().enumerate() {
-        found_at[cfg.rank(block) as usize] = position;
+        found_at[block.index()] = position as u32;
     }
     let mut dominator: Vec<u32> = cfg.tree.iter().map(|&(_, parent)| parent).collect();
     let mut ancestor = dominator.clone();
     let mut semi: Vec<u32> = (0..cfg.tree.len() as u32).collect();
     // The least semidominator on the compressed path from each block up to its `ancestor`.
     let mut least = semi.clone();
-    let mut path = Vec::new();
+    let mut path = Vec::with_capacity(cfg.tree.len());
     for current in (1..cfg.tree.len()).rev() {
         for edge in cfg.preds(cfg.tree[current].0) {
-            let pred = found_at[cfg.rank(edge.from) as usize];
+            let pred = found_at[edge.from.index()] as usize;
             let mut top = pred;
             while top > current && ancestor[top] as usize > current {
                 path.push(top);

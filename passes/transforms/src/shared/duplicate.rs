@@ -136,7 +136,7 @@ impl Duplicates {
         let mut uses = Vec::new();
         for &block in cfg.order() {
             for inst in func.layout.block_insts(block) {
-                super::for_each_operand(func, inst, |value| {
+                super::for_each_resolved_operand(func, inst, |value| {
                     let Some(index) = self.variable_of[value] else { return };
                     let variable = &mut self.variables[index as usize];
                     if variable.versions[0].0 == block {

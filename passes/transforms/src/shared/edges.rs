@@ -26,8 +26,13 @@ pub(crate) fn edges_of(func: &Function, from: Block) -> impl Iterator<Item = Edg
     (0..destinations(func, branch).len() as u32).map(move |index| Edge { from, branch, index })
 }
 
+#[inline]
 pub(super) fn destinations(func: &Function, branch: Inst) -> &[BlockCall] {
-    func.dfg.insts[branch].branch_destination(&func.dfg.jump_tables, &func.dfg.exception_tables)
+    match &func.dfg.insts[branch] {
+        InstructionData::Jump { destination, .. } => std::slice::from_ref(destination),
+        InstructionData::Brif { blocks, .. } => blocks,
+        rare => rare.branch_destination(&func.dfg.jump_tables, &func.dfg.exception_tables),
+    }
 }
 
 impl Edge {
@@ -41,13 +46,18 @@ impl Edge {
     }
 
     /// The arguments, which may be aliases.
+    pub(crate) fn each_arg(self, func: &Function) -> impl Iterator<Item = BlockArg> {
+        destinations(func, self.branch)[self.index as usize].args(&func.dfg.value_lists)
+    }
+
+    /// A copy of them, which outlasts edits.
     pub(crate) fn args(self, func: &Function) -> Args {
-        self.call(func).args(&func.dfg.value_lists).collect()
+        self.each_arg(func).collect()
     }
 
     /// The argument for the parameter at `position`, with aliases resolved.
     pub(crate) fn arg(self, func: &Function, position: usize) -> BlockArg {
-        let arg = self.call(func).args(&func.dfg.value_lists).nth(position);
+        let arg = self.each_arg(func).nth(position);
         arg.expect("an edge has an argument for each parameter")
             .map_value(|value| func.dfg.resolve_aliases(value))
     }

@@ -27,7 +27,8 @@ pub(crate) use edges::{Args, Edge, edges_of, replace_with_jump, split_after, spl
 pub(crate) use loops::{Loop, Loops};
 pub(crate) use movable::{pin_guarded_loads, plain_flags};
 pub(crate) use operands::{
-    constant_bits, copy_srcloc, definition, for_each_operand, low_bits, map_operands, size_of,
+    constant_bits, copy_srcloc, definition, find_insts, for_each_resolved_operand, low_bits,
+    map_operands, size_of,
 };
 pub(crate) use quirks::{Quirks, Setjmp, observed_slots};
 pub(crate) use regions::{drop_own_regions, has_foreign_regions, is_own_region, own_region};

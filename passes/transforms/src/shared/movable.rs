@@ -8,7 +8,7 @@ use cranelift_codegen::ir::{
     Function, Inst, InstructionData, MemFlagsData, Opcode, Value, ValueDef,
 };
 
-use super::constant_bits;
+use super::{constant_bits, find_insts};
 
 /// How many loads and additions an address is followed through.
 const MAX_STEPS: usize = 16;
@@ -27,7 +27,8 @@ pub(crate) fn pin_guarded_loads(editor: &mut FunctionEditor<'_>) {
     let func = editor.func();
     let is_guarded =
         |&inst: &Inst| movable_address(func, inst).is_some_and(|it| !is_known_on_entry(func, it));
-    for load in editor.body().insts().filter(is_guarded).collect::<Vec<_>>() {
+    let loads = find_insts(func, |data| matches!(data, InstructionData::Load { .. }));
+    for load in loads.filter(is_guarded).collect::<Vec<_>>() {
         let dfg = &mut editor.func_mut().stencil.dfg;
         if let Some(flags) = dfg.insts[load].memflags_mut() {
             let old = dfg.mem_flags[*flags];

@@ -5,12 +5,11 @@ use smallvec::SmallVec;
 
 /// Visits all that `inst` uses, the arguments of its edges included, with aliases resolved.
 #[inline]
-pub(crate) fn for_each_operand(func: &Function, inst: Inst, mut visit: impl FnMut(Value)) {
-    let dfg = &func.dfg;
-    match dfg.insts[inst].opcode().is_branch() {
-        true => dfg.inst_values(inst).for_each(|value| visit(dfg.resolve_aliases(value))),
-        false => dfg.inst_args(inst).iter().for_each(|&value| visit(dfg.resolve_aliases(value))),
-    }
+pub(crate) fn for_each_resolved_operand(func: &Function, inst: Inst, mut visit: impl FnMut(Value)) {
+    // The test is inlined, and spares most operands a call.
+    clipo_ir::for_each_operand(func, inst, |value| {
+        visit(if func.dfg.value_is_alias(value) { func.dfg.resolve_aliases(value) } else { value })
+    });
 }
 
 /// Replaces all that `inst` uses. `map` sees no aliases.
@@ -30,6 +29,18 @@ pub(crate) fn map_operands(func: &mut Function, inst: Inst, mut map: impl FnMut(
     });
     operands.iter_mut().for_each(|value| *value = map(dfg.resolve_aliases(*value)));
     dfg.overwrite_inst_values(inst, operands.into_iter());
+}
+
+/// The instructions that `is_wanted` picks, in the order in which they were made. For rare ones this is
+/// much faster than a walk of the layout. `is_wanted` also sees deleted ones, whose references may dangle.
+pub(crate) fn find_insts(
+    func: &Function,
+    is_wanted: impl Fn(&InstructionData) -> bool,
+) -> impl Iterator<Item = Inst> {
+    let all = (0..func.dfg.num_insts() as u32).map(Inst::from_u32);
+    all.filter(move |&inst| {
+        is_wanted(&func.dfg.insts[inst]) && func.layout.inst_block(inst).is_some()
+    })
 }
 
 /// The instruction whose first result is `value`.

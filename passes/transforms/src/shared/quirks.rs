@@ -7,6 +7,8 @@ use clipo_memory::returns_twice;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{DebugTag, Function, InstructionData, Opcode, StackSlot};
 
+use super::find_insts;
+
 /// The features of one function that restrict its rewrites.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Quirks {
@@ -22,30 +24,33 @@ pub(crate) struct Quirks {
 
 impl Quirks {
     pub(crate) fn of(symbols: &Symbols, body: &Body) -> Self {
-        let dfg = &body.func().dfg;
-        let mut quirks = Self::default();
-        for inst in body.insts() {
-            let opcode = dfg.insts[inst].opcode();
-            match dfg.insts[inst] {
+        use Opcode::{
+            FuncAddr, GetExceptionHandlerAddress, GetFramePointer, GetReturnAddress,
+            GetStackPointer, StackSwitch,
+        };
+        let (func, mut quirks) = (body.func(), Self::default());
+        let is_suspect = |data: &InstructionData| match data.opcode() {
+            GetFramePointer | GetStackPointer | GetReturnAddress | StackSwitch => true,
+            GetExceptionHandlerAddress | FuncAddr => true,
+            opcode => opcode.is_call(),
+        };
+        let mut declared = func.dfg.ext_funcs.keys().map(|callee| body.callee_symbol(callee));
+        let declares_setjmp = declared.any(|callee| returns_twice(symbols, callee));
+        for inst in find_insts(func, is_suspect) {
+            match func.dfg.insts[inst] {
                 InstructionData::Call { func_ref, .. }
                 | InstructionData::TryCall { func_ref, .. }
                 | InstructionData::FuncAddr { func_ref, .. } => {
-                    quirks.calls_setjmp |= returns_twice(symbols, body.callee_symbol(func_ref));
+                    quirks.calls_setjmp |=
+                        declares_setjmp && returns_twice(symbols, body.callee_symbol(func_ref));
                 }
+                InstructionData::CallIndirect { .. } | InstructionData::TryCallIndirect { .. } => {}
                 InstructionData::ExceptionHandlerAddress { .. } => {
                     quirks.takes_block_address = true;
                 }
-                _ => {
-                    quirks.reads_frame |= matches!(
-                        opcode,
-                        Opcode::GetFramePointer
-                            | Opcode::GetStackPointer
-                            | Opcode::GetReturnAddress
-                            | Opcode::StackSwitch
-                    );
-                }
+                _ => quirks.reads_frame = true,
             }
-            quirks.has_stack_maps |= opcode.is_call() && dfg.user_stack_map_entries(inst).is_some();
+            quirks.has_stack_maps |= func.dfg.user_stack_map_entries(inst).is_some();
         }
         quirks
     }
@@ -111,12 +116,11 @@ pub(crate) fn observed_slots(body: &Body) -> EntitySet<StackSlot> {
     let mut observed = EntitySet::new();
     let keyed = func.sized_stack_slots.iter().filter(|(_, data)| data.key.is_some());
     observed.extend(keyed.map(|(slot, _)| slot));
-    for inst in body.insts() {
-        if func.dfg.insts[inst].opcode().is_call() {
-            let entries = func.dfg.user_stack_map_entries(inst).unwrap_or_default();
-            observed.extend(entries.iter().map(|entry| entry.slot));
-        }
-        if !func.debug_tags.is_empty() {
+    let calls = find_insts(func, |data| data.opcode().is_call());
+    let stack_maps = calls.filter_map(|call| func.dfg.user_stack_map_entries(call));
+    observed.extend(stack_maps.flatten().map(|entry| entry.slot));
+    if !func.debug_tags.is_empty() {
+        for inst in body.insts() {
             observed.extend(func.debug_tags.get(inst).iter().filter_map(|tag| match tag {
                 DebugTag::StackSlot(slot) => Some(*slot),
                 DebugTag::User(_) => None,

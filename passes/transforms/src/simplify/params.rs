@@ -44,11 +44,12 @@ pub(super) fn remove_redundant(editor: &mut FunctionEditor<'_>, cfg: &Cfg, notes
 
 fn solve(func: &Function, cfg: &Cfg, joins: &[Block]) -> Option<SecondaryMap<Value, Equals>> {
     let mut equals = SecondaryMap::new();
+    equals.resize(func.dfg.num_values());
     // Each parameter with the end of its run in `args`.
     let (mut params, mut args, mut rows) = (Vec::new(), Vec::new(), Vec::new());
     for &block in joins {
         rows.clear();
-        cfg.preds(block).iter().for_each(|edge| rows.extend(edge.args(func)));
+        cfg.preds(block).iter().for_each(|edge| rows.extend(edge.each_arg(func)));
         let own = func.dfg.block_params(block);
         for (position, &param) in own.iter().enumerate() {
             let column = rows[position..].iter().step_by(own.len());

@@ -19,8 +19,8 @@ const MAX_LOOK_BACK: usize = 4;
 
 /// Threads what it can, and says whether that was anything.
 pub(super) fn thread_jumps(editor: &mut FunctionEditor<'_>, cfg: &Cfg, notes: &mut Notes) -> bool {
-    let plans: Vec<_> =
-        cfg.order().iter().flat_map(|&block| plan(editor.func(), cfg, block)).collect();
+    let joins = cfg.order().iter().filter(|&&block| cfg.preds(block).len() > 1);
+    let plans: Vec<_> = joins.flat_map(|&block| plan(editor.func(), cfg, block)).collect();
     if plans.is_empty() || !Duplicates::are_cheap(cfg) {
         return false;
     }
@@ -57,9 +57,7 @@ fn plan(func: &Function, cfg: &Cfg, block: Block) -> Vec<Thread> {
     else {
         return Vec::new();
     };
-    let preds = cfg.preds(block);
-    if preds.len() < 2 || !Duplicates::can_copy(func, block, MAX_COPIED) || cfg.starts_cycle(block)
-    {
+    if !Duplicates::can_copy(func, block, MAX_COPIED) || cfg.starts_cycle(block) {
         return Vec::new();
     }
     let is_brif = func.dfg.insts[branch].opcode() == Opcode::Brif;
@@ -71,7 +69,7 @@ fn plan(func: &Function, cfg: &Cfg, block: Block) -> Vec<Thread> {
         };
         Some(Thread { block, edge, taken: Some(edge_for(func, branch, bits?)) })
     };
-    let mut threads: Vec<_> = preds.iter().filter_map(thread).collect();
+    let mut threads: Vec<_> = cfg.preds(block).iter().filter_map(thread).collect();
     threads.sort_by_key(|thread| thread.taken);
     threads
 }

@@ -5,10 +5,10 @@
 //! value; Cranelift puts them back where they are used. Branches fold only after the walk, which
 //! keeps the graph true while it lasts.
 
-use clipo_ir::FunctionEditor;
+use clipo_ir::{FunctionEditor, for_each_operand};
 use clipo_manager::Notes;
 use cranelift_codegen::entity::packed_option::PackedOption;
-use cranelift_codegen::entity::{EntityRef, EntitySet, SecondaryMap};
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{
     Block, BlockArg, Function, Inst, InstructionData, Opcode, Type, Value, types,
 };
@@ -20,7 +20,7 @@ use super::algebra::Form;
 use super::conditions::{Condition, Knowledge};
 use crate::shared::{
     Cfg, Dominators, Edge, call_directly, constant_bits, copy_srcloc, definition, edges_of,
-    is_pure, low_bits, map_operands, replace_params, replace_with_jump,
+    find_insts, is_pure, low_bits, map_operands, replace_params, replace_with_jump,
 };
 
 /// How often one instruction is rewritten.
@@ -40,11 +40,11 @@ pub(super) fn number(
     let capacity = (4 * cfg.order().len()).min(func.dfg.num_insts());
     let mut zeros = SecondaryMap::new();
     zeros.resize(func.dfg.num_values());
+    let trusts_branches =
+        find_insts(func, |data| data.opcode() == Opcode::SelectSpectreGuard).next().is_none();
     let mut walk = Numbering {
         zeros,
-
-        trusts_branches: (0..func.dfg.num_insts())
-            .all(|index| func.dfg.insts[Inst::new(index)].opcode() != Opcode::SelectSpectreGuard),
+        trusts_branches,
         editor,
         leave: Leave::new(notes, "value sweeps", "folded and shared values"),
         cfg,
@@ -138,7 +138,8 @@ impl Numbering<'_, '_> {
                 || self.visited.contains(edge.from)
                     && self.taken[edge.from].is_none_or(|index| index == edge.index)
         };
-        let open: SmallVec<[Edge; 4]> = cfg.preds(block).iter().copied().filter(is_open).collect();
+        let mut open = SmallVec::<[Edge; 4]>::new();
+        cfg.preds(block).iter().copied().filter(is_open).for_each(|edge| open.push(edge));
         let mut entries = open.iter().filter(|edge| !self.dominators.dominates(block, edge.from));
         let Some(&first) = entries.next() else { return false };
         if entries.next().is_none()
@@ -161,7 +162,7 @@ impl Numbering<'_, '_> {
             SmallVec::<[_; 8]>::from_elem((PackedOption::default(), false, !0), params.len());
         for edge in open {
             for ((arg, param), (first, differs, zeros)) in
-                edge.args(func).iter().zip(params).zip(&mut seen)
+                edge.each_arg(func).zip(params).zip(&mut seen)
             {
                 let BlockArg::Value(arg) = arg.map_value(|arg| func.dfg.resolve_aliases(arg))
                 else {
@@ -199,10 +200,8 @@ impl Numbering<'_, '_> {
         if let InstructionData::UnaryImm { opcode: Opcode::Iconst, imm } = data {
             return self.visit_constant(dfg.first_result(inst), imm.bits() as u64);
         }
-        let has_alias = match data.opcode().is_branch() {
-            true => dfg.inst_values(inst).any(|value| dfg.value_is_alias(value)),
-            false => dfg.inst_args(inst).iter().any(|&value| dfg.value_is_alias(value)),
-        };
+        let mut has_alias = false;
+        for_each_operand(self.func(), inst, |value| has_alias |= dfg.value_is_alias(value));
         if has_alias {
             if !self.may_edit() {
                 return;

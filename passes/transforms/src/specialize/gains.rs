@@ -7,10 +7,10 @@
 use std::ops::BitOr;
 
 use clipo_ir::{Body, Callee, Module, Symbol};
+use clipo_manager::map_bodies;
 use clipo_memory::{Access, int_constant};
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::{ArgumentPurpose, Block, Inst, Opcode, Value};
-use rayon::prelude::*;
 
 use crate::shared::{Cfg, Dominators, Loops, Quirks, is_pure};
 
@@ -84,10 +84,10 @@ pub(super) struct Gains {
 
 impl Gains {
     pub(super) fn of_module(module: &Module) -> SecondaryMap<Symbol, Self> {
-        let bodies: Vec<_> = module.bodies().collect();
-        let each: Vec<_> = bodies.par_iter().map(|&(f, body)| Self::of(module, f, body)).collect();
+        let functions = module.symbols().functions();
+        let each = map_bodies(module, functions, |f, body| Self::of(module, f, body));
         let mut all = SecondaryMap::with_capacity(module.symbols().capacity());
-        for (&(function, _), gains) in bodies.iter().zip(each) {
+        for (function, gains) in each {
             all[function] = gains;
         }
         credit_handovers(&mut all);

@@ -9,7 +9,7 @@ use cranelift_codegen::ir::{
 use rustc_hash::FxHashSet;
 
 use crate::copies::{Pieces, Source, Transfer};
-use crate::shared::{Cfg, for_each_operand, has_foreign_regions, observed_slots};
+use crate::shared::{Cfg, for_each_resolved_operand, has_foreign_regions, observed_slots};
 
 /// The longest copy or fill that is taken apart to free a slot.
 const MAX_TRANSFER: u32 = 128;
@@ -51,6 +51,7 @@ impl Usage {
     pub(super) fn of(editor: &FunctionEditor<'_>, cfg: &Cfg) -> Self {
         let (func, body) = (editor.func(), editor.body());
         let mut usage = Self::default();
+        usage.places.resize(func.dfg.num_values());
         let observed = observed_slots(body);
         for slot in func.sized_stack_slots.keys().filter(|&slot| observed.contains(slot)) {
             usage.is_any_observed = true;
@@ -60,7 +61,9 @@ impl Usage {
         for &block in cfg.order() {
             for inst in func.layout.block_insts(block) {
                 let mut is_user = func.dfg.insts[inst].opcode() == Opcode::StackAddr;
-                for_each_operand(func, inst, |value| is_user |= usage.places[value].is_some());
+                for_each_resolved_operand(func, inst, |value| {
+                    is_user |= usage.places[value].is_some()
+                });
                 if is_user {
                     usage.visit(editor, block, inst, has_regions);
                 }
@@ -121,7 +124,7 @@ impl Usage {
             };
             let callee = editor.body().call(inst).map(|call| call.callee);
             let is_lasting = matches!(callee, Some(Callee::Direct(callee)) if !editor.symbols().is_import(callee));
-            for_each_operand(func, inst, |value| match self.places[value] {
+            for_each_resolved_operand(func, inst, |value| match self.places[value] {
                 Some((slot, _)) if is_lasting => {
                     self.obstacles[slot] = Some(Obstacle { inst: Some(inst), reason, is_lasting })
                 }

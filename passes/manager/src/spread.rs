@@ -1,0 +1,45 @@
+//! Spreads independent work over the threads, so that none is left alone with a large function at the end.
+
+use clipo_ir::{Body, Module, Symbol};
+use rayon::prelude::*;
+
+/// An item is large if it has more than one part in this many of the whole.
+const PARTS: usize = 128;
+/// How many of the others one task takes at most.
+const SMALL_PER_TASK: usize = 16;
+
+/// Roughly how long a pass over `body` takes.
+pub(crate) fn weight_of(body: &Body) -> usize {
+    body.func().dfg.num_insts()
+}
+
+/// Runs `work` on those of `symbols` that have a body, in parallel, and gives the results in their order.
+pub fn map_bodies<'m, R: Send>(
+    module: &'m Module,
+    symbols: impl IntoIterator<Item = Symbol>,
+    work: impl Fn(Symbol, &'m Body) -> R + Sync,
+) -> Vec<(Symbol, R)> {
+    let bodies = symbols.into_iter().filter_map(|symbol| Some((symbol, module.body(symbol)?)));
+    let run = |(function, body)| (function, work(function, body));
+    map_large_first(bodies.collect(), |&(_, body)| weight_of(body), run)
+}
+
+pub(crate) fn map_large_first<T: Send, R: Send>(
+    items: Vec<T>,
+    weight: impl Fn(&T) -> usize,
+    work: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
+    let weights: Vec<_> = items.iter().map(weight).collect();
+    let limit = weights.iter().sum::<usize>() / PARTS;
+    let mut results: Vec<Option<R>> = items.iter().map(|_| None).collect();
+    let (mut large, mut small) = (Vec::new(), Vec::with_capacity(items.len()));
+    for (job, weight) in items.into_iter().zip(&mut results).zip(weights) {
+        if weight > limit { &mut large } else { &mut small }.push(job);
+    }
+    let run = |(item, result): (T, &mut Option<R>)| *result = Some(work(item));
+    rayon::join(
+        || large.into_par_iter().with_max_len(1).for_each(run),
+        || small.into_par_iter().with_max_len(SMALL_PER_TASK).for_each(run),
+    );
+    results.into_iter().flatten().collect()
+}
