@@ -135,3 +135,19 @@ impl<F: Fn(usize) + Sync> Schedule<F> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_task_with_the_heaviest_path_ahead_goes_first() {
+        // Task 1 is the lightest, but the heaviest waits for it.
+        let (weights, waits_for) = ([5, 1, 8, 20], [None, None, None, Some(1)]);
+        let order = Mutex::new(Vec::new());
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
+        let note = |task| lock(&order).push(task);
+        pool.install(|| run_in_order("", 4, |task| waits_for[task], |task| weights[task], note));
+        assert_eq!(*lock(&order), [1, 3, 2, 0]);
+    }
+}

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use clipo_ir::{Item, Module, Symbol, Symbols};
 use clipo_manager::{Context, Hooks, ModuleAnalysis, ReportRequest, Upkeep, map_bodies};
-use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Inst, StackSlot};
 
 use crate::scan::FunctionUses;
@@ -39,24 +39,35 @@ pub struct Trouts {
 /// What the symbol table says of the users of symbols.
 #[derive(Clone, Debug)]
 struct Declarations {
-    /// Each symbol as it would be if nothing in the module used it.
-    unused: SecondaryMap<Symbol, Users>,
+    visible_outside: EntitySet<Symbol>,
+    immutable: EntitySet<Symbol>,
+    capacity: usize,
     relocs: Vec<(Symbol, Site)>,
 }
 
 impl Declarations {
     fn of(symbols: &Symbols) -> Self {
-        let mut unused = SecondaryMap::with_default(Users::NONE);
-        unused.resize(symbols.capacity());
-        for symbol in symbols.iter() {
-            let is_immutable =
-                symbols.is_exact(symbol) && symbols.data(symbol).is_none_or(|data| data.readonly);
-            unused[symbol] = Users::new(symbols.is_visible_outside(symbol), is_immutable);
-        }
+        let is_immutable = |&symbol: &Symbol| {
+            symbols.is_exact(symbol) && symbols.data(symbol).is_none_or(|data| data.readonly)
+        };
+        let (mut visible_outside, mut immutable) = (EntitySet::new(), EntitySet::new());
+        visible_outside.extend(symbols.iter().filter(|&it| symbols.is_visible_outside(it)));
+        immutable.extend(symbols.iter().filter(is_immutable));
         let relocs = symbols.data_objects().flat_map(|(holder, data)| {
             data.relocs().iter().map(move |it| (it.target, Site::Reloc(holder, it.offset)))
         });
-        Self { unused, relocs: relocs.collect() }
+        Self { visible_outside, immutable, capacity: symbols.capacity(), relocs: relocs.collect() }
+    }
+
+    /// Each symbol as it would be if nothing in the module used it.
+    fn unused(&self) -> SecondaryMap<Symbol, Users> {
+        let mut users = SecondaryMap::with_default(Users::NONE);
+        users.resize(self.capacity);
+        for (symbol, users) in users.iter_mut() {
+            *users =
+                Users::new(self.visible_outside.contains(symbol), self.immutable.contains(symbol));
+        }
+        users
     }
 }
 
@@ -85,7 +96,7 @@ impl Trouts {
 
     fn symbols(&self) -> &SecondaryMap<Symbol, Users> {
         self.symbols.get_or_init(|| {
-            let mut users = self.declarations.unused.clone();
+            let mut users = self.declarations.unused();
             let functions = self.functions.values().flatten();
             for &(symbol, finding) in functions.flat_map(|uses| &uses.of_symbols) {
                 users[symbol].add(finding);

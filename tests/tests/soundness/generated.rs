@@ -1,5 +1,6 @@
 //! Campaigns over generated programs. `CLIPO_SEEDS=N` sets the number of seeds of every one.
 
+use clipo::ir::{Module, for_each_operand};
 use clipo::manager::PassKind;
 use clipo_tests::campaign::{Campaign, Job, Outcome};
 use clipo_tests::generate::Program;
@@ -30,6 +31,20 @@ fn programs_have_every_construct() {
     for construct in constructs.split_whitespace() {
         let count = programs.iter().filter(|program| program.module.contains(construct)).count();
         assert!(count > 0, "no program has {construct}");
+    }
+}
+
+#[test]
+fn the_fast_walk_of_operands_agrees_with_cranelift() {
+    for program in (0..40).map(Program::generate) {
+        let module = Module::parse("generated", &program.module).unwrap();
+        for (_, body) in module.bodies() {
+            for inst in body.insts() {
+                let mut operands = Vec::new();
+                for_each_operand(body.func(), inst, |value| operands.push(value));
+                assert_eq!(operands, Vec::from_iter(body.func().dfg.inst_values(inst)));
+            }
+        }
     }
 }
 

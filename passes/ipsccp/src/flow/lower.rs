@@ -14,7 +14,7 @@ use crate::cells::{Cell, Layout};
 use crate::contents::Encoding;
 use crate::eval::{Operation, literal};
 use crate::fields::{Fields, Role};
-use crate::lattice::{Fact, Int};
+use crate::lattice::{Fact, Int, is_narrow_int};
 use crate::uses::Uses;
 
 /// The rest of the module, for a function that is not solved alone.
@@ -175,6 +175,13 @@ impl Lowering<'_> {
         let mut operands = [Slot::ABSENT; 3];
         for (operand, &arg) in operands.iter_mut().zip(self.func.dfg.inst_args(inst)) {
             *operand = self.slot(arg);
+        }
+        // Any integer compares with itself as zero does.
+        if let InstructionData::IntCompare { args: [x, y], .. } = self.func.dfg.insts[inst]
+            && self.func.dfg.resolve_aliases(x) == self.func.dfg.resolve_aliases(y)
+            && is_narrow_int(self.func.dfg.value_type(x))
+        {
+            operands[..2].fill(self.constant(0, self.func.dfg.value_type(x)));
         }
         if operation.opcode == Opcode::SelectSpectreGuard {
             self.flow.guards.push(self.flow.steps.next_key());

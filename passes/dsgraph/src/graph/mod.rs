@@ -1,0 +1,186 @@
+//! Nodes and cells, and what a graph says of them.
+
+mod unify;
+
+use clipo_ir::Symbol;
+use cranelift_codegen::entity::{PrimaryMap, entity_impl};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use self::unify::Step;
+use crate::{Field, Flags};
+
+/// A node of one graph.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Node(u32);
+entity_impl!(Node, "n");
+
+/// A place in a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Cell {
+    /// The node, which may since have been merged into another.
+    pub node: Node,
+    /// The distance from the node's origin.
+    pub offset: i32,
+}
+
+impl From<Node> for Cell {
+    fn from(node: Node) -> Self {
+        Self { node, offset: 0 }
+    }
+}
+
+/// A name for a cell that means the same in every graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Label {
+    /// The start of a data object.
+    Data(Symbol),
+    /// The C library's own memory.
+    Library,
+    /// A nameless cell that the SCC of this function gave to the globals graph.
+    Exported(Symbol, u32),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct NodeData {
+    /// Where this node's origin is. It is the node itself until it is merged into another.
+    pub(crate) forward: Cell,
+    pub(crate) flags: Flags,
+    pub(crate) stride: u32,
+    pub(crate) fields: SmallVec<[Field; 1]>,
+}
+
+/// A DS graph.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Graph {
+    pub(crate) nodes: PrimaryMap<Node, NodeData>,
+    /// In a tidy graph these two are sorted, and name only live nodes.
+    pub(crate) labels: Vec<(Cell, Label)>,
+    pub(crate) functions: Vec<(Node, Symbol)>,
+    by_label: FxHashMap<Label, Cell>,
+    word: i32,
+    steps: Vec<Step>,
+}
+
+/// Flags, strides and fields are those of the node that the argument was merged into.
+impl Graph {
+    /// An empty graph for a machine whose addresses have `word` bytes.
+    pub fn new(word: u32) -> Self {
+        Self {
+            nodes: PrimaryMap::new(),
+            labels: Vec::new(),
+            functions: Vec::new(),
+            by_label: FxHashMap::default(),
+            word: word as i32,
+            steps: Vec::new(),
+        }
+    }
+
+    /// The number of bytes in an address.
+    pub fn word(&self) -> u32 {
+        self.word as u32
+    }
+
+    /// How many nodes were ever made, for sizing tables.
+    pub fn capacity(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// The nodes that have not been merged into others.
+    pub fn nodes(&self) -> impl Iterator<Item = Node> {
+        self.nodes.iter().filter(|(node, data)| data.forward.node == *node).map(|(node, _)| node)
+    }
+
+    /// The node that `node` is now part of.
+    pub fn root(&self, mut node: Node) -> Node {
+        while self.nodes[node].forward.node != node {
+            node = self.nodes[node].forward.node;
+        }
+        node
+    }
+
+    /// `cell` in terms of a live node. The graph must be [tidy](Self::tidy).
+    pub fn resolve(&self, cell: Cell) -> Cell {
+        let origin = self.nodes[cell.node].forward;
+        debug_assert_eq!(self.root(cell.node), origin.node);
+        Cell { node: origin.node, offset: origin.offset.wrapping_add(cell.offset) }
+    }
+
+    /// What may be true of a node.
+    pub fn flags(&self, node: Node) -> Flags {
+        self.nodes[self.root(node)].flags
+    }
+
+    /// Offsets that differ by a multiple of this are one place. It is 0 where offsets are exact.
+    pub fn stride(&self, node: Node) -> u32 {
+        self.nodes[self.root(node)].stride
+    }
+
+    /// A node's fields.
+    pub fn fields(&self, node: Node) -> &[Field] {
+        &self.nodes[self.root(node)].fields
+    }
+
+    /// Every label with its cell.
+    pub fn labels(&self) -> &[(Cell, Label)] {
+        &self.labels
+    }
+
+    /// The labels of a live node of a tidy graph.
+    pub fn labels_of(&self, node: Node) -> &[(Cell, Label)] {
+        let rest = &self.labels[self.labels.partition_point(|(cell, _)| cell.node < node)..];
+        &rest[..rest.partition_point(|(cell, _)| cell.node == node)]
+    }
+
+    /// Every function that some node has, with that node.
+    pub fn functions(&self) -> &[(Node, Symbol)] {
+        &self.functions
+    }
+
+    /// The functions of a live node of a tidy graph, in order.
+    pub fn functions_of(&self, node: Node) -> impl ExactSizeIterator<Item = Symbol> {
+        let rest = &self.functions[self.functions.partition_point(|&(other, _)| other < node)..];
+        rest[..rest.partition_point(|&(other, _)| other == node)]
+            .iter()
+            .map(|&(_, function)| function)
+    }
+
+    /// The data objects and functions of a live node of a tidy graph.
+    pub fn symbols_of(&self, node: Node) -> impl Iterator<Item = Symbol> {
+        let data = self.labels_of(node).iter().filter_map(|&(_, label)| match label {
+            Label::Data(symbol) => Some(symbol),
+            _ => None,
+        });
+        data.chain(self.functions_of(node))
+    }
+
+    /// The cell that has `label`. It is not known in a graph that was extracted from another.
+    pub fn labelled(&self, label: Label) -> Option<Cell> {
+        self.by_label.get(&label).copied()
+    }
+
+    /// A copy in which no node has `flags`, which must be ones that nothing follows from.
+    pub fn without(&self, flags: Flags) -> Self {
+        let mut copy = self.clone();
+        copy.nodes.values_mut().for_each(|data| data.flags -= flags);
+        copy
+    }
+
+    /// Visits the live nodes that `start` reaches, going on from those for which `enter` says so.
+    pub fn walk(&self, start: impl IntoIterator<Item = Cell>, mut enter: impl FnMut(Node) -> bool) {
+        let mut pending: SmallVec<[Node; 16]> = start.into_iter().map(|cell| cell.node).collect();
+        while let Some(node) = pending.pop() {
+            let node = self.root(node);
+            if enter(node) {
+                pending.extend(self.nodes[node].fields.iter().map(|field| field.link.node));
+            }
+        }
+    }
+}
+
+impl Cell {
+    /// This cell, in the graph to which its own was [appended](Graph::append) at `base`.
+    pub fn renumbered(self, base: u32) -> Self {
+        Self { node: Node(self.node.0 + base), offset: self.offset }
+    }
+}
