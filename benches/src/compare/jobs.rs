@@ -1,6 +1,7 @@
 //! Runs rival commands in turn, round after round, and keeps the best figures of each.
 
 use std::cell::{Cell, RefCell};
+use std::iter::repeat_n;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -114,9 +115,14 @@ impl Job {
     }
 }
 
-/// Gives the faults of the jobs that failed, which are not run again.
+/// Runs each job `rounds` times, and gives the faults of those that failed, which are not run again.
+///
+/// A turn is two runs. Memory that has lain free can be slow to touch again, above all in a virtual
+/// machine, so the time of the first depends on how much the job before it used.
 pub(super) fn interleave(rounds: usize, jobs: &[&Job]) -> Vec<String> {
-    (0..rounds).flat_map(|_| jobs).filter_map(|job| job.run_once()).collect()
+    let turns = (0..rounds).step_by(2).map(|done| (rounds - done).min(2));
+    let runs = turns.flat_map(|runs| jobs.iter().flat_map(move |job| repeat_n(job, runs)));
+    runs.filter_map(|job| job.run_once()).collect()
 }
 
 pub(super) fn ratio(above: Figure, below: Figure) -> Figure {

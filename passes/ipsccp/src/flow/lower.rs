@@ -91,13 +91,13 @@ impl Flow {
 
 impl Lowering<'_> {
     /// Counts uses, and makes the slots that steps need before their definitions are lowered.
-    fn prepare(&mut self, blocks: impl Iterator<Item = Block>) {
+    fn prepare(&mut self, blocks: impl ExactSizeIterator<Item = Block>) {
         let (dfg, flow) = (&self.func.dfg, &mut self.flow);
         flow.slot_of.resize(dfg.num_values());
         flow.starts.resize(dfg.num_blocks());
         flow.uses = Uses::of(self.body);
         let size = flow.uses.inst_count;
-        flow.steps.reserve(size * 5 / 4 + 4);
+        flow.steps.reserve(size + 2 * blocks.len() + 4);
         flow.slots.reserve(size * 3 / 4 + 8);
         let not_null = Int::nonzero(self.symbols.target().pointer_type().bits());
         for fact in [Fact::constant(0, types::I8), Fact::Any, not_null.into()] {
