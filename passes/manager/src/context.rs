@@ -9,8 +9,8 @@ use clipo_ir::{Body, Module, Symbol, Symbols};
 use cranelift_codegen::entity::{EntityRef, PrimaryMap};
 
 use crate::cache::{Input, Revision, Scope, Session, Table, lock};
-use crate::schedule::run_in_order;
-use crate::spread::{map_bodies, weight_of};
+use crate::schedule::Schedule;
+use crate::spread::map_bodies;
 use crate::{CallGraph, Condensation, FunctionAnalysis, ModuleAnalysis, Options, Scc, SccAnalysis};
 
 /// An analysis's view of the module and of other analyses.
@@ -135,10 +135,6 @@ impl<'a> Context<'a> {
         self.record(Input::Module);
         self.record(Input::Entry { table: table.index, slot: 0 });
         let finished: Vec<_> = sccs.iter().map(|_| OnceLock::new()).collect();
-        let weight = |scc| {
-            let members = sccs.members(Scc::new(scc)).iter();
-            members.filter_map(|&member| session.module.body(member)).map(weight_of).sum()
-        };
         let run = |index| {
             let scc = Scc::new(index);
             let members = sccs.members(scc);
@@ -155,8 +151,7 @@ impl<'a> Context<'a> {
             let (entry, _) = session.fetch(table, members[0].index(), fits, compute, same);
             finished[index].get_or_init(|| entry.result.clone());
         };
-        let trace = run_in_order(A::NAME, sccs.len(), |scc| sccs.below_indices(scc), weight, run);
-        lock(&session.cache.schedules).push(trace);
+        self.in_order(A::NAME, sccs.len(), |scc| sccs.below_indices(scc), run);
         let results = finished.into_iter().filter_map(OnceLock::into_inner).collect();
         SccResults { call_graph, results: Arc::new(results) }
     }
@@ -169,7 +164,7 @@ impl<'a> Context<'a> {
         waits_for: impl Fn(usize) -> I,
         task: impl Fn(usize) + Sync,
     ) {
-        let trace = run_in_order(name, count, waits_for, |_| 1, task);
+        let trace = Schedule::new(count, waits_for).run(name, task);
         lock(&self.session.cache.schedules).push(trace);
     }
 }

@@ -1,81 +1,51 @@
-//! Runs the tasks of an acyclic graph on rayon, each after those that it waits for.
+//! Runs the tasks of an acyclic graph on rayon, each as soon as those that it waits for are done.
 //!
-//! Of the tasks that are ready, the one with the heaviest path ahead of it goes first. Otherwise a large
-//! function near the root would start last, and run alone.
+//! It takes no lock, since after a small edit most tasks only check a result, in under a microsecond.
 
-use std::collections::BinaryHeap;
-use std::sync::Mutex;
+use std::cmp::Reverse;
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use rayon::Scope;
 
 use crate::ScheduleStats;
-use crate::cache::lock;
 
-/// Who waits for each task.
-struct Waiters {
+/// Into how many batches, for each thread, the tasks that wait for nothing are cut.
+const BATCHES_PER_THREAD: usize = 32;
+
+pub(crate) struct Schedule {
     /// `(awaited, waiter)`, sorted, and where each task's run of them starts.
     edges: Vec<(u32, u32)>,
     starts: Vec<u32>,
+    /// How many tasks each waits for.
+    waits: Vec<u32>,
+    /// The tasks that wait for nothing, in the order in which they start.
+    leaves: Vec<usize>,
 }
 
-struct Schedule<F> {
+struct Run<'a, F> {
+    schedule: &'a Schedule,
     task: F,
-    waiters: Waiters,
-    /// The weight of the heaviest path that starts with each task.
-    ahead: Vec<usize>,
-    progress: Mutex<Progress>,
+    next_leaf: AtomicUsize,
+    unfinished: Vec<AtomicU32>,
+    /// Nanoseconds on the longest path that ends before each task.
+    path_before: Vec<AtomicU64>,
+    work: AtomicU64,
+    critical_path: AtomicU64,
 }
 
-struct Progress {
-    /// Each with the weight ahead of it.
-    ready: BinaryHeap<(usize, usize)>,
-    /// How many tasks each still waits for.
-    unfinished: Vec<u32>,
-    /// The time on the longest path that ends before each task.
-    path_before: Vec<Duration>,
-    idle_threads: usize,
-    stats: ScheduleStats,
-}
-
-pub(crate) fn run_in_order<I: IntoIterator<Item = usize>>(
-    name: &'static str,
-    count: usize,
-    waits_for: impl Fn(usize) -> I,
-    weight: impl Fn(usize) -> usize,
-    task: impl Fn(usize) + Sync,
-) -> ScheduleStats {
-    let (mut edges, mut unfinished) = (Vec::new(), Vec::new());
-    for waiter in 0..count {
-        let before = edges.len();
-        edges.extend(waits_for(waiter).into_iter().map(|awaited| (awaited as u32, waiter as u32)));
-        unfinished.push((edges.len() - before) as u32);
-    }
-    let waiters = Waiters::new(count, edges);
-    let mut ahead = vec![0; count];
-    for task in waiters.topological_order(unfinished.clone()).into_iter().rev() {
-        ahead[task] = weight(task) + waiters.of(task).map(|next| ahead[next]).max().unwrap_or(0);
-    }
-    let ready = (0..count).filter(|&task| unfinished[task] == 0);
-    let progress = Mutex::new(Progress {
-        ready: ready.map(|task| (ahead[task], task)).collect(),
-        unfinished,
-        path_before: vec![Duration::ZERO; count],
-        idle_threads: rayon::current_num_threads() - 1,
-        stats: ScheduleStats {
-            name,
-            tasks: count,
-            work: Duration::ZERO,
-            critical_path: Duration::ZERO,
-        },
-    });
-    let schedule = Schedule { task, waiters, ahead, progress };
-    rayon::scope(|scope| schedule.work(scope));
-    lock(&schedule.progress).stats.clone()
-}
-
-impl Waiters {
-    fn new(count: usize, mut edges: Vec<(u32, u32)>) -> Self {
+impl Schedule {
+    /// The tasks `0..count`.
+    pub(crate) fn new<I: IntoIterator<Item = usize>>(
+        count: usize,
+        waits_for: impl Fn(usize) -> I,
+    ) -> Self {
+        let (mut edges, mut waits) = (Vec::new(), Vec::with_capacity(count));
+        for waiter in 0..count {
+            let before = edges.len();
+            edges.extend(waits_for(waiter).into_iter().map(|it| (it as u32, waiter as u32)));
+            waits.push((edges.len() - before) as u32);
+        }
         edges.sort_unstable();
         let mut starts = vec![0; count + 1];
         for &(awaited, _) in &edges {
@@ -84,53 +54,76 @@ impl Waiters {
         for index in 0..count {
             starts[index + 1] += starts[index];
         }
-        Self { edges, starts }
+        let leaves = (0..count).filter(|&task| waits[task] == 0).collect();
+        Self { edges, starts, waits, leaves }
     }
 
-    fn of(&self, task: usize) -> impl Iterator<Item = usize> {
+    /// Starts with the leaves that have the heaviest path ahead. Otherwise a large function near the
+    /// root may start last, and run alone. Each task must wait only for lower ones.
+    pub(crate) fn heaviest_first(mut self, weight: impl Fn(usize) -> usize) -> Self {
+        let mut ahead = vec![0; self.waits.len()];
+        for task in (0..ahead.len()).rev() {
+            ahead[task] = weight(task) + self.waiters(task).map(|it| ahead[it]).max().unwrap_or(0);
+        }
+        self.leaves.sort_by_key(|&leaf| Reverse(ahead[leaf]));
+        self
+    }
+
+    pub(crate) fn run(&self, name: &'static str, task: impl Fn(usize) + Sync) -> ScheduleStats {
+        let run = Run {
+            schedule: self,
+            task,
+            next_leaf: AtomicUsize::new(0),
+            unfinished: self.waits.iter().map(|&count| AtomicU32::new(count)).collect(),
+            path_before: self.waits.iter().map(|_| AtomicU64::new(0)).collect(),
+            work: AtomicU64::new(0),
+            critical_path: AtomicU64::new(0),
+        };
+        rayon::scope(|scope| run.take_leaves(scope));
+        ScheduleStats {
+            name,
+            tasks: self.waits.len(),
+            work: Duration::from_nanos(run.work.into_inner()),
+            critical_path: Duration::from_nanos(run.critical_path.into_inner()),
+        }
+    }
+
+    fn waiters(&self, task: usize) -> impl Iterator<Item = usize> {
         let edges = &self.edges[self.starts[task] as usize..self.starts[task + 1] as usize];
         edges.iter().map(|&(_, waiter)| waiter as usize)
     }
-
-    fn topological_order(&self, mut unfinished: Vec<u32>) -> Vec<usize> {
-        let mut order: Vec<_> = (0..unfinished.len()).filter(|&it| unfinished[it] == 0).collect();
-        for position in 0..unfinished.len() {
-            for waiter in self.of(*order.get(position).expect("the tasks have no cycle")) {
-                unfinished[waiter] -= 1;
-                order.extend((unfinished[waiter] == 0).then_some(waiter));
-            }
-        }
-        order
-    }
 }
 
-impl<F: Fn(usize) + Sync> Schedule<F> {
-    /// Runs tasks until none is ready, and calls idle threads to any that it leaves waiting.
-    fn work<'s>(&'s self, scope: &Scope<'s>) {
-        let mut progress = lock(&self.progress);
-        while let Some((_, task)) = progress.ready.pop() {
-            let helpers = progress.idle_threads.min(progress.ready.len());
-            progress.idle_threads -= helpers;
-            drop(progress);
-            (0..helpers).for_each(|_| scope.spawn(|scope| self.work(scope)));
-            let start = Instant::now();
-            (self.task)(task);
-            let time = start.elapsed();
-            progress = lock(&self.progress);
-            self.finish(task, time, &mut progress);
+impl<F: Fn(usize) + Sync> Run<'_, F> {
+    /// Runs the next batch of leaves. A thread does its newest job first, so what they make ready
+    /// comes before the batch after them.
+    fn take_leaves<'s>(&'s self, scope: &Scope<'s>) {
+        let leaves = &self.schedule.leaves;
+        let batch = leaves.len().div_ceil(BATCHES_PER_THREAD * rayon::current_num_threads());
+        let start = self.next_leaf.fetch_add(batch, Ordering::Relaxed);
+        if start < leaves.len() {
+            scope.spawn(|scope| self.take_leaves(scope));
+            leaves[start..].iter().take(batch).for_each(|&leaf| self.run_from(leaf, scope));
         }
-        progress.idle_threads += 1;
     }
 
-    fn finish(&self, task: usize, time: Duration, progress: &mut Progress) {
-        let path = progress.path_before[task] + time;
-        progress.stats.work += time;
-        progress.stats.critical_path = progress.stats.critical_path.max(path);
-        for waiter in self.waiters.of(task) {
-            progress.path_before[waiter] = progress.path_before[waiter].max(path);
-            progress.unfinished[waiter] -= 1;
-            if progress.unfinished[waiter] == 0 {
-                progress.ready.push((self.ahead[waiter], waiter));
+    /// Runs a task, and goes on with one that it makes ready, so that a chain stays on one thread.
+    fn run_from<'s>(&'s self, first: usize, scope: &Scope<'s>) {
+        let mut next = Some(first);
+        while let Some(index) = next.take() {
+            let start = Instant::now();
+            (self.task)(index);
+            let time = start.elapsed().as_nanos() as u64;
+            let path = self.path_before[index].load(Ordering::Relaxed) + time;
+            self.work.fetch_add(time, Ordering::Relaxed);
+            self.critical_path.fetch_max(path, Ordering::Relaxed);
+            for waiter in self.schedule.waiters(index) {
+                self.path_before[waiter].fetch_max(path, Ordering::Relaxed);
+                if self.unfinished[waiter].fetch_sub(1, Ordering::AcqRel) == 1
+                    && let Some(other) = next.replace(waiter)
+                {
+                    scope.spawn(move |scope| self.run_from(other, scope));
+                }
             }
         }
     }
@@ -138,16 +131,19 @@ impl<F: Fn(usize) + Sync> Schedule<F> {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Mutex;
+
     use super::*;
+    use crate::cache::lock;
 
     #[test]
-    fn the_task_with_the_heaviest_path_ahead_goes_first() {
+    fn the_leaf_with_the_heaviest_path_ahead_goes_first() {
         // Task 1 is the lightest, but the heaviest waits for it.
         let (weights, waits_for) = ([5, 1, 8, 20], [None, None, None, Some(1)]);
+        let schedule = Schedule::new(4, |task| waits_for[task]).heaviest_first(|it| weights[it]);
         let order = Mutex::new(Vec::new());
         let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
-        let note = |task| lock(&order).push(task);
-        pool.install(|| run_in_order("", 4, |task| waits_for[task], |task| weights[task], note));
+        pool.install(|| schedule.run("", |task| lock(&order).push(task)));
         assert_eq!(*lock(&order), [1, 3, 2, 0]);
     }
 }

@@ -8,7 +8,7 @@ use cranelift_codegen::entity::EntityRef;
 
 use crate::cache::{Cache, Session, lock};
 use crate::held::{Held, changed_symbols};
-use crate::schedule::run_in_order;
+use crate::schedule::Schedule;
 use crate::spread::{map_large_first, weight_of};
 use crate::{Condensation, ModuleAnalysis, Notes, Scc};
 
@@ -148,8 +148,8 @@ impl PassContext<'_> {
             (0..sccs.len()).for_each(run);
         } else {
             let weight = |scc: usize| lock(&tasks[scc]).0.iter().map(|f| weight_of(f.body())).sum();
-            let waits_for = |scc| sccs.below_indices(scc);
-            let trace = run_in_order(self.name, sccs.len(), waits_for, weight, run);
+            let schedule = Schedule::new(sccs.len(), |scc| sccs.below_indices(scc));
+            let trace = schedule.heaviest_first(weight).run(self.name, run);
             lock(&cache.schedules).push(trace);
         }
         for (_, notes) in tasks.into_iter().filter_map(|task| task.into_inner().ok()) {
