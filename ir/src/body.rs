@@ -147,7 +147,7 @@ impl Body {
     /// The instructions, in layout order.
     #[inline]
     pub fn insts(&self) -> impl Iterator<Item = Inst> {
-        // Nearly every pass runs this, and a `flat_map` over the blocks takes twice as long.
+        // Nearly every pass runs this, so it keeps less state than a `flat_map` over the blocks.
         let layout = &self.func.layout;
         let (mut next_block, mut next) = (layout.entry_block(), None);
         std::iter::from_fn(move || {

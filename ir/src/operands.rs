@@ -2,7 +2,7 @@
 
 use cranelift_codegen::ir::{BlockCall, Function, Inst, InstructionData, Value};
 
-/// Visits what Cranelift's `inst_values` yields, in its order and several times faster: the operands of
+/// Visits what Cranelift's `inst_values` yields, in its order but with less work: the operands of
 /// `inst`, and then the arguments of its edges. They may be aliases.
 #[inline]
 pub fn for_each_operand(func: &Function, inst: Inst, mut visit: impl FnMut(Value)) {
