@@ -16,11 +16,13 @@ use clipo_manager::{CallGraph, ModuleAnalysis, Notes, PassContext, Transform};
 use clipo_memory::{Base, Pointer};
 use clipo_td_dsa::TdDsa;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{Inst, Opcode, Value, ValueDef};
 
 use self::behaviour::Behaviours;
 use self::events::{Action, Memory};
-use crate::shared::{Setjmp, has_foreign_regions, remove_dead_code};
+use crate::shared::{
+    Setjmp, for_each_resolved_operand, has_foreign_regions, movable_address, remove_dead_code,
+};
 
 /// The pass `memopt`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -67,17 +69,11 @@ impl Transform for MemOpt {
 /// or hoisted, Cranelift could move `inst` above the branch that makes it safe.
 fn is_held_by_its_address(body: &Body, inst: Inst) -> bool {
     let func = body.func();
-    let movable_from = |inst: Inst| match func.dfg.insts[inst] {
-        InstructionData::Load { arg, flags, .. } if func.dfg.mem_flags[flags].can_move() => {
-            Some(arg)
-        }
-        _ => None,
-    };
     // A `can_move` load that gives the address answers for itself.
-    let base = movable_from(inst).map(|address| Pointer::of(body, address).base);
+    let base = movable_address(func, inst).map(|address| Pointer::of(body, address).base);
     let Some(Base::Value(value)) = base else { return false };
     match func.dfg.value_def(value) {
-        ValueDef::Result(source, _) => movable_from(source).is_none(),
+        ValueDef::Result(source, _) => movable_address(func, source).is_none(),
         other => Some(other.unwrap_block()) != func.layout.entry_block(),
     }
 }
@@ -101,7 +97,7 @@ fn delete_idle_calls(
     }
     let mut uses = SecondaryMap::<Value, u32>::with_capacity(func.dfg.num_values());
     for inst in editor.body().insts() {
-        func.dfg.inst_values(inst).for_each(|value| uses[func.dfg.resolve_aliases(value)] += 1);
+        for_each_resolved_operand(func, inst, |value| uses[value] += 1);
     }
     let mut is_changed = false;
     for call in idle.into_iter().rev() {

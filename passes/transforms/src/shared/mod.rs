@@ -25,7 +25,7 @@ pub(crate) use dominators::Dominators;
 pub(crate) use duplicate::Duplicates;
 pub(crate) use edges::{Args, Edge, edges_of, replace_with_jump, split_after, split_edge};
 pub(crate) use loops::{Loop, Loops};
-pub(crate) use movable::{pin_guarded_loads, plain_flags};
+pub(crate) use movable::{movable_address, pin_guarded_loads, plain_flags};
 pub(crate) use operands::{
     constant_bits, copy_srcloc, definition, find_insts, for_each_resolved_operand, low_bits,
     map_operands, size_of,

@@ -42,7 +42,8 @@ pub(crate) fn pin_guarded_loads(editor: &mut FunctionEditor<'_>) {
     }
 }
 
-fn movable_address(func: &Function, inst: Inst) -> Option<Value> {
+/// The address of `inst`, if it is a `can_move` load.
+pub(crate) fn movable_address(func: &Function, inst: Inst) -> Option<Value> {
     match func.dfg.insts[inst] {
         InstructionData::Load { arg, flags, .. } if func.dfg.mem_flags[flags].can_move() => {
             Some(arg)
