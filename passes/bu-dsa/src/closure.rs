@@ -1,11 +1,11 @@
 //! Cloning callees into a graph and resolving its indirect calls, until nothing more follows.
 
+use clipo_analysis::{Steps, model_of};
 use clipo_dsgraph::{
     AccessTypes, Cell, Embedding, Flags, Graph, IndirectCall, Interface, Join, Node, Site,
 };
 use clipo_ir::{Symbol, Symbols};
 use clipo_local_dsa::{Argument, ModelledCall, signatures_agree};
-use clipo_memory::{Steps, model_of};
 use cranelift_codegen::ir::AbiParam;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;

@@ -3,8 +3,8 @@
 //! There is one for each symbol, which is reached once live code can hold its address; one for each
 //! parameter and result; and one for each tracked field of memory.
 
+use clipo_analysis::returns_twice;
 use clipo_ir::{Symbol, Symbols};
-use clipo_memory::returns_twice;
 use cranelift_codegen::entity::{EntityRef, SecondaryMap, entity_impl};
 use cranelift_codegen::ir::Signature;
 

@@ -1,7 +1,7 @@
 //! The initial contents of data objects, as facts.
 
+use clipo_analysis::Access;
 use clipo_ir::{DataObject, Symbols, Target};
-use clipo_memory::Access;
 use cranelift_codegen::ir::{Endianness, Type};
 
 use crate::eval::fits;

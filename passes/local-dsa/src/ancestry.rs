@@ -1,9 +1,9 @@
 //! How the three phases survive transforms: graphs stay as they are, and a copy is answered for by
 //! what it was copied from. Classes and SCCs keep their leaders, deleted or not.
 
+use clipo_analysis::{Access, Pointer};
 use clipo_dsgraph::{Cell, Flags, Graph};
 use clipo_ir::{Item, Module, Symbol};
-use clipo_memory::{Access, Pointer};
 use cranelift_codegen::ir::Value;
 use rustc_hash::FxHashMap;
 

@@ -1,9 +1,9 @@
 //! The pass over a function's instructions. Calls are in `calls.rs`.
 
+use clipo_analysis::{Access, Arithmetic, Base, Origin, Steps};
 use clipo_dsgraph::{AccessTypes, Cell, Flags, Graph, Interface, Join};
 use clipo_ir::{Body, Symbol, Symbols};
 use clipo_manager::Options;
-use clipo_memory::{Access, Arithmetic, Base, Origin, Steps};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{
     BlockArg, DebugTag, Function, Inst, InstructionData, Opcode, StackSlot, Type, Value,

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use clipo_analysis::{Base, Steps, model_of_call, returns_twice};
 use clipo_dsgraph::{Cell, Flags, IndirectCall, Interface, Site};
 use clipo_ir::{Call, Callee, Contents, Effect, Model, Symbol};
-use clipo_memory::{Base, Steps, model_of_call, returns_twice};
 use cranelift_codegen::ir::{ArgumentPurpose, ExceptionTableData, ExceptionTableItem, Inst, Value};
 use smallvec::{SmallVec, smallvec};
 

@@ -5,8 +5,8 @@
 //! is laid at its own distance within it. Any choice of spread is sound, since an argument that does
 //! not fit is unified as usual.
 
+use clipo_analysis::{Arithmetic, Base, Pointer, Steps};
 use clipo_ir::Body;
-use clipo_memory::{Arithmetic, Base, Pointer, Steps};
 use cranelift_codegen::ir::Value;
 use rustc_hash::FxHashMap;
 

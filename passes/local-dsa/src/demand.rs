@@ -3,8 +3,8 @@
 //! A value that is only compared has none, so testing a pointer's alignment, or a length that is a
 //! difference of two, costs its node nothing.
 
+use clipo_analysis::{Access, Arithmetic, Base, Pointer, model_of_call};
 use clipo_ir::{Body, Symbols, for_each_operand};
-use clipo_memory::{Access, Arithmetic, Base, Pointer, model_of_call};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{BlockArg, Opcode, Value, ValueDef};
 

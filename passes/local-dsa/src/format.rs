@@ -1,7 +1,7 @@
 //! What a `printf` format does with its arguments.
 
+use clipo_analysis::{Base, Pointer};
 use clipo_ir::{Body, Symbols};
-use clipo_memory::{Base, Pointer};
 use cranelift_codegen::ir::Value;
 
 /// A longer format is treated as an unknown one.

@@ -1,9 +1,9 @@
 //! The cells of symbols, and the globals graph as the data initializers leave it.
 
+use clipo_analysis::{Origin, has_model, is_library_data};
 use clipo_dsgraph::{AccessTypes, Cell, Flags, Graph, Label};
 use clipo_ir::{DataObject, Symbol, Symbols};
 use clipo_manager::{Context, ModuleAnalysis};
-use clipo_memory::{Origin, has_model, is_library_data};
 use cranelift_codegen::ir::Endianness;
 
 use crate::Spot;

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use clipo_analysis::Steps;
 use clipo_dsgraph::{Cell, Extent, Extraction, Flags, Graph, IndirectCall, Interface, Join};
 use clipo_ir::Symbol;
 use clipo_manager::{Context, FunctionAnalysis, ModuleAnalysis};
-use clipo_memory::Steps;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{AbiParam, Inst, Signature, StackSlot, Value};
 use rustc_hash::FxHashMap;

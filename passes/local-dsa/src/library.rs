@@ -1,8 +1,8 @@
 //! What the model of a library function means for a graph.
 
+use clipo_analysis::Steps;
 use clipo_dsgraph::{AccessTypes, Cell, Flags, Graph, IndirectCall, Interface, Site, TO_THE_END};
 use clipo_ir::{Contents, Effect, Model, Operand, Root};
-use clipo_memory::Steps;
 use smallvec::SmallVec;
 
 use crate::format::{Conversion, conversions};

@@ -3,8 +3,8 @@
 //! The index stays with the value for as long as it can. Only when the value is stored, passed or
 //! merged with another does its stride spread to the whole node.
 
+use clipo_analysis::Steps;
 use clipo_dsgraph::{AccessTypes, Cell, Flags, Graph, TO_THE_END};
-use clipo_memory::Steps;
 
 /// An array with no more elements than this gets a field for each.
 const FEW_ELEMENTS: u64 = 16;

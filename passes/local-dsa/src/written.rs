@@ -2,8 +2,8 @@
 //!
 //! What is loaded from such an object is always something that was stored, never arbitrary bytes.
 
+use clipo_analysis::{Access, Arithmetic, Base, LibraryCall, Pointer, int_constant};
 use clipo_ir::{Body, Symbols};
-use clipo_memory::{Access, Arithmetic, Base, LibraryCall, Pointer, int_constant};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
 use smallvec::SmallVec;

@@ -99,7 +99,7 @@ pub mod bu_dsa {
 
 /// What passes share about memory.
 pub mod memory {
-    pub use clipo_memory::{Access, Base, LibraryCall, Pointer, model_of_call};
+    pub use clipo_analysis::{Access, Base, LibraryCall, Pointer, model_of_call};
 }
 
 /// Constant propagation, and its evaluator.

@@ -2,9 +2,9 @@
 
 use std::fmt::{self, Write};
 
+use clipo_analysis::Access;
 use clipo_ir::{Body, Module, Symbol, Symbols};
 use clipo_manager::{Context, Format, ModuleAnalysis, ReportRequest};
-use clipo_memory::Access;
 use rayon::prelude::*;
 use serde_json::json;
 

@@ -4,9 +4,9 @@ use std::fmt;
 use std::ops::BitOr;
 use std::sync::Arc;
 
+use clipo_analysis::Access;
 use clipo_dsgraph::Flags;
 use clipo_ir::Symbol;
-use clipo_memory::Access;
 use cranelift_codegen::ir::Value;
 
 /// Some bytes, as one function addresses them.

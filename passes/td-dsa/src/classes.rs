@@ -1,9 +1,9 @@
 //! Objects in classes that mean the same in every function: each node is merged with all its clones.
 
+use clipo_analysis::{Access, Steps};
 use clipo_dsgraph::{Cell, Flags, Graph, Label, Node};
 use clipo_ir::{Module, Symbol};
 use clipo_manager::Scc;
-use clipo_memory::{Access, Steps};
 use cranelift_codegen::entity::{PrimaryMap, SecondaryMap, entity_impl};
 use cranelift_codegen::ir::Value;
 use rustc_hash::FxHashMap;

@@ -1,8 +1,8 @@
 //! Alias answers that need no graph. Each address is a sum of scaled atoms and a constant; two with
 //! the same atoms are a known distance apart, and two in different named objects never meet.
 
+use clipo_analysis::{Access, Arithmetic, Base, Steps, int_constant, model_of_call, returns_twice};
 use clipo_ir::{Body, Callee, Symbols};
-use clipo_memory::{Access, Arithmetic, Base, Steps, int_constant, model_of_call, returns_twice};
 use cranelift_codegen::entity::{EntitySet, PrimaryMap, SecondaryMap, entity_impl};
 use cranelift_codegen::ir::{
     ArgumentPurpose, Block, Function, Inst, InstructionData, Opcode, Type, Value,

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use clipo_analysis::{Base, Pointer, Steps};
 use clipo_bu_dsa::{Graphs, Member, SccGraph};
 use clipo_dsgraph::{Cell, Flags, Graph, Label, Node};
 use clipo_ir::{Body, Symbol};
 use clipo_local_dsa::{Ancestry, LocalGraph};
 use clipo_manager::{Context, Scc};
-use clipo_memory::{Base, Pointer, Steps};
 use cranelift_codegen::entity::{EntitySet, PrimaryMap};
 use cranelift_codegen::ir::Value;
 

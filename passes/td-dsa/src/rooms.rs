@@ -3,11 +3,11 @@
 //! This survives where a graph folds. If `p` is the start of a slot and `q + 8` is accessed, then even
 //! in one object `q + 64` is at least 56 bytes past `p`, and so is none of the first seven words there.
 
+use clipo_analysis::{Base, LibraryCall, Pointer, int_constant};
 use clipo_bu_dsa::Graphs;
 use clipo_ir::{Body, Callee, Symbol, Symbols};
 use clipo_local_dsa::signatures_agree;
 use clipo_manager::{Context, FunctionAnalysis};
-use clipo_memory::{Base, LibraryCall, Pointer, int_constant};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{ArgumentPurpose, Value};
 use smallvec::SmallVec;

@@ -1,7 +1,7 @@
 //! Where a value points once all callers are known, and when two such places may overlap.
 
+use clipo_analysis::Steps;
 use clipo_dsgraph::{Cell, Flags, Graph, Node};
-use clipo_memory::Steps;
 
 /// A node as one function sees it. Two that differ share no object, except through homes and unknown code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

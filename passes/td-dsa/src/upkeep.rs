@@ -1,8 +1,8 @@
 //! How the result follows transforms, and how a kept one is checked.
 
+use clipo_analysis::{Access, Base, Pointer};
 use clipo_ir::{Body, Callee, Item, Module, Symbol};
 use clipo_manager::Hooks;
-use clipo_memory::{Access, Base, Pointer};
 use rayon::prelude::*;
 
 use crate::{Alias, Location, TdDsa};

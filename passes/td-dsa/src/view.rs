@@ -1,8 +1,8 @@
 //! Questions about the values of one function.
 
+use clipo_analysis::Steps;
 use clipo_dsgraph::Flags;
 use clipo_ir::{Body, Symbol, Symbols};
-use clipo_memory::Steps;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Inst, Value};
 use petgraph::unionfind::UnionFind;

@@ -4,9 +4,9 @@
 //! read what a tagged store wrote. So a function has a tag on every access, atomics included, or none
 //! of ours. One that has regions from its front end keeps exactly those.
 
+use clipo_analysis::Access;
 use clipo_ir::FunctionEditor;
 use clipo_manager::{ModuleAnalysis, Notes, PassContext, Transform};
-use clipo_memory::Access;
 use clipo_td_dsa::{Location, TdDsa};
 use cranelift_codegen::ir::Inst;
 use rustc_hash::FxHashMap;

@@ -1,8 +1,8 @@
 //! `small-copies`: a `memcpy`, `memmove` or `memset` of a few bytes becomes loads and stores.
 
+use clipo_analysis::LibraryCall;
 use clipo_ir::{Body, FunctionEditor, Symbols};
 use clipo_manager::{Notes, PassContext, Transform};
-use clipo_memory::LibraryCall;
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::{
     Function, Inst, InstBuilder, MemFlagsData, Opcode, Type, Value, types,

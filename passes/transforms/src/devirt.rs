@@ -5,9 +5,9 @@
 //! all the targets, the indirect call stays as the last resort, in a cold block. Cold calls get no
 //! guards, so a second run adds none.
 
+use clipo_analysis::{Base, Pointer, returns_twice};
 use clipo_ir::{Callee, FunctionEditor, Module, Symbol, Symbols};
 use clipo_manager::{CallGraph, ModuleAnalysis, Notes, Options, PassContext, Transform};
-use clipo_memory::{Base, Pointer, returns_twice};
 use clipo_td_dsa::{Callees, TdDsa};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::EntitySet;

@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 
+use clipo_analysis::Access;
 use clipo_ir::{Body, DataObject, Module, Symbol};
 use clipo_manager::{ModuleAnalysis, PassContext, Transform};
-use clipo_memory::Access;
 use clipo_td_dsa::TdDsa;
 use clipo_trouts::{Site, Trouts, Use, UseKind, Users};
 use cranelift_codegen::entity::SecondaryMap;

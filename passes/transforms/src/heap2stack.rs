@@ -6,9 +6,9 @@
 //! - If the allocation is in a cycle, the block of one trip is out of reach when the next is made: its
 //!   address is not in memory, and only in block parameters that the allocation dominates.
 
+use clipo_analysis::{Base, LibraryCall, Pointer, int_constant};
 use clipo_ir::{Body, Contents, FunctionEditor, Symbols};
 use clipo_manager::{CallGraph, ModuleAnalysis, Notes, PassContext, Transform, map_bodies};
-use clipo_memory::{Base, LibraryCall, Pointer, int_constant};
 use clipo_td_dsa::{FunctionView, Location, ModRef, TdDsa};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{

@@ -7,9 +7,9 @@
 
 use std::collections::BTreeMap;
 
+use clipo_analysis::{Access, Base, LibraryCall, Pointer, int_constant};
 use clipo_ir::{Body, FunctionEditor, Symbols};
 use clipo_manager::{Notes, PassContext, Transform};
-use clipo_memory::{Access, Base, LibraryCall, Pointer, int_constant};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
 
 use crate::heap2stack::{Allocation, MAX_FRAME_GROWTH};

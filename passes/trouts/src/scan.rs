@@ -4,9 +4,9 @@
 //! be accessed, called, compared and offset further. Any other use, an unknown opcode's included, lets
 //! the address escape.
 
+use clipo_analysis::{Access, LibraryCall, int_constant};
 use clipo_ir::{Body, Callee, Symbol, Symbols, for_each_operand};
 use clipo_manager::{Context, FunctionAnalysis};
-use clipo_memory::{Access, LibraryCall, int_constant};
 use cranelift_codegen::entity::{EntityRef, PrimaryMap};
 use cranelift_codegen::ir::{DebugTag, Inst, InstructionData, Opcode, StackSlot, Value};
 

@@ -1,7 +1,7 @@
 //! Regions that are closed classes of objects, which pointer analysis finds.
 
+use clipo_analysis::Access;
 use clipo_ir::{Module, Symbol, Symbols};
-use clipo_memory::Access;
 use clipo_td_dsa::{ClassFacts, ObjectClass, ObjectClasses};
 use cranelift_codegen::ir::Inst;
 use rayon::prelude::*;

@@ -8,8 +8,8 @@
 mod classes;
 mod private;
 
+use clipo_analysis::Access;
 use clipo_ir::{Module, Symbol, Symbols};
-use clipo_memory::Access;
 use clipo_td_dsa::ObjectClasses;
 use clipo_trouts::Trouts;
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};

@@ -1,7 +1,7 @@
 //! Regions that are single data objects, whose address goes only to accesses, copies and fills.
 
+use clipo_analysis::{Access, LibraryCall, int_constant};
 use clipo_ir::{DataObject, Module, Symbol};
-use clipo_memory::{Access, LibraryCall, int_constant};
 use clipo_trouts::{EscapeCause, Trouts, Use, UseKind, Users};
 use cranelift_codegen::ir::Inst;
 use rustc_hash::{FxHashMap, FxHashSet};

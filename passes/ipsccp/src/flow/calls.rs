@@ -1,7 +1,7 @@
 //! Steps for calls, entries and returns, which all go through the cells of a function's interface.
 
+use clipo_analysis::model_of_call;
 use clipo_ir::{Call, Callee, Effect, Symbol};
-use clipo_memory::model_of_call;
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::{ArgumentPurpose, Inst, InstructionData, Value};
 use smallvec::SmallVec;

@@ -1,7 +1,7 @@
 //! From instructions to steps: the walk over a function, arithmetic, and memory.
 
+use clipo_analysis::Access;
 use clipo_ir::{Body, Symbol, Symbols};
-use clipo_memory::Access;
 use clipo_td_dsa::TdDsa;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::entity::packed_option::ReservedValue;

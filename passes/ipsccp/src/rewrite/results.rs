@@ -2,9 +2,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use clipo_analysis::returns_twice;
 use clipo_ir::{Callee, FunctionEditor, Symbol, Symbols};
 use clipo_manager::Notes;
-use clipo_memory::returns_twice;
 use clipo_trouts::Trouts;
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::{ArgumentPurpose, BlockArg, Opcode};

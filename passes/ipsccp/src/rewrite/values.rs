@@ -1,7 +1,7 @@
 //! Writes constants for values, and makes instructions simpler where their operands allow.
 
+use clipo_analysis::{Access, Base, Pointer};
 use clipo_ir::{Callee, FunctionEditor, Symbol};
-use clipo_memory::{Access, Base, Pointer};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use cranelift_codegen::ir::{

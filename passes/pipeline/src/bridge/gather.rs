@@ -1,8 +1,8 @@
 //! Turns a batch into a module for the passes. It has only the symbols that the batch names, so a
 //! flush costs the same however many came before it.
 
+use clipo_analysis::returns_twice;
 use clipo_ir::{self as ir, DataObject, Editor, Effect, Name, Reloc, Symbol, Target};
-use clipo_memory::returns_twice;
 use cranelift_codegen::binemit;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::Signature;

@@ -1,7 +1,7 @@
 //! The calls that must stay calls.
 
+use clipo_analysis::{Access, returns_twice};
 use clipo_ir::{Body, FunctionEditor, Symbol};
-use clipo_memory::{Access, returns_twice};
 use cranelift_codegen::ir::{ArgumentPurpose, ExceptionTableItem, Inst, Opcode};
 use cranelift_codegen::isa::CallConv;
 

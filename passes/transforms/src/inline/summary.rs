@@ -1,7 +1,7 @@
 //! What callers need to know of a finished function.
 
+use clipo_analysis::Access;
 use clipo_ir::{Callee, FunctionEditor};
-use clipo_memory::Access;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value, ValueDef};
 use smallvec::SmallVec;

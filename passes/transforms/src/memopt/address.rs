@@ -1,7 +1,7 @@
 //! Addresses in a form in which two that were computed apart can be seen to be equal.
 
+use clipo_analysis::{Base, Pointer, int_constant};
 use clipo_ir::{Body, Symbols};
-use clipo_memory::{Base, Pointer, int_constant};
 use cranelift_codegen::ir::{Function, InstructionData, Opcode, Value};
 
 /// `extend(base) * scale`.

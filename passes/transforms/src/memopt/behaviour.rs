@@ -1,8 +1,8 @@
 //! What calls and instructions do besides reading and writing, of which DSA says nothing.
 
+use clipo_analysis::{int_constant, model_of_call};
 use clipo_ir::{Body, Callee, Effect, Module, Symbol, Symbols};
 use clipo_manager::{CallGraph, map_bodies};
-use clipo_memory::{int_constant, model_of_call};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode};
 

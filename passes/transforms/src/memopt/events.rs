@@ -1,7 +1,7 @@
 //! Each block as the list of its instructions that matter to memory, and the questions asked of them.
 
+use clipo_analysis::{Access, Base};
 use clipo_ir::{Body, Symbols};
-use clipo_memory::{Access, Base};
 use clipo_td_dsa::{Alias, FunctionView, Location};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Inst, MemFlagsData, Type, Value};

@@ -11,9 +11,9 @@ mod loads;
 mod search;
 mod stores;
 
+use clipo_analysis::{Base, Pointer};
 use clipo_ir::{Body, FunctionEditor};
 use clipo_manager::{CallGraph, ModuleAnalysis, Notes, PassContext, Transform};
-use clipo_memory::{Base, Pointer};
 use clipo_td_dsa::TdDsa;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Inst, Opcode, Value, ValueDef};

@@ -4,9 +4,9 @@
 //! anything may read them. Shared memory is also read by whatever runs after a trap, an exception or a
 //! `longjmp`, so for that nothing on the way may stop. This function's own handlers are paths like any other.
 
+use clipo_analysis::{Base, LibraryCall};
 use clipo_ir::{Body, FunctionEditor, Symbols};
 use clipo_manager::Notes;
-use clipo_memory::{Base, LibraryCall};
 use clipo_td_dsa::ModRef;
 use cranelift_codegen::ir::Block;
 use smallvec::SmallVec;

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use clipo_analysis::returns_twice;
 use clipo_ir::{Body, Callee, Module, Symbols};
-use clipo_memory::returns_twice;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{DebugTag, Function, InstructionData, Opcode, StackSlot};
 

@@ -6,9 +6,9 @@
 
 use std::ops::BitOr;
 
+use clipo_analysis::{Access, int_constant};
 use clipo_ir::{Body, Callee, Module, Symbol};
 use clipo_manager::map_bodies;
-use clipo_memory::{Access, int_constant};
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::{ArgumentPurpose, Block, Inst, Opcode, Value};
 

@@ -9,9 +9,9 @@ mod gains;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use clipo_analysis::int_constant;
 use clipo_ir::{Body, Callee, Editor, FunctionEditor, Module, Symbol};
 use clipo_manager::{Notes, Options, PassContext, Transform};
-use clipo_memory::int_constant;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{GlobalValueData, Inst, InstBuilder, InstructionData, Opcode, Value};
 use rayon::prelude::*;

@@ -1,7 +1,7 @@
 //! How a function uses the addresses of its slots.
 
+use clipo_analysis::Access;
 use clipo_ir::{Callee, FunctionEditor};
-use clipo_memory::Access;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{
     Block, Endianness, Function, Inst, InstructionData, Opcode, StackSlot, Type, Value, types,
@@ -150,7 +150,7 @@ impl Usage {
     fn derived_place(&self, func: &Function, inst: Inst) -> Option<(StackSlot, i32)> {
         let moved = |base, distance| {
             let (slot, offset) = self.places[func.dfg.resolve_aliases(base)]?;
-            let distance = i32::try_from(clipo_memory::int_constant(func, distance)?).ok()?;
+            let distance = i32::try_from(clipo_analysis::int_constant(func, distance)?).ok()?;
             Some((slot, offset.checked_add(distance)?))
         };
         match func.dfg.insts[inst] {

@@ -3,11 +3,11 @@
 //! Each offset of a node that something points to starts a *part*. The lowest part is the whole object,
 //! and an array if the node has a stride. Any other is embedded in it, and ends where the next begins.
 
+use clipo_analysis::{int_constant, model_of};
 use clipo_dsgraph::{Cell, Field, Flags, Graph};
 use clipo_ir::{Body, Callee, Effect, Symbol, Symbols};
 use clipo_local_dsa::LocalGraph;
 use clipo_manager::{Context, FunctionAnalysis};
-use clipo_memory::{int_constant, model_of};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value, types};
 
 use super::{Allocation, Cast, Direction};
