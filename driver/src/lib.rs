@@ -8,4 +8,6 @@ mod native;
 mod report;
 
 pub use cli::main;
-pub use native::{CompileError, Jit, RunFailure, emit_object, exit_on_trap, run_lines};
+pub use native::{
+    CompileError, Jit, RunFailure, emit_object, exit_on_trap, run_lines, target_jit, target_object,
+};

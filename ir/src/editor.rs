@@ -6,8 +6,8 @@ use cranelift_codegen::ir::{Function, Signature};
 
 use crate::body::count_srclocs_from_zero;
 use crate::{
-    Body, DataObject, Declaration, Definition, Edit, FunctionEditor, Item, Linkage, Model, Module,
-    Name, Symbol,
+    Assumption, Body, DataObject, Declaration, Definition, Edit, FunctionEditor, Item, Linkage,
+    Model, Module, Name, Symbol, Target,
 };
 
 /// Changes a module, and logs each change.
@@ -97,6 +97,19 @@ impl<'m> Editor<'m> {
     pub fn set_model(&mut self, symbol: Symbol, model: Model) {
         self.log(Edit::Redefine);
         self.declaration(symbol).model = Some(Arc::new(model));
+    }
+
+    /// Promises `assumption` of all the module's code.
+    pub fn assume(&mut self, assumption: Assumption) {
+        self.log(Edit::Redefine);
+        self.module.symbols.assumptions.insert(assumption);
+    }
+
+    /// Tells the passes which machine and settings the code will be compiled for. The header of the
+    /// module's text stays as it is.
+    pub fn set_target(&mut self, target: Target) {
+        self.log(Edit::Redefine);
+        self.module.symbols.target = target;
     }
 
     /// Turns the built-in models of library functions on or off. Declared models stay.

@@ -8,6 +8,7 @@
 //! - A symbol's number is never reused, and neither is a value's.
 //! - A module changes only through an [`Editor`], which logs each [`Edit`].
 
+mod assumption;
 mod body;
 mod data;
 mod edit;
@@ -25,6 +26,7 @@ mod trivia;
 mod verify;
 mod write;
 
+pub use assumption::{Assumption, UnknownAssumption};
 pub use body::{Body, Call, Callee, Place};
 pub use data::{DataObject, Reloc};
 pub use edit::{Edit, Item};

@@ -1,5 +1,6 @@
 //! The symbol table: all of a module but its function bodies.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Index;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use cranelift_codegen::entity::{PrimaryMap, entity_impl};
 use cranelift_codegen::ir::Signature;
 use rustc_hash::FxHashMap;
 
-use crate::{DataObject, Model, Name, Target};
+use crate::{Assumption, DataObject, Model, Name, Target};
 
 /// The namespace of numbered names that clipo makes up, far from those that front ends use.
 const FRESH_NAMESPACE: u32 = 0xc11f;
@@ -104,6 +105,7 @@ impl Declaration {
 #[derive(Clone, Debug, Default)]
 pub struct Symbols {
     pub(crate) target: Target,
+    pub(crate) assumptions: BTreeSet<Assumption>,
     pub(crate) ignores_library_models: bool,
     /// Some function uses a symbol whose name is lost, and which may be any of these.
     pub(crate) has_lost_symbols: bool,
@@ -115,6 +117,11 @@ impl Symbols {
     /// The machine that the module is for.
     pub fn target(&self) -> &Target {
         &self.target
+    }
+
+    /// Whether the front end promises `assumption` of all the module's code.
+    pub fn assumes(&self, assumption: Assumption) -> bool {
+        self.assumptions.contains(&assumption)
     }
 
     /// Whether an import named like a function of the C library is taken to be that function.

@@ -1,41 +1,107 @@
 //! What passes need to know of the machine.
 
-use cranelift_codegen::ir::{Endianness, Type, types};
-use cranelift_codegen::settings::Configurable;
-use cranelift_reader::{Location, parse_option};
-use target_lexicon::{PointerWidth, Triple};
+use std::sync::Arc;
 
-/// The machine that a module is for. The default has 64-bit pointers and is little-endian.
+use cranelift_codegen::ir::{Endianness, Type, types};
+use cranelift_codegen::isa::{self, TargetIsa};
+use cranelift_codegen::settings::{self, Configurable, Flags, SetResult};
+use target_lexicon::{Architecture, PointerWidth, Triple};
+
+/// The machine that a module is for, and the settings that its code will be compiled with.
+///
+/// The default has 64-bit pointers, is little-endian, and has no features.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Target {
-    pub(crate) triple: Option<Triple>,
+    triple: Option<Triple>,
     /// The header names other targets too.
-    pub(crate) is_one_of_several: bool,
-    /// The words of the `set` lines, if the module was read from text.
-    pub(crate) settings: Option<Vec<String>>,
+    is_one_of_several: bool,
+    /// The words of the `set` lines. There are none if whoever compiles the code will choose.
+    settings: Option<Arc<[String]>>,
     /// The words after the triple on the `target` line.
-    pub(crate) features: Vec<String>,
+    features: Arc<[String]>,
+    /// The back end's flags that are on, with presets expanded.
+    enabled: Arc<[&'static str]>,
 }
 
 impl Target {
-    /// The machine that `triple` names.
+    /// The machine that `triple` names, with its baseline features and Cranelift's default settings.
     pub fn new(triple: Triple) -> Self {
-        Self { triple: Some(triple), ..Self::default() }
+        Self { settings: None, ..Self::of_header(Some(triple), false, Vec::new(), Vec::new()) }
     }
 
-    /// The triple, if the module names one.
+    /// The machine, the features and the settings of `isa`.
+    pub fn for_isa(isa: &dyn TargetIsa) -> Self {
+        let defaults = Flags::new(settings::builder());
+        Self {
+            triple: Some(isa.triple().clone()),
+            is_one_of_several: false,
+            settings: Some(differences(isa.flags().iter(), defaults.iter())),
+            features: differences(isa.isa_flags(), isa_flags(isa.triple(), &[])),
+            enabled: names_of_enabled(isa.isa_flags()),
+        }
+    }
+
+    pub(crate) fn of_header(
+        triple: Option<Triple>,
+        is_one_of_several: bool,
+        settings: Vec<String>,
+        features: Vec<String>,
+    ) -> Self {
+        // Code for several machines may count on the features of none.
+        let only = triple.as_ref().filter(|_| !is_one_of_several);
+        let flags = only.map(|triple| isa_flags(triple, &features)).unwrap_or_default();
+        Self {
+            triple,
+            is_one_of_several,
+            settings: Some(settings.into()),
+            features: features.into(),
+            enabled: names_of_enabled(flags),
+        }
+    }
+
+    /// The triple, if the module names one. Of several, it is the one most like this machine.
     pub fn triple(&self) -> Option<&Triple> {
         self.triple.as_ref()
     }
 
+    /// The triple, if the code will be compiled for that one alone.
+    pub fn sole_triple(&self) -> Option<&Triple> {
+        self.triple().filter(|_| !self.is_one_of_several)
+    }
+
+    /// The architecture, if the code will be compiled for that one alone.
+    pub fn architecture(&self) -> Option<Architecture> {
+        self.sole_triple().map(|triple| triple.architecture)
+    }
+
+    /// The shared settings, such as `enable_probestack`. One that nobody stated has its default.
+    pub fn flags(&self) -> Flags {
+        let mut builder = settings::builder();
+        self.apply_settings(&mut builder);
+        Flags::new(builder)
+    }
+
+    /// Whether a flag of the back end, such as `has_sse41`, is known to be on.
+    pub fn has_feature(&self, name: &str) -> bool {
+        self.enabled.contains(&name)
+    }
+
     /// Applies the `set` lines of the module's header to a builder of shared settings.
     pub fn apply_settings(&self, builder: &mut dyn Configurable) {
-        apply(self.settings.as_deref().unwrap_or_default(), builder);
+        apply_all(self.settings().unwrap_or_default(), builder);
     }
 
     /// Applies the rest of the `target` line to a builder for the target's back end.
     pub fn apply_features(&self, builder: &mut dyn Configurable) {
-        apply(&self.features, builder);
+        apply_all(&self.features, builder);
+    }
+
+    pub(crate) fn settings(&self) -> Option<&[String]> {
+        self.settings.as_deref()
+    }
+
+    pub(crate) fn features(&self) -> &[String] {
+        &self.features
     }
 
     /// The integer type of an address.
@@ -56,9 +122,38 @@ impl Target {
     }
 }
 
-fn apply(options: &[String], builder: &mut dyn Configurable) {
+/// Applies one word of a header: `name=value`, or the name of a flag or a preset.
+pub(crate) fn apply(option: &str, builder: &mut dyn Configurable) -> SetResult<()> {
+    match option.split_once('=') {
+        Some((name, value)) => builder.set(name, value),
+        None => builder.enable(option),
+    }
+}
+
+fn apply_all(options: &[String], builder: &mut dyn Configurable) {
     for option in options {
         // Each was checked on reading, so only a builder of another kind can refuse it.
-        _ = parse_option(option, builder, Location::default());
+        _ = apply(option, builder);
     }
+}
+
+/// The flags of the back end for `triple` under `features`. There are none without that back end.
+fn isa_flags(triple: &Triple, features: &[String]) -> Vec<settings::Value> {
+    let Ok(mut builder) = isa::lookup(triple.clone()) else { return Vec::new() };
+    apply_all(features, &mut builder);
+    builder.finish(Flags::new(settings::builder())).map(|isa| isa.isa_flags()).unwrap_or_default()
+}
+
+fn names_of_enabled(flags: Vec<settings::Value>) -> Arc<[&'static str]> {
+    flags.iter().filter(|flag| flag.as_bool() == Some(true)).map(|flag| flag.name).collect()
+}
+
+/// The words that turn `defaults` into `values`, which are the same settings in the same order.
+fn differences(
+    values: impl IntoIterator<Item = settings::Value>,
+    defaults: impl IntoIterator<Item = settings::Value>,
+) -> Arc<[String]> {
+    let mut defaults = defaults.into_iter().map(|default| default.to_string());
+    let words = values.into_iter().map(|value| value.to_string());
+    words.filter(|word| defaults.next().as_ref() != Some(word)).collect()
 }

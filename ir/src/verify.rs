@@ -98,9 +98,8 @@ impl<'t> Verifier<'t> {
     pub(crate) fn new(target: &'t Target) -> Self {
         let mut builder = settings::builder();
         // As in Cranelift's filetests, code for several targets is held to none of them.
-        let triple = target.triple().filter(|_| !target.is_one_of_several);
-        let isa = triple.and_then(|triple| isa::lookup(triple.clone()).ok());
-        if isa.is_none() || target.settings.is_none() {
+        let isa = target.sole_triple().and_then(|triple| isa::lookup(triple.clone()).ok());
+        if isa.is_none() || target.settings().is_none() {
             // Whoever compiles the module will choose the settings.
             for setting in ["preserve_frame_pointers", "enable_pinned_reg"] {
                 builder.enable(setting).expect("Cranelift has this setting");

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::{ArgAction, Parser, ValueEnum, value_parser};
+use clipo::ir::Assumption;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -46,6 +47,9 @@ pub(crate) struct Args {
     /// Declare that each call of these functions returns a new object
     #[arg(long, value_name = "NAMES", value_delimiter = ',', help_heading = "The program")]
     pub(crate) allocator: Vec<String>,
+    /// Promise this of all the code, such as `no-volatile`
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', help_heading = "The program")]
+    pub(crate) assume: Vec<Assumption>,
     /// Assume nothing of `malloc`, `memcpy` and the rest of the C library
     #[arg(long, help_heading = "The program")]
     pub(crate) no_library_models: bool,
@@ -169,6 +173,7 @@ impl Args {
         words.extend(self.export.iter().map(|names| format!("--export={}", names.join(","))));
         words.extend(self.model.iter().map(|model| format!("--model={model}")));
         words.extend(self.allocator.iter().map(|name| format!("--allocator={name}")));
+        words.extend(self.assume.iter().map(|assumption| format!("--assume={assumption}")));
         words.extend(self.no_library_models.then(|| "--no-library-models".into()));
         words.extend(self.verify_analyses.then(|| "--verify-analyses".into()));
         words.extend(self.opt_bisect_limit.map(|limit| format!("--opt-bisect-limit={limit}")));

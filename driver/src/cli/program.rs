@@ -3,7 +3,8 @@
 use clipo::ir::{Model, Module, Name, Symbol, Symbols};
 
 use super::input::Source;
-use super::{Args, Failure};
+use super::{Args, Emit, Failure};
+use crate::native::{target_jit, target_object};
 
 pub(crate) fn load(args: &Args, sources: &[Source]) -> Result<Module, Failure> {
     let files = sources.iter().map(|source| (source.name.as_str(), source.text.as_str()));
@@ -29,6 +30,16 @@ pub(crate) fn load(args: &Args, sources: &[Source]) -> Result<Module, Failure> {
         module.edit().set_model(function, model);
     }
     module.edit().use_library_models(!args.no_library_models);
+    for &assumption in &args.assume {
+        module.edit().assume(assumption);
+    }
+    // Text is compiled by someone else, of whom only the header tells.
+    match args.emit() {
+        Emit::Obj => target_object(&mut module),
+        Emit::None if args.run => target_jit(&mut module),
+        _ => Ok(()),
+    }
+    .map_err(Failure::input)?;
     Ok(module)
 }
 

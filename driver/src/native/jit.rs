@@ -11,6 +11,7 @@ use cranelift_codegen::Context;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::{AbiParam, Function, InstBuilder, MemFlagsData, Signature};
+use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_jit::{ArenaMemoryProvider, JITBuilder, JITModule};
 use cranelift_module::{FuncOrDataId, Module as _, default_libcall_names};
 use target_lexicon::Triple;
@@ -50,19 +51,14 @@ impl<'m> Jit<'m> {
         module: &'m Module,
         imports: &[(&str, *const u8)],
     ) -> Result<Self, CompileError> {
-        let (target, host) = (module.symbols().target(), Target::new(Triple::host()));
-        let layout = |target: &Target| (target.pointer_type(), target.endianness());
-        if layout(target) != layout(&host) {
+        if !has_host_layout(module) {
             let cause = "the module's pointer width or byte order is not this machine's";
             if module.symbols().data_objects().next().is_some() {
                 return Err(CompileError::new(format!("cannot lay out its data here: {cause}")));
             }
             tracing::warn!("{cause}, so code that depends on them will fail here");
         }
-        let flags = flags(module, &[], &[("is_pic", "false"), ("use_colocated_libcalls", "false")]);
-        let isa = cranelift_native::builder().map_err(CompileError::new)?.finish(flags);
-        let mut builder =
-            JITBuilder::with_isa(isa.map_err(CompileError::new)?, default_libcall_names());
+        let mut builder = JITBuilder::with_isa(isa(module)?, default_libcall_names());
         builder.symbols(imports.iter().copied());
         let missing = Arc::new(Mutex::new(Vec::new()));
         builder.symbol_lookup_fn(Box::new({
@@ -172,6 +168,27 @@ impl fmt::Debug for Jit<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Jit").field("missing", &self.missing).finish_non_exhaustive()
     }
+}
+
+/// Tells the passes the features and settings that a [`Jit`] will compile `module` with.
+pub fn target_jit(module: &mut Module) -> Result<(), CompileError> {
+    // Another pointer width or byte order is part of what the module means, so it stays.
+    if has_host_layout(module) {
+        let target = Target::for_isa(&*isa(module)?);
+        module.edit().set_target(target);
+    }
+    Ok(())
+}
+
+fn has_host_layout(module: &Module) -> bool {
+    let layout = |target: &Target| (target.pointer_type(), target.endianness());
+    layout(module.symbols().target()) == layout(&Target::new(Triple::host()))
+}
+
+fn isa(module: &Module) -> Result<OwnedTargetIsa, CompileError> {
+    let flags = flags(module, &[], &[("is_pic", "false"), ("use_colocated_libcalls", "false")]);
+    let builder = cranelift_native::builder().map_err(CompileError::new)?;
+    builder.finish(flags).map_err(CompileError::new)
 }
 
 /// Address space, not memory: far more than the module can need.

@@ -13,8 +13,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use clipo::ir::{Module, Place, Symbol};
 use cranelift_codegen::settings::{self, Configurable};
 
-pub use jit::Jit;
-pub use object::emit_object;
+pub use jit::{Jit, target_jit};
+pub use object::{emit_object, target_object};
 pub use run::{RunFailure, run_lines};
 pub use trap::exit_on_trap;
 

@@ -1,6 +1,6 @@
 //! An object file for the system's linker.
 
-use clipo::ir::Module;
+use clipo::ir::{Module, Target};
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_module::default_libcall_names;
 use cranelift_object::{ObjectBuilder, ObjectModule};
@@ -21,6 +21,13 @@ pub fn emit_object(module: &Module) -> Result<Vec<u8>, CompileError> {
         output.finish().emit().map_err(CompileError::new)
     });
     bytes.map_err(|cause| CompileError::new(format!("cannot write an object file: {cause}")))?
+}
+
+/// Tells the passes the features and settings that [`emit_object`] will compile `module` with.
+pub fn target_object(module: &mut Module) -> Result<(), CompileError> {
+    let target = Target::for_isa(&*isa(module)?);
+    module.edit().set_target(target);
+    Ok(())
 }
 
 fn isa(module: &Module) -> Result<OwnedTargetIsa, CompileError> {

@@ -5,16 +5,23 @@ use std::sync::Arc;
 
 use super::limits::{MAX_ALIGNMENT, MAX_OBJECT_SIZE};
 use super::{At, ReadError};
-use crate::{DataObject, Linkage, Model, Name};
+use crate::{Assumption, DataObject, Linkage, Model, Name};
 
-const FORMS: [(&str, &str); 6] = [
+const FORMS: [(&str, &str); 7] = [
     ("linkage", "NAME local|hidden|export|preemptible"),
     ("data", "NAME size=N align=N [readonly] [tls]"),
     ("bytes", "NAME+OFFSET HEX"),
     ("reloc", "NAME+OFFSET TARGET[+ADDEND]"),
     ("symbol", "NAME \"TEXT\""),
     ("model", "NAME CLAUSES..."),
+    ("assume", "NAME..."),
 ];
+
+/// What follows a `;!`.
+pub(super) enum Line {
+    Assume(Vec<Assumption>),
+    Directive(Directive),
+}
 
 /// One thing that a file says of one name.
 pub(super) struct Directive {
@@ -33,16 +40,15 @@ pub(super) enum Says {
 
 /// To skip a directive that is in the wrong place would change the program in silence.
 pub(super) fn refuse_if_misplaced(at: At, comment: &str) -> Result<(), ReadError> {
-    match comment.strip_prefix(";!").map(Directive::from_str) {
+    match comment.strip_prefix(";!").map(Line::from_str) {
         Some(Ok(_)) => Err(at.error("a directive starts in the first column, outside functions")),
         _ => Ok(()),
     }
 }
 
-impl FromStr for Directive {
+impl FromStr for Line {
     type Err = String;
 
-    /// Reads what follows the `;!`.
     fn from_str(text: &str) -> Result<Self, String> {
         let (keyword, rest) = first_word(text);
         let Some((_, form)) = FORMS.iter().find(|(known, _)| *known == keyword) else {
@@ -50,6 +56,11 @@ impl FromStr for Directive {
             return Err(format!("unknown directive `{keyword}`: expected one of {known}"));
         };
         let wrong_form = || format!("expected `;! {keyword} {form}`");
+        if keyword == "assume" {
+            let names = words(rest).map(|name| name.parse::<Assumption>());
+            let made: Vec<_> = names.collect::<Result<_, _>>().map_err(|e| e.to_string())?;
+            return if made.is_empty() { Err(wrong_form()) } else { Ok(Self::Assume(made)) };
+        }
         let (subject, quoted) = first_word(rest);
         let operands = quoted.split(';').next().unwrap_or_default().trim();
         if operands.is_empty() {
@@ -76,8 +87,14 @@ impl FromStr for Directive {
             "symbol" => Says::LinkName(link_name(quoted).ok_or_else(wrong_form)?.into()),
             _ => Says::Model(Arc::new(Model::from_str(operands).map_err(|e| e.to_string())?)),
         };
-        Ok(Self { name, says })
+        Ok(Self::Directive(Directive { name, says }))
     }
+}
+
+/// The words before any comment, with spaces or commas between them.
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    let list = text.split(';').next().unwrap_or_default();
+    list.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty())
 }
 
 fn first_word(text: &str) -> (&str, &str) {

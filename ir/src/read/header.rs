@@ -36,8 +36,10 @@ pub(crate) struct Header {
 impl Header {
     /// The header of a module that was not read from text.
     pub(crate) fn for_target(target: &Target) -> Self {
-        let machines = target.triple().map(|triple| target_line(&triple.to_string(), triple, &[]));
-        Self { machines: machines.into_iter().collect(), ..Self::default() }
+        let settings = target.settings().unwrap_or_default().iter();
+        let line = |triple: &Triple| target_line(&triple.to_string(), triple, target.features());
+        let machines = settings.map(|word| format!("set {word}")).chain(target.triple().map(line));
+        Self { machines: machines.collect(), ..Self::default() }
     }
 }
 
@@ -195,15 +197,12 @@ fn choose_target(lines: &[Line]) -> Target {
     let distance =
         |to: &Triple| (to.architecture != host.architecture, layout(to) != layout(&host));
     match candidates.min_by_key(|(_, triple, _)| distance(triple)) {
-        Some((index, triple, features)) => Target {
-            is_one_of_several: targets(lines).count() > 1,
-            triple: Some(triple.clone()),
-            settings: Some(settings_of(&lines[..index]).cloned().collect()),
-            features: features.clone(),
-        },
-        None => {
-            Target { settings: Some(settings_of(lines).cloned().collect()), ..Target::default() }
+        Some((index, triple, features)) => {
+            let settings = settings_of(&lines[..index]).cloned().collect();
+            let is_one_of_several = targets(lines).count() > 1;
+            Target::of_header(Some(triple.clone()), is_one_of_several, settings, features.clone())
         }
+        None => Target::of_header(None, false, settings_of(lines).cloned().collect(), Vec::new()),
     }
 }
 

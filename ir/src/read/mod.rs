@@ -14,6 +14,7 @@ mod header;
 mod limits;
 mod link;
 mod outline;
+mod promises;
 mod upgrade;
 
 use std::borrow::Cow;
@@ -62,6 +63,7 @@ impl Module {
 
         let mut module = Self::new(target);
         module.trivia.header = header;
+        module.symbols.assumptions = promises::common(&outlines);
         link::link(&mut module, &outlines, functions)?;
         Ok(module)
     }

@@ -3,8 +3,9 @@
 use cranelift_codegen::isa::CallConv;
 use target_lexicon::Triple;
 
-use super::directive::{self, Directive};
+use super::directive::{self, Directive, Line};
 use super::{At, File, MAX_FILE_SIZE, ReadError, count_line_ends};
+use crate::Assumption;
 use crate::trivia::run_line_callee;
 
 /// The parts of one file, each kind in the order written.
@@ -15,6 +16,14 @@ pub(super) struct Outline<'t> {
     pub(super) directives: Vec<(At<'t>, Directive)>,
     pub(super) functions: Vec<FunctionText<'t>>,
     pub(super) comments: Vec<Comment<'t>>,
+    pub(super) units: Vec<Unit<'t>>,
+}
+
+/// What was one file before `cat` joined it to others, as far as headers show that.
+#[derive(Default)]
+pub(super) struct Unit<'t> {
+    pub(super) promises: Vec<(At<'t>, Assumption)>,
+    pub(super) first_function: Option<At<'t>>,
 }
 
 /// From `function` to its closing brace.
@@ -53,11 +62,16 @@ impl<'t> Outline<'t> {
         let mut outline = Self::default();
         let mut tests = Vec::new();
         let mut is_in_header = false;
+        let mut unit = Unit::default();
+        // Those since the last function, which go with the next header if there is one.
+        let mut promises = Vec::new();
         while !rest.is_empty() {
             let start = rest.trim_start_matches(|c: char| c != '\n' && c.is_whitespace());
             let word = &start[..start.bytes().take_while(u8::is_ascii_alphabetic).count()];
             if word == "function" {
                 let text = outline.add_function(at, start, &tests)?;
+                unit.first_function.get_or_insert(at);
+                unit.promises.append(&mut promises);
                 (at, rest) = (at.down(count_line_ends(text)), &start[text.len()..]);
                 is_in_header = false;
                 continue;
@@ -69,6 +83,7 @@ impl<'t> Outline<'t> {
             if header_line.is_some() || matches!(word, "test" | "set" | "target" | "feature") {
                 if !std::mem::replace(&mut is_in_header, true) {
                     outline.headers.push(Vec::new());
+                    outline.units.push(std::mem::take(&mut unit));
                     tests.clear();
                 }
                 let line = header_line.unwrap_or(line).split(';').next().unwrap_or_default();
@@ -77,8 +92,10 @@ impl<'t> Outline<'t> {
                 }
                 outline.headers.last_mut().expect("a header was opened").push((at, line));
             } else if let Some(text) = line.strip_prefix(";!").filter(|_| is_first_column) {
-                let directive = text.parse().map_err(|cause: String| at.error(cause))?;
-                outline.directives.push((at, directive));
+                match text.parse().map_err(|cause: String| at.error(cause))? {
+                    Line::Assume(made) => promises.extend(made.into_iter().map(|it| (at, it))),
+                    Line::Directive(directive) => outline.directives.push((at, directive)),
+                }
             } else if line.starts_with(';') {
                 directive::refuse_if_misplaced(at, line)?;
                 let position = outline.functions.len();
@@ -90,6 +107,8 @@ impl<'t> Outline<'t> {
             }
             (at, rest) = (at.down(1), next);
         }
+        unit.promises.append(&mut promises);
+        outline.units.push(unit);
         Ok(outline)
     }
 

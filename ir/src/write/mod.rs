@@ -81,6 +81,9 @@ struct Directives<'m>(&'m Module);
 impl fmt::Display for Directives<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Module { symbols, trivia, .. } = self.0;
+        for assumption in &symbols.assumptions {
+            writeln!(f, ";! assume {assumption}")?;
+        }
         let is_run: FxHashSet<_> = trivia.run_lines.iter().map(|line| line.function).collect();
         // The order must not depend on how symbols are numbered, which reading changes.
         let mut imports: Vec<_> = symbols.iter().filter(|&s| symbols.is_import(s)).collect();

@@ -4,6 +4,8 @@ mod errors;
 mod fuzz;
 mod linking;
 mod old;
+mod promises;
+mod target;
 mod writing;
 
 use clipo_ir::{Module, Name, Symbol};

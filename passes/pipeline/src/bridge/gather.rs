@@ -2,7 +2,7 @@
 //! flush costs the same however many came before it.
 
 use clipo_analysis::returns_twice;
-use clipo_ir::{self as ir, DataObject, Editor, Effect, Name, Reloc, Symbol, Target};
+use clipo_ir::{self as ir, DataObject, Editor, Effect, Name, Reloc, Symbol};
 use cranelift_codegen::binemit;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::Signature;
@@ -26,9 +26,12 @@ impl<M: Module> OptimizingModule<M> {
     /// The batch's definitions count as missing again until they are emitted, so that after a failed
     /// flush they can be given anew.
     pub(super) fn gather(&mut self, batch: Batch) -> (ir::Module, Origins) {
-        let mut module = ir::Module::new(Target::new(self.isa().triple().clone()));
+        let mut module = ir::Module::new(self.target.clone());
         let mut editor = module.edit();
         editor.use_library_models(self.uses_library_models);
+        for &assumption in &self.assumptions {
+            editor.assume(assumption);
+        }
         for (id, func) in batch.functions {
             let symbol = editor.declare(Name::User(Id::from(id).user_name()));
             editor.define_function(symbol, func);

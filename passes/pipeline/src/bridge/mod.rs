@@ -15,11 +15,11 @@ mod emit;
 mod gather;
 mod ledger;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Deref;
 
-use clipo_ir::Model;
+use clipo_ir::{Assumption, Model, Target};
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{FuncRef, Function, GlobalValue, Signature};
@@ -45,6 +45,8 @@ pub struct OptimizingModule<M> {
     inner: M,
     output: Output,
     optimizer: Optimizer,
+    target: Target,
+    assumptions: BTreeSet<Assumption>,
     uses_library_models: bool,
     ledger: Ledger,
     batch: Batch,
@@ -99,8 +101,10 @@ impl<M: Module> OptimizingModule<M> {
 
     fn new(inner: M, output: Output) -> Self {
         Self {
+            target: Target::for_isa(inner.isa()),
             inner,
             output,
+            assumptions: BTreeSet::new(),
             optimizer: Optimizer::default(),
             uses_library_models: true,
             ledger: Ledger::default(),
@@ -116,6 +120,11 @@ impl<M: Module> OptimizingModule<M> {
     /// Declares what a call of an import or of machine code does, or that a function is an allocator.
     pub fn set_model(&mut self, function: FuncId, model: Model) {
         self.ledger[function.into()].model = Some(model);
+    }
+
+    /// Promises `assumption` of all that is defined, from the next flush on.
+    pub fn assume(&mut self, assumption: Assumption) {
+        self.assumptions.insert(assumption);
     }
 
     /// Whether an import named like a function of the C library is taken to be that function. Turn

@@ -1,0 +1,48 @@
+//! Promises that a front end makes of its code, beyond the contract that every program keeps.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// Something that passes may take for true only because the front end says so.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Assumption {
+    /// `no-volatile`: no plain load or store is there for another thread, a signal handler or a
+    /// device to see. Whatever those share is ordered by atomics or by calls.
+    NoVolatile,
+}
+
+/// Each assumption, with its name in text.
+const NAMES: &[(Assumption, &str)] = &[(Assumption::NoVolatile, "no-volatile")];
+
+/// A name that no [`Assumption`] has.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("unknown assumption `{0}`: expected one of {known}", known = known_names())]
+pub struct UnknownAssumption(String);
+
+fn known_names() -> String {
+    NAMES.iter().map(|&(_, name)| name).collect::<Vec<_>>().join(", ")
+}
+
+impl Assumption {
+    /// Every assumption that this release knows.
+    pub fn all() -> impl Iterator<Item = Self> {
+        NAMES.iter().map(|&(assumption, _)| assumption)
+    }
+}
+
+impl FromStr for Assumption {
+    type Err = UnknownAssumption;
+
+    fn from_str(text: &str) -> Result<Self, UnknownAssumption> {
+        let row = NAMES.iter().find(|&&(_, name)| name == text);
+        row.map(|&(assumption, _)| assumption).ok_or_else(|| UnknownAssumption(text.to_owned()))
+    }
+}
+
+impl fmt::Display for Assumption {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let row = NAMES.iter().find(|(assumption, _)| assumption == self);
+        f.write_str(row.expect("every assumption has a name").1)
+    }
+}
