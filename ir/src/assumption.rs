@@ -10,10 +10,26 @@ pub enum Assumption {
     /// `no-volatile`: no plain load or store is there for another thread, a signal handler or a
     /// device to see. Whatever those share is ordered by atomics or by calls.
     NoVolatile,
+    /// `no-handlers`: inside a call of the C library, no signal handler or stream callback touches the
+    /// program's memory or leaves by `longjmp`.
+    NoHandlers,
+    /// `write-only-stdout`: no address is read back from what `printf` and its kin print.
+    WriteOnlyStdout,
+    /// `no-constant-addresses`: no constant or initial byte goes to make the address of outside memory,
+    /// unless it is the operand of the access or call itself.
+    NoConstantAddresses,
+    /// `no-index-wrap`: no multiplication or counter of pointer width that goes to make an address wraps.
+    NoIndexWrap,
 }
 
 /// Each assumption, with its name in text.
-const NAMES: &[(Assumption, &str)] = &[(Assumption::NoVolatile, "no-volatile")];
+const NAMES: &[(Assumption, &str)] = &[
+    (Assumption::NoVolatile, "no-volatile"),
+    (Assumption::NoHandlers, "no-handlers"),
+    (Assumption::WriteOnlyStdout, "write-only-stdout"),
+    (Assumption::NoConstantAddresses, "no-constant-addresses"),
+    (Assumption::NoIndexWrap, "no-index-wrap"),
+];
 
 /// A name that no [`Assumption`] has.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -186,6 +186,7 @@ impl Editor<'_> {
     }
 
     fn log(&mut self, edit: Edit) {
+        self.module.symbols.hosting.take();
         self.module.collect_body_logs();
         if edit != Edit::Redefine || self.module.log.last() != Some(&edit) {
             self.module.log.push(edit);

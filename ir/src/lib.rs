@@ -32,7 +32,7 @@ pub use data::{DataObject, Reloc};
 pub use edit::{Edit, Item};
 pub use editor::Editor;
 pub use function_editor::FunctionEditor;
-pub use model::{Contents, Effect, Model, ModelError, Operand, Root};
+pub use model::{Contents, Effect, Hosting, Model, ModelError, Operand, Root};
 pub use module::Module;
 pub use name::Name;
 pub use operands::for_each_operand;

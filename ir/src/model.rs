@@ -81,6 +81,22 @@ pub enum Effect {
     ReturnsTwice,
     /// `unwinds`: the call may leave by an exception or a `longjmp`.
     Unwinds,
+    /// `sets-errno`: the call may set `errno`, but only if memory runs out.
+    SetsErrno,
+}
+
+/// What the symbols of a module show of how it stands to the C library.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Hosting {
+    /// It exports one of the simple functions that all the others use, such as `memcpy`.
+    pub replaces_leaves: bool,
+    /// It exports some other part of the library, such as `malloc`, or gives the library hooks.
+    pub is_called_back: bool,
+    /// It is all of a program but the C library: it exports only `main`, and every import is known.
+    pub is_standalone: bool,
+    /// It imports a function that can read what went to a stream.
+    pub reads_streams: bool,
 }
 
 /// All that a call of a function does. With no clauses (`pure`) it touches no memory and returns.
@@ -116,6 +132,12 @@ impl Model {
             Effect::Allocates(contents) => Some(*contents),
             _ => None,
         })
+    }
+
+    /// Whether the call may fail to return, or let unknown code look at memory.
+    pub fn may_stop(&self) -> bool {
+        use Effect::{Keeps, NoReturn, ReturnsTwice, Unwinds};
+        self.effects.iter().any(|e| matches!(e, Keeps(_) | NoReturn | ReturnsTwice | Unwinds))
     }
 
     /// How many arguments a call needs for the model to make sense.
@@ -162,6 +184,7 @@ impl Effect {
             Self::NoReturn => ("noreturn", vec![]),
             Self::ReturnsTwice => ("returns-twice", vec![]),
             Self::Unwinds => ("unwinds", vec![]),
+            Self::SetsErrno => ("sets-errno", vec![]),
         }
     }
 
@@ -202,6 +225,7 @@ impl Effect {
             ("noreturn", []) => Self::NoReturn,
             ("returns-twice", []) => Self::ReturnsTwice,
             ("unwinds", []) => Self::Unwinds,
+            ("sets-errno", []) => Self::SetsErrno,
             _ => return Err("unknown word, or the wrong number of operands"),
         })
     }

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Index;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cranelift_codegen::entity::{PrimaryMap, entity_impl};
 use cranelift_codegen::ir::Signature;
 use rustc_hash::FxHashMap;
 
-use crate::{Assumption, DataObject, Model, Name, Target};
+use crate::{Assumption, DataObject, Hosting, Model, Name, Target};
 
 /// The namespace of numbered names that clipo makes up, far from those that front ends use.
 const FRESH_NAMESPACE: u32 = 0xc11f;
@@ -111,6 +111,8 @@ pub struct Symbols {
     pub(crate) has_lost_symbols: bool,
     pub(crate) declarations: PrimaryMap<Symbol, Declaration>,
     pub(crate) by_name: FxHashMap<Name, Symbol>,
+    /// Each edit of a symbol empties it.
+    pub(crate) hosting: OnceLock<Hosting>,
 }
 
 impl Symbols {
@@ -127,6 +129,12 @@ impl Symbols {
     /// Whether an import named like a function of the C library is taken to be that function.
     pub fn uses_library_models(&self) -> bool {
         !self.ignores_library_models
+    }
+
+    /// What `find` makes of these symbols. It runs once between edits, since it looks at them all.
+    #[doc(hidden)]
+    pub fn hosting(&self, find: fn(&Self) -> Hosting) -> Hosting {
+        *self.hosting.get_or_init(|| find(self))
     }
 
     /// One more than the highest symbol number, for sizing tables.

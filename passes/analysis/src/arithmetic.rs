@@ -1,7 +1,7 @@
 //! What one function's own code says of its values: which can carry an address at all, and what
 //! each may add to one.
 
-use clipo_ir::Body;
+use clipo_ir::{Assumption, Body, Symbols};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, BlockArg, Function, Inst, Opcode, Type, Value};
 use cranelift_codegen::traversals::Dfs;
@@ -14,6 +14,8 @@ const MAX_ROUNDS: usize = 6;
 const LOWEST_ADDRESS: u64 = 1 << 12;
 /// The size of each half of a 64-bit address space.
 const ADDRESS_SPACE: u64 = 1 << 56;
+/// The bits of an address that no tag uses.
+const UNTAGGED: u64 = (1 << 47) - 1;
 
 /// What a value may be made of, from the least to the most like an address.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,6 +36,8 @@ impl Origin {
         // Hosts place code and heaps from here up, and what is below is far more often a size or a mask.
         let likely = if pointer.bits() < 64 { 1 << 22 } else { 1 << 32 };
         match value.unsigned_abs() {
+            // Under a tag in the high bits, as in a boxed NaN, there may be an address.
+            ADDRESS_SPACE.. if value as u64 & UNTAGGED > likely => Self::Literal,
             ..LOWEST_ADDRESS | ADDRESS_SPACE.. => Self::Number,
             magnitude if magnitude <= likely => Self::Literal,
             _ => Self::Address,
@@ -64,17 +68,21 @@ pub struct Arithmetic {
     blocks: Vec<Block>,
     facts: SecondaryMap<Value, Facts>,
     incoming: Vec<Incoming>,
+    /// The front end promises that indices of this type do not wrap.
+    exact_type: Option<Type>,
 }
 
 impl Arithmetic {
-    /// Analyses `body`, whose addresses have the type `pointer`.
-    pub fn new(body: &Body, pointer: Type) -> Self {
+    /// Analyses `body`.
+    pub fn new(body: &Body, symbols: &Symbols) -> Self {
+        let pointer = symbols.target().pointer_type();
+        let exact_type = symbols.assumes(Assumption::NoIndexWrap).then_some(pointer);
         let func = body.func();
         let mut blocks: Vec<_> = Dfs::new().post_order_iter(func).collect();
         blocks.reverse();
         let mut facts = SecondaryMap::new();
         facts.resize(func.dfg.num_values());
-        let mut this = Self { blocks, facts, incoming: Vec::new() };
+        let mut this = Self { blocks, facts, incoming: Vec::new(), exact_type };
         this.gather_arguments(func);
         body.params().iter().for_each(|&param| this.facts[param].carries = true);
         for round in 0.. {
@@ -164,7 +172,7 @@ impl Arithmetic {
             for &param in func.dfg.block_params(block) {
                 self.join_origins(param);
                 if is_first && index != 0 {
-                    self.facts[param].steps = self.param_steps(body, param, pointer);
+                    self.facts[param].steps = self.param_steps(body, param);
                 }
             }
             for inst in func.layout.block_insts(block) {
@@ -223,7 +231,7 @@ impl Arithmetic {
     }
 
     /// Knows a choice between earlier values, and a counter that goes up or down by constants.
-    fn param_steps(&self, body: &Body, param: Value, pointer: Type) -> Steps {
+    fn param_steps(&self, body: &Body, param: Value) -> Steps {
         if !body.func().dfg.value_type(param).is_int() {
             return Steps::ANY;
         }
@@ -241,8 +249,16 @@ impl Arithmetic {
             }
         }
         let steps = starts.unwrap_or_default().plus(moves);
-        let may_wrap = body.func().dfg.value_type(param) != pointer && steps.span.is_none();
-        if may_wrap { steps.wrapped() } else { steps }
+        // No program runs long enough for small steps to wrap 64 bits.
+        let ty = body.func().dfg.value_type(param);
+        let is_slow = ty.bits() == 64 && moves.stride < 1 << 16;
+        if is_slow { steps } else { self.after_wrapping(steps, ty) }
+    }
+
+    /// What is left of `steps`, once arithmetic of type `ty` has had the chance to wrap.
+    pub fn after_wrapping(&self, steps: Steps, ty: Type) -> Steps {
+        let fits = steps.span.is_some_and(|span| ty.bits() >= 64 || span >> ty.bits() == 0);
+        if fits || self.exact_type == Some(ty) { steps } else { steps.wrapped() }
     }
 
     fn result_steps(&self, func: &Function, inst: Inst, result: Value) -> Steps {
@@ -268,7 +284,7 @@ impl Arithmetic {
                 // A large factor is no element size: it hashes or divides, and means to wrap.
                 scaling.map(|(steps, k)| {
                     if k.unsigned_abs() < 1 << 24 {
-                        steps.times(k)
+                        self.after_wrapping(steps.times(k), ty)
                     } else {
                         steps.times(k).wrapped()
                     }

@@ -2,50 +2,113 @@
 
 use std::sync::LazyLock;
 
-use clipo_ir::{Body, Callee, Contents, Effect, Model, Name, Symbol, Symbols, Target};
+use clipo_ir::{
+    Assumption, Body, Callee, Contents, Effect, Hosting, Model, Name, Operand, Root, Symbol,
+    Symbols, Target,
+};
 use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Inst, Signature, Value, types};
 use rustc_hash::FxHashMap;
 use target_lexicon::{Architecture, OperatingSystem};
+
+use crate::{Base, Pointer};
 
 /// A row of the table. Each type is a letter, as the table's header says.
 struct Row {
     params: &'static str,
     is_variadic: bool,
     results: &'static str,
-    model: Model,
+    /// Indexed by whether the `handlers?` clauses hold, then by whether the `stdout?` ones do.
+    models: [[Model; 2]; 2],
 }
 
-static LIBRARY: LazyLock<FxHashMap<&'static str, Row>> = LazyLock::new(|| {
-    let mut rows = FxHashMap::default();
-    for line in include_str!("library.models").lines() {
-        if line.is_empty() || line.starts_with('#') {
-            continue;
-        }
-        let columns: Vec<_> = line.split('|').map(str::trim).collect();
-        let (params, results) = columns[1].split_once('>').expect("a signature has a `>`");
-        let model: Model = columns[2].parse().expect("the table's models are well formed");
-        for name in columns[0].split_whitespace() {
-            let (is_variadic, params) = (params.ends_with('.'), params.trim_end_matches('.'));
-            rows.insert(name, Row { params, is_variadic, results, model: model.clone() });
-        }
-    }
-    rows
+static ROWS: LazyLock<Vec<(&str, Row)>> = LazyLock::new(|| {
+    let lines = include_str!("library.models").lines();
+    lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(Row::parse).collect()
 });
 
-const RETURNS_TWICE: [&str; 10] = [
-    "setjmp",
-    "_setjmp",
-    "__setjmp",
-    "_setjmpex",
-    "sigsetjmp",
-    "__sigsetjmp",
-    "savectx",
-    "getcontext",
-    "swapcontext",
-    "vfork",
-];
+static LIBRARY: LazyLock<FxHashMap<&str, &Row>> = LazyLock::new(|| {
+    let rows = ROWS.iter();
+    rows.flat_map(|(names, row)| names.split_whitespace().map(move |name| (name, row))).collect()
+});
+
+/// Without their leading underscores, of which each C library has its own number.
+const RETURNS_TWICE: &str = "setjmp setjmp3 setjmp14 setjmpex setjmp_syscall sigsetjmp sigsetjmp14 \
+    sigsetjmp_cancel builtin_setjmp intrinsic_setjmp intrinsic_setjmpex mingw_setjmp qsetjmp savectx \
+    getcontext swapcontext vfork vfork14";
+
+/// Functions without a row that those with one call, and that a program may supply.
+const REPLACEABLE: &str = "posix_memalign malloc_usable_size brk sbrk _sbrk mmap munmap matherr \
+    _matherr __rg_alloc __rg_alloc_zeroed __rg_realloc __rg_dealloc __rdl_alloc __rdl_alloc_zeroed \
+    __rdl_realloc __rdl_dealloc";
+
+/// Functions that hand the library a callback, which then gets the buffers of other calls.
+const HOOKS: &str = "fopencookie funopen funopen2 register_printf_function register_printf_specifier \
+    __malloc_hook __realloc_hook __free_hook malloc_zone_register";
+
+/// Variables that are part of the library's own memory.
+const VARIABLES: &str =
+    "stdin stdout stderr __stdinp __stdoutp __stderrp environ __environ _environ";
+
+fn is_among(name: &str, names: &str) -> bool {
+    names.contains(name) && names.split(' ').any(|known| known == name)
+}
 
 impl Row {
+    /// The names of a line of the table, and the rest of it.
+    fn parse(line: &'static str) -> (&'static str, Self) {
+        let columns: Vec<_> = line.split('|').map(str::trim).collect();
+        let (params, results) = columns[1].split_once('>').expect("a signature has a `>`");
+        let model = |handlers: bool, stdout: bool| {
+            let clauses = columns[2].split(' ').filter_map(|clause| match clause.split_once('?') {
+                Some(("handlers", clause)) => handlers.then_some(clause),
+                Some(("stdout", clause)) => stdout.then_some(clause),
+                _ => Some(clause),
+            });
+            let text = clauses.collect::<Vec<_>>().join(" ");
+            text.parse().expect("the table's models are well formed")
+        };
+        let row = Self {
+            params: params.trim_end_matches('.'),
+            is_variadic: params.ends_with('.'),
+            results,
+            models: [false, true].map(|handlers| [false, true].map(|out| model(handlers, out))),
+        };
+        (columns[0], row)
+    }
+
+    /// The clauses that always hold.
+    fn effects(&self) -> &[Effect] {
+        self.models[0][0].effects()
+    }
+
+    /// Whether it works on its arguments alone, and so needs no allocator, stream or locale.
+    fn is_leaf(&self) -> bool {
+        self.effects().iter().all(|effect| match effect {
+            Effect::Reads(all) | Effect::Writes(all) | Effect::Derives(all) => {
+                all.iter().all(|operand| operand.root != Root::Library)
+            }
+            _ => *effect != Effect::SetsErrno,
+        })
+    }
+
+    /// Whether it hands the program bytes that the library holds.
+    fn reads_streams(&self) -> bool {
+        let is_held = |operand: &Operand| operand.root == Root::Library && operand.depth == 1;
+        let takes_held = |effect: &Effect| match effect {
+            Effect::Derives(all) => all[1..].iter().any(is_held),
+            _ => false,
+        };
+        self.effects().iter().any(takes_held)
+    }
+
+    fn model(&self, symbols: &Symbols) -> &Model {
+        let Hosting { is_standalone, reads_streams, .. } = hosting(symbols);
+        let handlers = !is_standalone && !symbols.assumes(Assumption::NoHandlers);
+        let stdout =
+            (!is_standalone || reads_streams) && !symbols.assumes(Assumption::WriteOnlyStdout);
+        &self.models[usize::from(handlers)][usize::from(stdout)]
+    }
+
     /// A caller may leave the result out, as many do for `memcpy`.
     fn fits(&self, signature: &Signature, target: &Target) -> bool {
         let pointer = target.pointer_type();
@@ -97,7 +160,7 @@ pub fn model_of<'a>(
         .then_some(&**model);
     }
     let row = library_row(symbols, callee)?;
-    row.fits(signature, symbols.target()).then_some(&row.model)
+    row.fits(signature, symbols.target()).then(|| row.model(symbols))
 }
 
 /// Whether some signature would give `symbol` a model, so that it is known to be a function.
@@ -109,10 +172,56 @@ fn library_row(symbols: &Symbols, symbol: Symbol) -> Option<&'static Row> {
     if !symbols.is_import(symbol) || !symbols.uses_library_models() {
         return None;
     }
+    let row = row_named_like(symbols, symbol)?;
+    // A function that may call into the module is unknown code, and gets the module's results.
+    let Hosting { replaces_leaves, is_called_back, .. } = hosting(symbols);
+    let may_call_module = replaces_leaves || is_called_back && !row.is_leaf();
+    (!may_call_module || row.effects().is_empty()).then_some(row)
+}
+
+fn row_named_like(symbols: &Symbols, symbol: Symbol) -> Option<&'static Row> {
     match symbols.name(symbol) {
-        Name::LibCall(libcall) => LIBRARY.get(&*libcall.to_string()),
-        _ => LIBRARY.get(without_rust_mangling(symbols.link_name(symbol)?)),
+        Name::LibCall(libcall) => LIBRARY.get(&*libcall.to_string()).copied(),
+        _ => LIBRARY.get(without_rust_mangling(symbols.link_name(symbol)?)).copied(),
     }
+}
+
+fn hosting(symbols: &Symbols) -> Hosting {
+    symbols.hosting(find_hosting)
+}
+
+fn find_hosting(symbols: &Symbols) -> Hosting {
+    let is_bare =
+        |triple: &target_lexicon::Triple| triple.operating_system == OperatingSystem::None_;
+    let mut hosting = Hosting {
+        is_standalone: symbols.uses_library_models()
+            && !symbols.target().triple().is_some_and(is_bare),
+        ..Hosting::default()
+    };
+    for symbol in symbols.iter().filter(|&symbol| symbols.is_visible_outside(symbol)) {
+        let name = without_rust_mangling(symbols.link_name(symbol).unwrap_or("?"));
+        let row = row_named_like(symbols, symbol);
+        if symbols.is_import(symbol) {
+            hosting.is_called_back |= is_among(name, HOOKS);
+            // `setvbuf` makes the program's own memory a stream's buffer.
+            hosting.reads_streams |= row.is_some_and(Row::reads_streams) || name == "setvbuf";
+            hosting.is_standalone &= row.is_some() || is_among(name, VARIABLES);
+            continue;
+        }
+        // A root belongs to a host, which is more than the C library.
+        hosting.is_standalone &= name == "main" && !symbols[symbol].is_root;
+        let row = row.filter(|row| !row.effects().is_empty());
+        hosting.replaces_leaves |= row.is_some_and(Row::is_leaf);
+        hosting.is_called_back |=
+            row.is_some() || [REPLACEABLE, HOOKS, VARIABLES].iter().any(|all| is_among(name, all));
+    }
+    hosting
+}
+
+/// Whether the module is a whole program that the system loads, with nothing outside it but the
+/// modelled part of the C library.
+pub fn is_standalone(symbols: &Symbols) -> bool {
+    hosting(symbols).is_standalone
 }
 
 /// Since Rust 1.88 the allocator's entry points are mangled as members of the crate `__rustc`.
@@ -140,14 +249,26 @@ pub fn model_of_call<'a>(symbols: &'a Symbols, body: &Body, inst: Inst) -> Optio
 /// Whether `callee` is `setjmp` or its kin. This holds whatever its signature, even with models off.
 pub fn returns_twice(symbols: &Symbols, callee: Symbol) -> bool {
     symbols[callee].model.as_ref().is_some_and(|model| model.has(&Effect::ReturnsTwice))
-        || symbols.link_name(callee).is_some_and(|name| RETURNS_TWICE.contains(&name))
+        || (symbols.link_name(callee))
+            .is_some_and(|name| is_among(name.trim_start_matches('_'), RETURNS_TWICE))
 }
 
-/// Whether `symbol` is one of the C library's standard streams.
+/// Whether `inst` calls `setjmp` or its kin, by name or through an address that it takes itself.
+pub fn call_returns_twice(symbols: &Symbols, body: &Body, inst: Inst) -> bool {
+    match body.call(inst).map(|call| call.callee) {
+        Some(Callee::Direct(callee)) => returns_twice(symbols, callee),
+        Some(Callee::Indirect(address)) => {
+            matches!(Pointer::of(body, address).base, Base::Symbol(callee) if returns_twice(symbols, callee))
+        }
+        None => false,
+    }
+}
+
+/// Whether `symbol` is a variable of the C library: a standard stream, or the environment.
 pub fn is_library_data(symbols: &Symbols, symbol: Symbol) -> bool {
     symbols.is_import(symbol)
         && symbols.uses_library_models()
-        && matches!(symbols.link_name(symbol), Some("stdin" | "stdout" | "stderr"))
+        && symbols.link_name(symbol).is_some_and(|name| is_among(name, VARIABLES))
 }
 
 /// A call of an import that does one simple thing and nothing else, so that a rewrite may do it in
@@ -174,7 +295,9 @@ impl LibraryCall {
         let arg = |index: &u8| body.func().dfg.resolve_aliases(args[usize::from(*index)]);
         let returns_only =
             |rest: &[Effect], to: &u8| rest.is_empty() || rest == [Effect::Returns(*to)];
-        match model.effects() {
+        // What is done another way cannot run out of memory.
+        let effects = model.effects();
+        match effects.strip_suffix(&[Effect::SetsErrno]).unwrap_or(effects) {
             [Effect::Copies([to, from, length]), rest @ ..] if returns_only(rest, to) => {
                 Some(Self::Copy { to: arg(to), from: arg(from), length: arg(length) })
             }
@@ -207,7 +330,7 @@ mod tests {
     fn every_row_names_only_arguments_that_its_signature_has() {
         assert!(LIBRARY.len() > 200);
         for (name, row) in LIBRARY.iter() {
-            assert!(row.model.arity() <= row.params.len(), "{name}");
+            assert!(row.models[1][1].arity() <= row.params.len(), "{name}");
         }
     }
 

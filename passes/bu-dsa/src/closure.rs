@@ -1,6 +1,6 @@
 //! Cloning callees into a graph and resolving its indirect calls, until nothing more follows.
 
-use clipo_analysis::{Steps, model_of};
+use clipo_analysis::{Steps, is_standalone, model_of};
 use clipo_dsgraph::{
     AccessTypes, Cell, Embedding, Flags, Graph, IndirectCall, Interface, Join, Node, Site,
 };
@@ -43,6 +43,8 @@ pub struct Resolution {
     pub is_open: bool,
     /// Unknown code, a handler or a collector may run.
     pub runs_outside: bool,
+    /// A target may set `errno`.
+    pub sets_errno: bool,
     /// It is not the instructions that call the targets, but the library functions that they call.
     pub is_callback: bool,
 }
@@ -149,6 +151,7 @@ impl<'a> Closure<'a> {
             callees: Vec::new(),
             is_open: false,
             runs_outside: false,
+            sets_errno: false,
             is_callback: call.signature.is_none(),
         };
         self.calls.push(Pending { call, found, depth });
@@ -285,9 +288,14 @@ impl<'a> Closure<'a> {
         let accessed = graph.nodes().filter(|&node| graph.flags(node).intersects(Flags::ACCESSED));
         let used =
             accessed.map(Cell::from).chain(self.calls.iter().map(|pending| pending.call.target));
+        // No address is known before a standalone program is loaded, so its constants are numbers. Only
+        // one that can be nothing but an address is still taken for one.
+        let has_host = !is_standalone(self.symbols);
         let is_literal = |cell: &Cell| {
             let flags = graph.flags(cell.node);
-            flags.has_literal_address() && !flags.contains(Flags::UNKNOWN) && is_complete(*cell)
+            let may_be_address =
+                flags.has_literal_address() || has_host && flags.may_hide_literal_address();
+            may_be_address && !flags.contains(Flags::UNKNOWN) && is_complete(*cell)
         };
         let literals: Vec<_> = used.filter(is_literal).collect();
         forced.iter().for_each(|join| join.fire(&mut self.graph));
@@ -322,11 +330,12 @@ impl<'a> Closure<'a> {
             let (call, done) =
                 (call.clone(), std::mem::replace(&mut found.callees, targets.clone()));
             found.is_open |= opens;
-            let mut runs_outside = opens && self.call_unknown(&call);
-            for &callee in targets.iter().filter(|callee| done.binary_search(callee).is_err()) {
-                runs_outside |= self.follow(&call, callee, depth);
+            if opens {
+                self.call_unknown(position);
             }
-            self.calls[position].found.runs_outside |= runs_outside;
+            for &callee in targets.iter().filter(|callee| done.binary_search(callee).is_err()) {
+                self.follow(position, &call, callee, depth);
+            }
         }
         has_news
     }
@@ -365,14 +374,16 @@ impl<'a> Closure<'a> {
         !followers.is_empty()
     }
 
-    fn call_unknown(&mut self, call: &IndirectCall) -> bool {
+    /// Lets the call at `position` go to unknown code.
+    fn call_unknown(&mut self, position: usize) {
+        let Pending { call, found, .. } = &mut self.calls[position];
         call.operands.call_outside(&mut self.graph);
+        found.runs_outside = true;
         self.calls_unknown = true;
-        true
     }
 
-    /// Adds one callee of `call`, and says whether that itself lets outside code run.
-    fn follow(&mut self, call: &IndirectCall, callee: Symbol, depth: u8) -> bool {
+    /// Adds one callee of `call`, which is the one at `position`.
+    fn follow(&mut self, position: usize, call: &IndirectCall, callee: Symbol, depth: u8) {
         let symbols = self.symbols;
         if let Some(own) = symbols.signature(callee).filter(|_| symbols.is_exact(callee)) {
             let fits = match &call.signature {
@@ -384,19 +395,19 @@ impl<'a> Closure<'a> {
                 }
             };
             self.call_function(callee, &call.operands, fits, depth);
-            return false;
+            return;
         }
         let signature = call.signature.as_deref().filter(|_| symbols.is_import(callee));
         let Some((model, signature)) =
             signature.and_then(|s| Some((model_of(symbols, callee, s)?, s)))
         else {
-            return self.call_unknown(call);
+            return self.call_unknown(position);
         };
         let argument = |(cell, param): (&Option<Cell>, &AbiParam)| Argument {
             spot: Some(cell.unwrap_or_else(|| self.graph.add_node(Flags::TORN)).into()),
             value: Steps::ANY,
             may_carry: cell.is_some(),
-            is_wide: param.value_type == symbols.target().pointer_type(),
+            ty: param.value_type,
         };
         let args: Vec<_> =
             call.operands.inputs.iter().zip(&signature.params).map(argument).collect();
@@ -413,7 +424,9 @@ impl<'a> Closure<'a> {
         site.touches
             .iter()
             .for_each(|&(cell, effects)| self.graph.mark(cell, effects.done_indirectly()));
-        site.runs_outside || site.runs_handlers
+        let found = &mut self.calls[position].found;
+        found.runs_outside |= site.runs_outside || site.runs_handlers;
+        found.sets_errno |= site.sets_errno;
     }
 
     /// Records what was found of the calls, and gives those for which `is_live` says that there is more.

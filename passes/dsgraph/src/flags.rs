@@ -141,9 +141,16 @@ impl Flags {
     }
 
     /// Whether a constant among these values must be taken for an outside address, were it used as
-    /// one. Among objects that arithmetic has already mixed with numbers, it is one more number.
+    /// one. Among objects that arithmetic has mixed with numbers, that depends on the program: see
+    /// [`may_hide_literal_address`](Self::may_hide_literal_address).
     pub fn has_literal_address(self) -> bool {
         self.contains(Self::LITERAL) && !self.contains(Self::OBJECT | Self::SCRAMBLED)
             || self.contains(Self::DISPLACED) && !self.contains(Self::OBJECT)
+    }
+
+    /// Whether a large constant is among addresses that went through arithmetic, as a host's object is
+    /// among tagged values.
+    pub fn may_hide_literal_address(self) -> bool {
+        self.contains(Self::SCRAMBLED) && self.intersects(Self::LITERAL | Self::DISPLACED)
     }
 }

@@ -2,7 +2,7 @@
 
 use clipo_analysis::{Access, Arithmetic, Base, Origin, Steps};
 use clipo_dsgraph::{AccessTypes, Cell, Flags, Graph, Interface, Join};
-use clipo_ir::{Body, Symbol, Symbols};
+use clipo_ir::{Assumption, Body, Symbol, Symbols};
 use clipo_manager::Options;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{
@@ -62,7 +62,7 @@ impl<'a> Builder<'a> {
         options: &Options,
     ) -> LocalGraph {
         let pointer = symbols.target().pointer_type();
-        let arithmetic = Arithmetic::new(body, pointer);
+        let arithmetic = Arithmetic::new(body, symbols);
         let demand = Demand::new(body, symbols, &arithmetic);
         let mut builder = Builder {
             function,
@@ -121,6 +121,12 @@ impl<'a> Builder<'a> {
         if let Some(limit) = self.body.stack_limit_symbol() {
             let cell = symbol_cell(&mut self.shape.graph, self.symbols, limit);
             self.shape.graph.mark(cell, Flags::ESCAPED | Flags::READ);
+        }
+        if self.reads_own_frame {
+            // It may find arguments that its signature lacks, as a variadic function does. A call that
+            // passes any does not fit, and so mixes them with this extra parameter.
+            let others = self.shape.graph.add_node(Flags::ESCAPED);
+            self.shape.interface.inputs.push(Some(others));
         }
         if let Some(cell) = self.dynamic_slots.filter(|_| self.reads_own_frame) {
             self.shape.graph.mark(cell, Flags::ESCAPED);
@@ -227,14 +233,18 @@ impl<'a> Builder<'a> {
         let mut effects = Flags::empty();
         effects.set(Flags::READ, access.reads());
         effects.set(Flags::MODIFIED, access.writes());
+        // The instruction's offset may be the address, and its operand an index.
+        let is_displaced = self.roles[access.address] != Role::Object
+            && Origin::of_constant(access.offset, self.pointer) != Origin::Number
+            && !self.symbols.assumes(Assumption::NoConstantAddresses);
+        effects.set(Flags::DISPLACED, is_displaced);
         self.shape.graph.mark(spot.cell, effects);
         self.shape.synchronizes |= access.is_atomic;
 
         let word = self.pointer.bytes();
         let loaded = access.loaded.filter(|&value| self.demand.is_needed(value));
-        let is_plain = |value| {
-            !self.arithmetic.may_carry(value) && self.arithmetic.origin(value) == Origin::Number
-        };
+        let is_plain =
+            |value| !self.arithmetic.may_carry(value) && self.origin(value) == Origin::Number;
         if loaded.is_none() && spot.spread.stride != 0 {
             // No address moves, so the index need not cost the node its fields.
             let is_ragged =
@@ -305,9 +315,8 @@ impl<'a> Builder<'a> {
             self.scramble(sources).into()
         });
         // Only in a sum is a large constant likely to be the base, rather than a mask or a seed.
-        let origins = sources
-            .iter()
-            .map(|&source| self.arithmetic.origin(self.func.dfg.resolve_aliases(source)));
+        let origins =
+            sources.iter().map(|&source| self.origin(self.func.dfg.resolve_aliases(source)));
         match origins.max().filter(|_| self.roles[result] != Role::Object) {
             None | Some(Origin::Number) => {}
             Some(Origin::Address) if is_sum => {
@@ -360,6 +369,14 @@ impl<'a> Builder<'a> {
         first
     }
 
+    /// How much like an address the constants are that `value` is made from.
+    fn origin(&self, value: Value) -> Origin {
+        match self.symbols.assumes(Assumption::NoConstantAddresses) {
+            true => Origin::Number,
+            false => self.arithmetic.origin(value),
+        }
+    }
+
     pub(crate) fn define(&mut self, value: Value, spot: Spot) {
         self.cells[value] = Some(spot.cell);
         if spot.spread != Steps::ZERO {
@@ -389,7 +406,7 @@ impl<'a> Builder<'a> {
                     !self.arithmetic.may_carry(value),
                     "{value} is needed, and defined by now"
                 );
-                self.shape.graph.add_node(number_flags(self.arithmetic.origin(value))).into()
+                self.shape.graph.add_node(number_flags(self.origin(value))).into()
             }
         }
     }
@@ -415,7 +432,7 @@ impl<'a> Builder<'a> {
             let operand = self.operand(value);
             self.shape.graph.unify(cell, operand);
         } else {
-            self.shape.graph.mark(cell, number_flags(self.arithmetic.origin(value)));
+            self.shape.graph.mark(cell, number_flags(self.origin(value)));
         }
     }
 

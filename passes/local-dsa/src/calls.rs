@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use clipo_analysis::{Base, Steps, model_of_call, returns_twice};
+use clipo_analysis::{Base, Steps, call_returns_twice, model_of_call};
 use clipo_dsgraph::{Cell, Flags, IndirectCall, Interface, Site};
 use clipo_ir::{Call, Callee, Contents, Effect, Model, Symbol};
 use cranelift_codegen::ir::{ArgumentPurpose, ExceptionTableData, ExceptionTableItem, Inst, Value};
@@ -98,8 +98,7 @@ impl Builder<'_> {
                 self.indirect_call(site, target, call, operands)
             }
         };
-        facts.returns_twice =
-            matches!(call.callee, Callee::Direct(callee) if returns_twice(self.symbols, callee));
+        facts.returns_twice = call_returns_twice(self.symbols, self.body, inst);
         for entry in dfg.user_stack_map_entries(inst).unwrap_or_default() {
             self.expose_slot(entry.slot);
             facts.runs_outside = true;
@@ -189,7 +188,7 @@ impl Builder<'_> {
                 spot: uses_argument(model, index).then(|| self.spot(arg)),
                 value: self.arithmetic.steps(arg),
                 may_carry: self.arithmetic.may_carry(arg),
-                is_wide: self.func.dfg.value_type(arg) == self.pointer,
+                ty: self.func.dfg.value_type(arg),
             }
         };
         let args: SmallVec<[_; 4]> = call.args.iter().enumerate().map(argument).collect();

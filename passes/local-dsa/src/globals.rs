@@ -2,7 +2,7 @@
 
 use clipo_analysis::{Origin, has_model, is_library_data};
 use clipo_dsgraph::{AccessTypes, Cell, Flags, Graph, Label};
-use clipo_ir::{DataObject, Symbol, Symbols};
+use clipo_ir::{Assumption, DataObject, Symbol, Symbols};
 use clipo_manager::{Context, ModuleAnalysis};
 use cranelift_codegen::ir::Endianness;
 
@@ -50,7 +50,8 @@ pub(crate) fn symbol_cell(graph: &mut Graph, symbols: &Symbols, symbol: Symbol) 
 fn literal_words<'a>(data: &'a DataObject, symbols: &'a Symbols) -> impl Iterator<Item = u64> + 'a {
     let (pointer, order) = (symbols.target().pointer_type(), symbols.target().endianness());
     let word = u64::from(pointer.bytes());
-    let offsets = data.byte_runs().flat_map(move |(start, run)| {
+    let runs = data.byte_runs().take_while(|_| !symbols.assumes(Assumption::NoConstantAddresses));
+    let offsets = runs.flat_map(move |(start, run)| {
         (start / word * word..start + run.len() as u64).step_by(word as usize)
     });
     offsets.filter(move |&offset| {

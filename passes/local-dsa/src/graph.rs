@@ -37,7 +37,7 @@ pub struct CallSite {
     pub runs_outside: bool,
     /// It may exit or unwind, and so run any handlers that unknown code has set up.
     pub runs_handlers: bool,
-    /// It allocates, and so sets `errno` if it fails.
+    /// It may set `errno` if memory runs out.
     pub sets_errno: bool,
     /// It is like `setjmp`.
     pub returns_twice: bool,

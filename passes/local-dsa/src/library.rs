@@ -3,14 +3,17 @@
 use clipo_analysis::Steps;
 use clipo_dsgraph::{AccessTypes, Cell, Flags, Graph, IndirectCall, Interface, Site, TO_THE_END};
 use clipo_ir::{Contents, Effect, Model, Operand, Root};
+use cranelift_codegen::ir::Type;
 use smallvec::SmallVec;
 
-use crate::format::{Conversion, conversions};
+use crate::format::{Conversion, are_in_order, conversions};
 use crate::globals::library_cell;
 use crate::{CallSite, Spot};
 
 /// A copy of no more words than this keeps each apart from the others.
 const WORDS_KEPT_APART: u64 = 32;
+/// A program that asks for more bytes than this at once may be counting on a failure.
+const MODEST_SIZE: u64 = 1 << 20;
 const WRITTEN: Flags = Flags::MODIFIED.union(Flags::OVERWRITTEN);
 
 /// One argument of a modelled call.
@@ -22,8 +25,8 @@ pub struct Argument {
     pub value: Steps,
     /// It may be computed from an address.
     pub may_carry: bool,
-    /// It has the type of an address.
-    pub is_wide: bool,
+    /// Its type.
+    pub ty: Type,
 }
 
 /// A call of a function that has a model.
@@ -133,14 +136,26 @@ impl ModelledCall<'_> {
             }
         }
         model.effects().iter().for_each(|effect| applier.apply(effect, calls));
-        let allocates =
-            |effect: &Effect| matches!(effect, Effect::Allocates(_) | Effect::Reallocates(_));
-        applier.site.sets_errno = model.effects().iter().any(allocates);
+        if model.has(&Effect::SetsErrno) && self.may_ask_too_much(model) {
+            applier.change_library();
+        }
         let explained = usize::from(says_what_is_returned(model));
         for &result in self.results.iter().skip(explained).flatten() {
             applier.derive_from_all(result);
         }
         applier.site
+    }
+
+    /// Whether it allocates a size that may be too large. Then `errno` is an effect to be kept, even if
+    /// nothing uses the block.
+    fn may_ask_too_much(&self, model: &Model) -> bool {
+        let greatest = |factors: &[u8]| {
+            factors.iter().try_fold(1_u64, |product, &factor| {
+                product.checked_mul(self.args[usize::from(factor)].value.unsigned_max()?)
+            })
+        };
+        let is_modest = |effect: &Effect| matches!(effect, Effect::Size(factors) if greatest(factors).is_some_and(|size| size <= MODEST_SIZE));
+        model.allocates().is_some() && !model.effects().iter().any(is_modest)
     }
 }
 
@@ -194,6 +209,7 @@ impl Applier<'_> {
             Effect::Derives(operands) => self.derive(operands[0], &operands[1..]),
             Effect::Calls(args) => calls.push(self.callback(args[0], &args[1..])),
             Effect::Size(_) | Effect::Align(_) | Effect::Formats(..) | Effect::ReturnsTwice => {}
+            Effect::SetsErrno => self.site.sets_errno = true,
             Effect::NoReturn | Effect::Unwinds => {
                 self.site.runs_handlers = true;
                 self.change_library();
@@ -304,8 +320,8 @@ impl Applier<'_> {
                     match self.formatted.clone().filter(|(operand, _)| *operand == source) {
                         Some((_, printed)) => (printed.into_iter())
                             .map(|(spot, conversion)| match conversion {
-                                Conversion::Value => spot,
                                 Conversion::String => spot.contents(self.graph).into(),
+                                _ => spot,
                             })
                             .collect(),
                         None => self.spots(source),
@@ -349,20 +365,28 @@ impl Applier<'_> {
         let format = self.arg(format);
         self.touch(format, Flags::READ);
         let known = self.call.format.and_then(conversions);
+        // Behind a `va_list` all arguments are one cell, of no one type.
+        let args = match (values.root, values.depth) {
+            (Root::ArgsFrom(first), 0) => self.call.args.get(first.into()..),
+            _ => None,
+        };
+        let word = self.graph.word();
+        let is_in_order = (known.as_deref().zip(args))
+            .is_some_and(|(known, args)| are_in_order(known, args.iter().map(|arg| arg.ty), word));
         let mut printed = Vec::new();
         for (position, spot) in self.spots(values).into_iter().enumerate() {
-            let (is_wide, conversions) = match (values.root, values.depth, &known) {
-                (Root::ArgsFrom(first), 0, known) => (
-                    self.call.args[usize::from(first) + position].is_wide,
-                    known.as_ref().map(|known| known.get(position..=position).unwrap_or_default()),
-                ),
-                (_, _, known) => (true, known.as_deref()),
+            let candidates = known
+                .as_deref()
+                .map(|known| if is_in_order { &known[position..=position] } else { known });
+            let may_be = |is_string: bool| {
+                candidates
+                    .is_none_or(|all| all.iter().any(|&c| (c == Conversion::String) == is_string))
             };
-            let may_be = |conversion| conversions.is_none_or(|all| all.contains(&conversion));
-            if may_be(Conversion::Value) {
-                printed.push((spot, Conversion::Value));
+            if may_be(false) {
+                printed.push((spot, Conversion::Integer));
             }
-            if may_be(Conversion::String) && is_wide {
+            if may_be(true) && args.is_none_or(|args| args[position].ty.bytes() >= word) {
+                // An unknown format may have a `%n`.
                 let written =
                     if known.is_none() { WRITTEN | Flags::SMEARED } else { Flags::empty() };
                 self.touch(spot, Flags::READ | written);

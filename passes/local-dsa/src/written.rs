@@ -116,8 +116,10 @@ fn visit(body: &Body, inst: Inst, objects: &mut [Object], unwritten: &mut Unwrit
             let touched = bytes(offset.wrapping_add(access.offset), access.size.into());
             match access.reads() {
                 true => {
+                    // The padding after the object is never taken to be written.
+                    let arbitrary = unwritten[index] | !objects[index].bytes;
                     objects[index].may_be_read_early |=
-                        unwritten[index] & touched.unwrap_or(Bytes::MAX) != 0
+                        touched.is_none_or(|read| read & arbitrary != 0)
                 }
                 false => unwritten[index] &= !touched.unwrap_or(0),
             }

@@ -33,7 +33,7 @@ struct Footprint {
     bits: [[u64; 6]; 3],
     /// There are indirect calls, whose effects on their arguments are not among the bits.
     calls_indirectly: bool,
-    /// Only the library's own memory is taken to be `errno`, or every allocation would clobber all outside memory.
+    /// It may set `errno` if memory runs out, which is no reason to keep the call.
     sets_errno: bool,
 }
 
@@ -144,7 +144,11 @@ impl Effects {
             }
             let targets = found.callees.iter().filter_map(|&callee| vertex_of(callee));
             callees.push(targets.chain(found.runs_outside.then_some(outside)).collect());
-            this.footprints.push(Footprint { calls_indirectly: true, ..Footprint::default() });
+            this.footprints.push(Footprint {
+                calls_indirectly: true,
+                sets_errno: found.sets_errno,
+                ..Footprint::default()
+            });
         }
         this.close_over(&mut callees);
         this
@@ -308,9 +312,8 @@ impl<'a> Scope<'a> {
             false => Flags::empty(),
         };
         found |= exposure(footprint);
-        if target.flags.contains(Flags::LIBRARY)
-            && (footprint.sets_errno || footprint.calls_indirectly)
-        {
+        // The address of `errno` may come from any unknown code.
+        if footprint.sets_errno && target.flags.intersects(Flags::LIBRARY | Flags::UNKNOWN) {
             found |= Flags::MODIFIED;
         }
         if footprint.calls_indirectly {
@@ -363,7 +366,13 @@ impl CallEffects<'_> {
         possible_on(target, found)
     }
 
-    /// What the call may do to any memory.
+    /// What the call may do to memory of which nothing is known.
+    pub(crate) fn on_anything(&self) -> Flags {
+        let errno = if self.footprint.sets_errno { Flags::MODIFIED } else { Flags::empty() };
+        self.anywhere() | errno
+    }
+
+    /// What the call may do to any memory, unless it runs out.
     pub(crate) fn anywhere(&self) -> Flags {
         if self.footprint.calls_indirectly {
             return Flags::EFFECTS;

@@ -2,7 +2,7 @@
 //! the same atoms are a known distance apart, and two in different named objects never meet.
 
 use clipo_analysis::{Access, Arithmetic, Base, Steps, int_constant, model_of_call, returns_twice};
-use clipo_ir::{Body, Callee, Symbols};
+use clipo_ir::{Assumption, Body, Callee, Symbols};
 use cranelift_codegen::entity::{EntitySet, PrimaryMap, SecondaryMap, entity_impl};
 use cranelift_codegen::ir::{
     ArgumentPurpose, Block, Function, Inst, InstructionData, Opcode, Type, Value,
@@ -63,6 +63,7 @@ pub(crate) struct Forms {
     atoms: PrimaryMap<Atom, AtomFacts>,
     forms: SecondaryMap<Value, Option<Form>>,
     pointer: Type,
+    may_wrap: bool,
 }
 
 impl Form {
@@ -163,7 +164,8 @@ impl Builder<'_> {
             && let Ok(start) = i32::try_from(offset.wrapping_add(access.offset))
         {
             let (start, touched) = (i64::from(start), &mut self.forms.atoms[atom].touched);
-            let end = start + i64::from(access.size);
+            // A word may overhang the end of its object, so only its first byte counts.
+            let end = start + 1;
             *touched =
                 Some(touched.map_or((start, end), |(low, high)| (low.min(start), high.max(end))));
         }
@@ -223,7 +225,7 @@ impl Forms {
         room_of_parameter: impl Fn(Value) -> Room,
     ) -> Self {
         let (func, pointer) = (body.func(), symbols.target().pointer_type());
-        let arithmetic = Arithmetic::new(body, pointer);
+        let arithmetic = Arithmetic::new(body, symbols);
         let cyclic = blocks_in_cycles(func, arithmetic.blocks());
         let mut callees = body.insts().filter_map(|inst| body.call(inst)).map(|call| call.callee);
         let reruns = callees.any(
@@ -232,7 +234,12 @@ impl Forms {
         let mut forms = SecondaryMap::new();
         forms.resize(func.dfg.num_values());
         let mut builder = Builder {
-            forms: Self { atoms: PrimaryMap::new(), forms, pointer },
+            forms: Self {
+                atoms: PrimaryMap::new(),
+                forms,
+                pointer,
+                may_wrap: !symbols.assumes(Assumption::NoIndexWrap),
+            },
             body,
             symbols,
             arithmetic: &arithmetic,
@@ -331,7 +338,8 @@ impl Forms {
             let between_bases =
                 || Steps::up_to((most - least) as u64, 1).plus(Steps::constant(least)).times(sign);
             let between = || between_bases().plus(rest(b, b_base)).plus(rest(a, a_base).times(-1));
-            room == Room::UNBOUNDED || least <= most && is_near(self.wrapped(between()))
+            // Accesses that seem not to fit at all may be what the program does.
+            room == Room::UNBOUNDED || least > most || is_near(self.wrapped(between()))
         };
         fits(a_base, b_base, 1) && fits(b_base, a_base, -1)
     }
@@ -340,6 +348,8 @@ impl Forms {
     fn wrapped(&self, distance: Steps) -> Steps {
         if distance.span.is_some() {
             distance.extended(self.pointer.bits(), true)
+        } else if self.may_wrap {
+            distance.wrapped()
         } else {
             distance
         }

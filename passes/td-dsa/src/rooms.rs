@@ -30,25 +30,23 @@ impl Room {
     /// The room round a base that is the start of an object.
     pub(crate) fn of(base: Base, body: &Body, symbols: &Symbols) -> Self {
         let func = body.func();
+        let word = symbols.target().pointer_type().bytes().into();
+        let padded = |size: u64, align: u64| size.next_multiple_of(align.max(word)) as i64;
         let size = match base {
-            Base::Slot(slot) => Some(func.sized_stack_slots[slot].size.into()),
-            Base::Symbol(data) => {
-                symbols.data(data).filter(|_| symbols.is_exact(data)).map(|data| data.size as i64)
+            Base::Slot(slot) => {
+                let slot = &func.sized_stack_slots[slot];
+                Some(padded(slot.size.into(), 1 << slot.align_shift))
             }
-            Base::Value(value) => match func
-                .dfg
-                .value_def(value)
-                .inst()
-                .and_then(|inst| LibraryCall::of(symbols, body, inst))
-            {
-                Some(LibraryCall::Allocate { size, .. }) => {
-                    let product = size.iter().try_fold(1_i64, |product, &factor| {
-                        product.checked_mul(int_constant(func, factor)?)
-                    });
-                    Some(product.unwrap_or(FAR))
-                }
-                _ => None,
-            },
+            Base::Symbol(data) => {
+                let data = symbols.data(data).filter(|_| symbols.is_exact(data));
+                data.map(|data| padded(data.size, data.align))
+            }
+            // An allocator may round a size up as far as it likes, and grow a block in place.
+            Base::Value(value) => {
+                let call = func.dfg.value_def(value).inst();
+                let call = call.and_then(|call| LibraryCall::of(symbols, body, call));
+                matches!(call, Some(LibraryCall::Allocate { .. })).then_some(FAR)
+            }
         };
         size.filter(|size| (0..=FAR).contains(size))
             .map_or(Self::UNBOUNDED, |after| Self { before: 0, after })

@@ -112,13 +112,13 @@ impl<'a> FunctionView<'a> {
     fn effects_on(&self, call: Inst, value: Value) -> Flags {
         match (self.call(call), self.target(value)) {
             (Some(call), Some(target)) => call.on(target),
-            (Some(call), None) => call.anywhere(),
+            (Some(call), None) => call.on_anything(),
             (None, _) => Flags::EFFECTS,
         }
     }
 
     /// What the callee of `call` may do to any memory that outlives the call. Freeing, output and
-    /// calls of unknown code modify; allocating does not. It says nothing of traps or termination.
+    /// calls of unknown code modify; allocating a modest size does not. It says nothing of traps or termination.
     pub fn effects(&self, call: Inst) -> ModRef {
         self.call(call).map_or(ModRef::BOTH, |call| ModRef::of(call.anywhere()))
     }
