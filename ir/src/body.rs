@@ -11,6 +11,7 @@ use cranelift_codegen::ir::{
     RelSourceLoc, Signature, SourceLoc, UserExternalName, Value,
 };
 
+use crate::derived::Cache;
 use crate::{Edit, Name, Symbol, Symbols};
 
 /// A line of an input file.
@@ -66,6 +67,8 @@ pub struct Body {
     pub(crate) is_rewritten: bool,
     /// Nothing has changed since it was read, so its text keeps even what is unused.
     pub(crate) is_as_read: bool,
+    pub(crate) revision: u64,
+    pub(crate) cache: Cache,
 }
 
 impl Body {
@@ -80,6 +83,8 @@ impl Body {
             log: Vec::new(),
             is_rewritten: false,
             is_as_read: false,
+            revision: 0,
+            cache: Cache::default(),
         }
     }
 

@@ -63,8 +63,26 @@ impl<'m> FunctionEditor<'m> {
     ///
     /// Deleting values and declaring callees or global values need the other methods.
     pub fn func_mut(&mut self) -> &mut Function {
-        (self.body.is_rewritten, self.body.is_as_read) = (true, false);
+        self.body.is_rewritten = true;
+        self.body.is_as_read = false;
+        self.body.revision += 1;
         &mut self.body.func
+    }
+
+    /// Runs `edit`, and takes it back unless `is_kept` accepts the outcome. It costs a copy of the body.
+    pub fn attempt(
+        &mut self,
+        edit: impl FnOnce(&mut Self),
+        is_kept: impl FnOnce(&Body) -> bool,
+    ) -> bool {
+        let before = self.body.clone();
+        edit(self);
+        let is_kept = is_kept(self.body);
+        if !is_kept {
+            *self.body = before;
+            self.finders = Finders::default();
+        }
+        is_kept
     }
 
     /// A cursor that inserts before `inst`, with its source location.

@@ -11,6 +11,7 @@
 mod assumption;
 mod body;
 mod data;
+mod derived;
 mod edit;
 mod editor;
 mod finder;
@@ -29,6 +30,7 @@ mod write;
 pub use assumption::{Assumption, UnknownAssumption};
 pub use body::{Body, Call, Callee, Place};
 pub use data::{DataObject, Reloc};
+pub use derived::Derived;
 pub use edit::{Edit, Item};
 pub use editor::Editor;
 pub use function_editor::FunctionEditor;

@@ -207,6 +207,12 @@ impl Symbols {
             && self[symbol].linkage != Linkage::Preemptible
     }
 
+    /// Whether `symbol` is the function that a program starts in. Unknown code calls it on one
+    /// thread at a time, and never from inside itself.
+    pub fn is_main(&self, symbol: Symbol) -> bool {
+        self.link_name(symbol) == Some("main")
+    }
+
     /// Whether code outside the module can name `symbol`.
     pub fn is_visible_outside(&self, symbol: Symbol) -> bool {
         self.is_import(symbol)

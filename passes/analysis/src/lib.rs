@@ -1,17 +1,45 @@
-//! What every pass shares about memory: which bytes an instruction touches, how an address is
-//! put together, and what library functions do.
+//! The floor that all of clipo's passes stand on: facts about one function, and edits that several
+//! rewrites make.
+//!
+//! | to know or do | use |
+//! | --- | --- |
+//! | block order, predecessors, dominators, loops | [`Cfg`] |
+//! | what an instruction may do | [`Effects`], and [`Access`] for the bytes that it touches |
+//! | how an address is put together | [`Pointer`], [`AffineAddress`] |
+//! | where an address goes | [`Places::walk`] |
+//! | whether two accesses overlap | [`Aliasing`] |
+//! | what an integer may be | [`IntRange`], and [`Operation`] for constants |
+//! | what a function forbids | [`FrameConstraints`], which the manager enforces |
+//! | copy blocks and repair SSA form | [`Duplicates`], [`SsaBuilder`] |
+//! | split edges, delete dead code | [`split_edge`], [`remove_dead_code`] |
+//!
+//! A fact whose constructor is `of(body)` and gives an `Arc` is cached with the body. It lasts from
+//! pass to pass, and through edits that leave it true.
 
-mod access;
-mod address;
 mod arithmetic;
+mod constraints;
+mod control;
+mod edit;
+mod effects;
+mod eval;
+mod integer;
+mod memory;
 mod models;
-mod steps;
+mod operands;
 
-pub use access::Access;
-pub use address::{Base, Pointer, int_constant};
 pub use arithmetic::{Arithmetic, Origin};
+pub use constraints::{Changes, FrameConstraints, ModuleConstraints};
+pub use control::*;
+pub use edit::*;
+pub use effects::{Effects, is_pure, is_removable};
+pub use eval::{Detail, Evaluation, Operation, fits, is_nan, literal, mask, signed};
+pub use integer::*;
+pub use memory::*;
 pub use models::{
     LibraryCall, call_returns_twice, has_model, is_library_data, is_standalone, model_of,
     model_of_call, returns_twice,
 };
-pub use steps::Steps;
+pub use operands::{
+    constant_bits, copy_srcloc, defining_block, definition, find_insts, for_each_resolved_operand,
+    int_constant, map_operands, set_of, size_of,
+};

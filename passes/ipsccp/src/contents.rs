@@ -1,10 +1,9 @@
 //! The initial contents of data objects, as facts.
 
-use clipo_analysis::Access;
+use clipo_analysis::{Access, fits};
 use clipo_ir::{DataObject, Symbols, Target};
 use cranelift_codegen::ir::{Endianness, Type};
 
-use crate::eval::fits;
 use crate::lattice::{DataAddress, Fact};
 
 /// A load that may read at more places than this gives anything.

@@ -1,10 +1,16 @@
 //! Interprocedural sparse conditional constant propagation for Cranelift.
 //!
+//! ```text
+//! local function %f(v0):             local function %f(v0):
+//!     brif v0, block1, block2   =>       jump block1
+//! ... call %f(1)                     ... call %f(1)
+//! ```
+//!
 //! The analysis is optimistic: it starts from the functions that outside code can call, and believes
 //! of each value only what some path from there has shown. It has three stages, each parallel.
 //!
 //! 1. `flow` turns each function into steps over facts of the `lattice`.
-//! 2. `solve` runs the steps to a fixpoint, with `transfer` and `eval` for the arithmetic. Functions
+//! 2. `solve` runs the steps to a fixpoint, with `transfer` for the arithmetic. Functions
 //!    talk through `cells`: arguments, results, taken addresses and `fields` of memory.
 //! 3. `rewrite` writes the constants, and deletes what control never reaches.
 //!
@@ -13,23 +19,24 @@
 
 mod cells;
 mod contents;
-mod eval;
 mod fields;
 mod flow;
 mod lattice;
 mod obstacles;
+mod ranges;
 mod report;
 mod rewrite;
 mod solve;
 mod transfer;
 mod uses;
 
+use clipo_analysis::{Changes, pin_guarded_loads};
 use clipo_ir::FunctionEditor;
 use clipo_manager::{Notes, Options, PassContext, Transform};
 use clipo_td_dsa::TdDsa;
 use clipo_trouts::Trouts;
 
-pub use eval::{Evaluation, Operation, literal};
+pub use ranges::Ranges;
 pub use report::Findings;
 
 use flow::Flow;
@@ -70,6 +77,10 @@ impl Transform for Ipsccp {
         cx.edit_functions(|editor, notes| demand.drop_unused_results(editor, notes));
     }
 
+    fn changes(&self) -> Changes {
+        Changes::VALUES
+    }
+
     fn may_use(&self, analysis: &str) -> bool {
         analysis != "callgraph"
     }
@@ -84,6 +95,10 @@ impl Transform for Sccp {
         cx.edit_functions(sccp);
     }
 
+    fn changes(&self) -> Changes {
+        Changes::VALUES
+    }
+
     fn may_use(&self, _analysis: &str) -> bool {
         false
     }
@@ -93,6 +108,8 @@ impl Transform for Sccp {
 ///
 /// Of the rest of the module it uses only `readonly` data and the models of imports.
 pub fn sccp(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
+    // A pass of another name may call this without having declared it.
+    pin_guarded_loads(editor);
     let symbols = editor.symbols();
     let flow = Solver::alone(Flow::of(symbols, editor.symbol(), editor.body(), None), symbols);
     rewrite::apply(editor, notes, &flow, None);

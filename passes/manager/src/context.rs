@@ -9,8 +9,8 @@ use clipo_ir::{Body, Module, Symbol, Symbols};
 use cranelift_codegen::entity::{EntityRef, PrimaryMap};
 
 use crate::cache::{Input, Revision, Scope, Session, Table, lock};
+use crate::parallel::map_bodies;
 use crate::schedule::Schedule;
-use crate::spread::map_bodies;
 use crate::{CallGraph, Condensation, FunctionAnalysis, ModuleAnalysis, Options, Scc, SccAnalysis};
 
 /// An analysis's view of the module and of other analyses.

@@ -9,6 +9,7 @@
 //! - A result is consistent, stale or absent, and a stale one is never handed out.
 //! - Analyses see only exact results. Transforms also see those that hooks kept, until the pipeline
 //!   names the analysis again, so the output depends on the pipeline alone.
+//! - A transform gets no function that forbids the [changes](Transform::changes) that it declares.
 //! - Nothing depends on the number of threads.
 
 mod analysis;
@@ -17,14 +18,16 @@ mod callgraph;
 mod condensation;
 mod context;
 mod error;
-mod held;
+mod guard;
 mod manager;
 mod notes;
+mod order;
+mod parallel;
 mod pipeline;
+mod preserved;
 mod registry;
 mod report;
 mod schedule;
-mod spread;
 mod stats;
 mod transform;
 
@@ -33,12 +36,14 @@ pub use callgraph::CallGraph;
 pub use condensation::{Condensation, Scc};
 pub use context::{Context, FunctionResults, SccContext, SccResults};
 pub use error::{PipelineError, RunError};
-pub use held::Upkeep;
+pub use guard::{MAX_BLOCKS, within_limits};
 pub use manager::{Observer, PassManager, Settings};
 pub use notes::{Notes, Remark, RemarkKind};
+pub use order::OrderRule;
+pub use parallel::map_bodies;
 pub use pipeline::{Options, Pipeline};
+pub use preserved::Upkeep;
 pub use registry::{PassInfo, PassKind, Registry};
 pub use report::{Format, ReportRequest, dot_escape};
-pub use spread::map_bodies;
 pub use stats::{AnalysisStats, PassStats, ScheduleStats, Stats};
-pub use transform::{Finished, PassContext, Transform};
+pub use transform::{ALIASING, Finished, PassContext, Transform};

@@ -87,7 +87,7 @@ impl PassManager {
 
     /// Changes the module in any way. Later requests recompute only what the change affects.
     pub fn edit<T>(&mut self, change: impl FnOnce(&mut Editor<'_>) -> T) -> T {
-        self.state.held.retain(|_| false);
+        self.state.preserved.retain(|_| false);
         let result = change(&mut self.state.module.edit());
         self.state.synchronize();
         result
@@ -96,7 +96,7 @@ impl PassManager {
     /// The result of an analysis as the next transform would see it, with the module that it is for.
     /// The borrow ends before the module can change, so the result cannot go stale.
     pub fn analysis<A: ModuleAnalysis>(&mut self) -> (&A, &Module) {
-        let held = self.state.held.peek::<A>();
+        let held = self.state.preserved.peek::<A>();
         let result = held.unwrap_or_else(|| Context::new(self.state.session()).analysis());
         Self::lend(&mut self.lent, result, &self.state.module)
     }
@@ -138,7 +138,10 @@ impl PassManager {
     ) -> Result<(), RunError> {
         self.lent = None;
         self.state.cache.change_named(Vec::clear);
-        self.run_steps(&pipeline.steps, &|_| false, observer).map(|_changed| ())
+        if self.run_steps(&pipeline.steps, &|_| false, observer)? {
+            self.run_steps(&pipeline.epilogue, &|_| false, observer)?;
+        }
+        Ok(())
     }
 
     /// The remarks so far, if the settings ask for them. Bisection adds the two round its limit.
@@ -154,7 +157,7 @@ impl PassManager {
     /// The figures so far.
     pub fn stats(&self) -> Stats {
         let mut analyses = self.state.cache.stats();
-        analyses.iter_mut().for_each(|row| self.state.held.add_stats_to(row));
+        analyses.iter_mut().for_each(|row| self.state.preserved.add_stats_to(row));
         analyses.sort_by_key(|row| row.name);
         let schedules = lock(&self.state.cache.schedules).clone();
         Stats { passes: self.passes.clone(), analyses, schedules }
@@ -175,13 +178,13 @@ impl PassManager {
                 Step::Analyse { name, options, analysis } => {
                     self.run_pass(name, observer, |state, _| {
                         state.cache.set_options(name, options);
-                        state.held.retain(|held| held != *name);
+                        state.preserved.retain(|held| held != *name);
                         state.cache.change_named(|named| named.push(name));
                         (analysis.hold)(state)
                     })?;
                 }
-                Step::Transform { name, transform } => {
-                    self.state.held.retain(from_here);
+                Step::Transform { name, transform, aliasing } => {
+                    self.state.preserved.retain(from_here);
                     self.state.cache.retain_for(from_here);
                     let notes = Notes::new(self.gate.clone());
                     // What only this pass asked for need not follow its last edits.
@@ -194,9 +197,11 @@ impl PassManager {
                             || steps[index + 1..].iter().any(|step| step.may_use(held))
                     };
                     changed |= self.run_pass(name, observer, |state, remarks| {
-                        let mut cx = PassContext { state, notes, name };
+                        let changes = transform.changes();
+                        let mut cx =
+                            PassContext { state, notes, name, changes, aliasing: *aliasing };
                         transform.run(&mut cx);
-                        cx.state.held.retain(is_wanted);
+                        cx.state.preserved.retain(is_wanted);
                         cx.state.synchronize();
                         cx.notes.finish(name, &cx.state.module, remarks)
                     })?;
@@ -246,7 +251,7 @@ impl PassManager {
             verdict.map_err(|fault| RunError::BrokeVerifier { pass, fault: Box::new(fault) })?;
         }
         if self.settings.verify_analyses {
-            let verdict = self.state.held.check(self.state.session());
+            let verdict = self.state.preserved.check(self.state.session());
             verdict.map_err(|(analysis, claim)| RunError::WrongAnalysis {
                 pass,
                 analysis,
@@ -257,7 +262,7 @@ impl PassManager {
     }
 
     fn panicked(&mut self, pass: &'static str, panic: &(dyn Any + Send)) -> RunError {
-        self.state.held.retain(|_| false);
+        self.state.preserved.retain(|_| false);
         self.state.synchronize();
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let message = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::registry::{Action, ErasedAnalysis};
-use crate::{PipelineError, Registry, Transform};
+use crate::registry::{Action, ErasedAliasSource, ErasedAnalysis};
+use crate::{ALIASING, OrderRule, PipelineError, Registry, Transform};
 
 /// How often `repeat` goes round, unless it is told.
 const DEFAULT_ROUNDS: u64 = 8;
@@ -30,7 +30,7 @@ impl Options {
 #[derive(Clone)]
 pub(crate) enum Step {
     Analyse { name: &'static str, options: Options, analysis: ErasedAnalysis },
-    Transform { name: &'static str, transform: Arc<dyn Transform> },
+    Transform { name: &'static str, transform: Arc<dyn Transform>, aliasing: ErasedAliasSource },
     Repeat { max_rounds: u64, steps: Vec<Step> },
 }
 
@@ -40,8 +40,18 @@ impl Step {
         match self {
             // What an analysis will ask for is known only once it has.
             Self::Analyse { .. } => true,
-            Self::Transform { transform, .. } => transform.may_use(analysis),
+            Self::Transform { transform, aliasing, .. } => {
+                transform.may_use(analysis)
+                    || analysis == aliasing.name && transform.may_use(ALIASING)
+            }
             Self::Repeat { steps, .. } => steps.iter().any(|step| step.may_use(analysis)),
+        }
+    }
+
+    pub(crate) fn list_names(&self, names: &mut Vec<&'static str>) {
+        match self {
+            Self::Analyse { name, .. } | Self::Transform { name, .. } => names.push(name),
+            Self::Repeat { steps, .. } => steps.iter().for_each(|step| step.list_names(names)),
         }
     }
 }
@@ -50,13 +60,25 @@ impl Step {
 #[derive(Clone, Default)]
 pub struct Pipeline {
     pub(crate) steps: Vec<Step>,
+    /// What runs last, if the steps changed anything.
+    pub(crate) epilogue: Vec<Step>,
+    broken_rules: Vec<OrderRule>,
     text: String,
 }
 
 impl Pipeline {
     /// Reads a comma-separated list of the passes of `registry`. An empty one runs nothing.
     pub fn parse(text: &str, registry: &Registry) -> Result<Self, PipelineError> {
-        Ok(Self { steps: Parser::parse(text, registry, 0)?, text: text.to_owned() })
+        let steps = Parser::parse(text, registry, 0)?;
+        let epilogue = Parser::parse(registry.epilogue, registry, 0)?;
+        let rules = registry.order_rules.iter().copied();
+        let broken_rules = rules.filter(|rule| rule.is_broken_by(&steps)).collect();
+        Ok(Self { steps, epilogue, broken_rules, text: text.to_owned() })
+    }
+
+    /// The registry's rules on order that it breaks. It is still correct.
+    pub fn broken_rules(&self) -> &[OrderRule] {
+        &self.broken_rules
     }
 }
 
@@ -103,7 +125,12 @@ impl<'a> Parser<'a> {
                             steps.push(Step::Analyse { name, options, analysis })
                         }
                         Action::Transform(make) => {
-                            steps.push(Step::Transform { name, transform: make(&options) })
+                            let aliasing = self.registry.alias_source;
+                            steps.push(Step::Transform {
+                                name,
+                                transform: make(&options),
+                                aliasing,
+                            })
                         }
                         Action::Expand(text) => {
                             steps.extend(Parser::parse(text, self.registry, depth + 1)?)

@@ -3,8 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
+use clipo_analysis::AliasSource;
+
 use crate::transform::State;
-use crate::{Context, ModuleAnalysis, Options, PipelineError, ReportRequest, Transform};
+use crate::{Context, ModuleAnalysis, Options, OrderRule, PipelineError, ReportRequest, Transform};
 
 /// What a name in a pipeline stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +42,19 @@ pub(crate) struct ErasedAnalysis {
     pub(crate) report: fn(&State, &ReportRequest) -> Option<String>,
 }
 
+/// The analysis that answers alias queries, with its type erased.
+#[derive(Clone, Copy)]
+pub(crate) struct ErasedAliasSource {
+    pub(crate) name: &'static str,
+    pub(crate) hold: fn(&mut State) -> Arc<dyn AliasSource>,
+}
+
+impl Default for ErasedAliasSource {
+    fn default() -> Self {
+        Self { name: "", hold: |_| Arc::new(()) }
+    }
+}
+
 type Factory = dyn Fn(&Options) -> Arc<dyn Transform> + Send + Sync;
 
 #[derive(Clone)]
@@ -53,6 +68,9 @@ pub(crate) enum Action {
 #[derive(Clone, Default)]
 pub struct Registry {
     passes: Vec<(PassInfo, Action)>,
+    pub(crate) alias_source: ErasedAliasSource,
+    pub(crate) order_rules: Vec<OrderRule>,
+    pub(crate) epilogue: &'static str,
 }
 
 impl Registry {
@@ -100,6 +118,24 @@ impl Registry {
             PassInfo { name, kind: PassKind::Pipeline, summary, options: &[] },
             Action::Expand(text),
         )
+    }
+
+    /// Makes `A` the analysis behind [`PassContext::aliasing`](crate::PassContext::aliasing).
+    pub fn set_alias_source<A: ModuleAnalysis + AliasSource>(&mut self) -> &mut Self {
+        self.alias_source = ErasedAliasSource { name: A::NAME, hold: |state| state.hold::<A>() };
+        self
+    }
+
+    /// Says that each of `others` undoes the work of `pass`, which should therefore come after them.
+    pub fn add_order(&mut self, pass: &'static str, others: &[&'static str]) -> &mut Self {
+        self.order_rules.extend(others.iter().map(|&after| OrderRule { pass, after }));
+        self
+    }
+
+    /// Names the passes that end every pipeline which has changed the module.
+    pub fn set_epilogue(&mut self, text: &'static str) -> &mut Self {
+        self.epilogue = text;
+        self
     }
 
     /// The passes, in the order added.

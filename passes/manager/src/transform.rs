@@ -3,19 +3,32 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use clipo_analysis::{AliasSource, Changes, ModuleConstraints};
 use clipo_ir::{Body, Editor, FunctionEditor, Module, Symbol};
 use cranelift_codegen::entity::EntityRef;
+use smallvec::SmallVec;
 
 use crate::cache::{Cache, Session, lock};
-use crate::held::{Held, changed_symbols};
+use crate::guard::{Guard, within_limits};
+use crate::parallel::{map_large_first, weight_of};
+use crate::preserved::{Preserved, changed_symbols};
+use crate::registry::ErasedAliasSource;
 use crate::schedule::Schedule;
-use crate::spread::{map_large_first, weight_of};
 use crate::{Condensation, ModuleAnalysis, Notes, Scc};
+
+/// For [`Transform::may_use`]: whatever analysis is behind [`PassContext::aliasing`].
+pub const ALIASING: &str = "aliasing";
 
 /// A rewrite of the module that keeps what the program does.
 pub trait Transform: Send + Sync {
     /// Rewrites the module.
     fn run(&self, cx: &mut PassContext<'_>);
+
+    /// What it changes inside functions. [`PassContext::edit_functions`] and
+    /// [`PassContext::edit_bottom_up`] then apply the rules for such changes.
+    fn changes(&self) -> Changes {
+        Changes::empty()
+    }
 
     /// Whether [`run`](Self::run) may ask for this analysis. A result that no later pass may ask
     /// for is freed. A wrong `false` costs only time.
@@ -29,7 +42,7 @@ pub trait Transform: Send + Sync {
 pub(crate) struct State {
     pub(crate) module: Module,
     pub(crate) cache: Cache,
-    pub(crate) held: Held,
+    pub(crate) preserved: Preserved,
     /// The symbols that the current pass has changed.
     pub(crate) changed: Vec<Symbol>,
     /// The first function in which the current pass panicked.
@@ -47,14 +60,14 @@ impl State {
         if !edits.is_empty() {
             let changed = changed_symbols(&edits);
             self.cache.invalidate(&edits, &self.module);
-            self.held.replay(&self.cache, &self.module, &edits, &changed);
+            self.preserved.replay(&self.cache, &self.module, &edits, &changed);
             self.changed.extend(changed);
         }
     }
 
     pub(crate) fn hold<A: ModuleAnalysis>(&mut self) -> Arc<A> {
         self.synchronize();
-        self.held.get(Session { module: &self.module, cache: &self.cache })
+        self.preserved.get(Session { module: &self.module, cache: &self.cache })
     }
 }
 
@@ -63,6 +76,8 @@ pub struct PassContext<'a> {
     pub(crate) state: &'a mut State,
     pub(crate) notes: Notes,
     pub(crate) name: &'static str,
+    pub(crate) changes: Changes,
+    pub(crate) aliasing: ErasedAliasSource,
 }
 
 /// The bodies that a bottom-up transform is done with.
@@ -88,6 +103,12 @@ impl PassContext<'_> {
         self.state.hold()
     }
 
+    /// The registry's pointer analysis, from which [`Aliasing::of`](clipo_analysis::Aliasing::of) makes the
+    /// answers for each function.
+    pub fn aliasing(&mut self) -> Arc<dyn AliasSource> {
+        (self.aliasing.hold)(self.state)
+    }
+
     /// Whether the pipeline named `analysis` before this pass, which is how a user turns it on.
     pub fn is_on(&self, analysis: &str) -> bool {
         self.state.cache.named.contains(&analysis)
@@ -103,12 +124,27 @@ impl PassContext<'_> {
         (self.state.module.edit(), &mut self.notes)
     }
 
-    /// Runs `rewrite` on every function, in parallel.
+    fn guard(&self) -> Guard {
+        Guard { changes: self.changes, constraints: ModuleConstraints::of(self.module()) }
+    }
+
+    /// Runs `rewrite`, in parallel, on every function that allows the pass's [changes](Transform::changes).
     pub fn edit_functions(&mut self, rewrite: impl Fn(&mut FunctionEditor<'_>, &mut Notes) + Sync) {
+        let guard = self.guard();
         let State { module, panicked_in, .. } = &mut *self.state;
         let run = |mut editor: FunctionEditor<'_>| {
             let mut notes = self.notes.fork();
-            blame(editor.symbol(), panicked_in, || rewrite(&mut editor, &mut notes));
+            blame(editor.symbol(), panicked_in, || {
+                if !guard.admits(&mut editor, &mut notes) {
+                    return;
+                }
+                let revision = editor.body().revision();
+                match guard.changes.contains(Changes::CONTROL_FLOW) {
+                    true => within_limits(&mut editor, &mut notes, &rewrite),
+                    false => rewrite(&mut editor, &mut notes),
+                }
+                guard.release(&mut editor, revision);
+            });
             notes
         };
         let mut editor = module.edit();
@@ -120,11 +156,13 @@ impl PassContext<'_> {
     }
 
     /// Runs `rewrite` on the members of each SCC, in parallel, as soon as those below it are finished.
+    /// A member that forbids the pass's changes is left out, and counts as finished.
     pub fn edit_bottom_up(
         &mut self,
         sccs: &Condensation,
         rewrite: impl for<'m> Fn(Scc, &mut [FunctionEditor<'m>], &Finished<'m>, &mut Notes) + Sync,
     ) {
+        let guard = self.guard();
         let State { module, cache, panicked_in, .. } = &mut *self.state;
         let finished =
             Finished((0..module.symbols().capacity()).map(|_| OnceLock::new()).collect());
@@ -139,8 +177,15 @@ impl PassContext<'_> {
         let run = |index: usize| {
             let scc = Scc::new(index);
             let (editors, notes) = &mut *lock(&tasks[index]);
+            let refused: Vec<_> = editors.extract_if(.., |it| !guard.admits(it, notes)).collect();
+            let revisions: SmallVec<[_; 4]> =
+                editors.iter().map(|it| it.body().revision()).collect();
             blame(sccs.members(scc)[0], panicked_in, || rewrite(scc, editors, &finished, notes));
-            for editor in editors.drain(..) {
+            editors
+                .iter_mut()
+                .zip(revisions)
+                .for_each(|(it, revision)| guard.release(it, revision));
+            for editor in editors.drain(..).chain(refused) {
                 finished.0[editor.symbol().index()].get_or_init(|| editor.finish());
             }
         };

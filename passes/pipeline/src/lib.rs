@@ -77,6 +77,7 @@ mod passes;
 mod query;
 
 pub use bridge::{Compiled, OptimizingModule};
+pub use clipo_analysis as analysis;
 pub use clipo_ir as ir;
 pub use clipo_manager as manager;
 pub use clipo_td_dsa as td_dsa;
@@ -104,5 +105,6 @@ pub mod memory {
 
 /// Constant propagation, and its evaluator.
 pub mod ipsccp {
-    pub use clipo_ipsccp::{Evaluation, Findings, Operation, literal, sccp};
+    pub use clipo_analysis::{Evaluation, Operation, literal};
+    pub use clipo_ipsccp::{Findings, Ranges, sccp};
 }

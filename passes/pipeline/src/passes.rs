@@ -138,7 +138,17 @@ pub fn registry() -> Registry {
         "layout",
         "lets likely edges fall through, and marks cold blocks",
     );
+    add_plain::<transforms::KeepVolatile>(
+        &mut passes,
+        "keep-volatile",
+        "keeps Cranelift from merging what a loop may poll; ends every pipeline",
+    );
 
+    passes.set_alias_source::<TdDsa>().set_epilogue("keep-volatile");
+    let simplifying = ["simplify", "sroa", "inline", "unbox"];
+    passes.add_order("anchor", &simplifying).add_order("anchor", &["sccp", "ipsccp"]);
+    passes.add_order("layout", &simplifying);
+    passes.add_order("alias-regions", &["inline", "small-copies"]);
     passes
 }
 

@@ -15,6 +15,7 @@ mod classes;
 mod effects;
 mod forms;
 mod program;
+mod provider;
 mod report;
 mod rooms;
 mod target;
@@ -33,10 +34,12 @@ use cranelift_codegen::ir::Value;
 use rustc_hash::FxHashMap;
 
 pub use alias_eval::AliasEval;
-pub use answers::{Alias, Callees, Location, ModRef};
+pub use answers::Callees;
 pub use classes::{ClassFacts, ObjectClass, ObjectClasses};
+pub use clipo_analysis::{Alias, Location, ModRef};
 pub use view::FunctionView;
 
+use answers::modref_of;
 use program::{Program, Scope};
 
 /// What each value of each function may point to, given all its callers.
@@ -142,14 +145,14 @@ impl TdDsa {
         let target = self.ancestry.symbol(data).and_then(|data| self.program.data_target(data));
         let effects =
             self.scope(function).zip(target).map(|(scope, target)| scope.own_effects_on(&target));
-        effects.map_or(ModRef::BOTH, ModRef::of)
+        effects.map_or(ModRef::BOTH, modref_of)
     }
 
     /// What a call of `function` may do to the object that one of its values points to.
     pub fn modref_pointee(&self, function: Symbol, value: Value) -> ModRef {
         let effects =
             self.target(function, value).map(|(scope, target)| scope.own_effects_on(&target));
-        effects.map_or(ModRef::BOTH, ModRef::of)
+        effects.map_or(ModRef::BOTH, modref_of)
     }
 
     /// The objects of the whole program in classes, which unlike nodes mean the same in every function.

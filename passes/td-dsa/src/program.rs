@@ -25,6 +25,8 @@ pub(crate) struct Program {
     pub(crate) callbacks: EntitySet<Symbol>,
     /// The functions whose bodies the linker may replace.
     pub(crate) replaceable: EntitySet<Symbol>,
+    /// Unknown code may call something other than `main`, and so from two threads or a signal handler.
+    pub(crate) is_reentered: bool,
 }
 
 /// One analysed function.
@@ -48,7 +50,9 @@ impl Program {
         }
         let (symbols, mut replaceable) = (cx.symbols(), EntitySet::new());
         replaceable.extend(symbols.functions().filter(|&function| !symbols.is_exact(function)));
-        Self { graphs, facts, effects, rooms, callbacks, replaceable }
+        let is_entry = |&function: &Symbol| graphs.globals.entry_points.contains(function);
+        let is_reentered = symbols.functions().filter(is_entry).any(|f| !symbols.is_main(f));
+        Self { graphs, facts, effects, rooms, callbacks, replaceable, is_reentered }
     }
 
     pub(crate) fn globals(&self) -> &Graph {

@@ -8,6 +8,7 @@ use cranelift_codegen::ir::{Inst, Value};
 use petgraph::unionfind::UnionFind;
 use rustc_hash::FxHashMap;
 
+use crate::answers::modref_of;
 use crate::effects::CallEffects;
 use crate::forms::Forms;
 use crate::program::Scope;
@@ -101,7 +102,7 @@ impl<'a> FunctionView<'a> {
     /// What the callee of `call` may do to `location` before it returns or unwinds. This leaves out what
     /// a handler or a trap would see afterwards, and includes a collector and, for `setjmp`, everything.
     pub fn modref(&self, call: Inst, location: Location) -> ModRef {
-        ModRef::of(self.effects_on(call, location.address))
+        modref_of(self.effects_on(call, location.address))
     }
 
     /// Whether the callee of `call` may free or resize what `value` points to.
@@ -120,7 +121,7 @@ impl<'a> FunctionView<'a> {
     /// What the callee of `call` may do to any memory that outlives the call. Freeing, output and
     /// calls of unknown code modify; allocating a modest size does not. It says nothing of traps or termination.
     pub fn effects(&self, call: Inst) -> ModRef {
-        self.call(call).map_or(ModRef::BOTH, |call| ModRef::of(call.anywhere()))
+        self.call(call).map_or(ModRef::BOTH, |call| modref_of(call.anywhere()))
     }
 
     /// Whether unknown code, another thread or a collector may reach what `value` points to.
@@ -133,6 +134,14 @@ impl<'a> FunctionView<'a> {
     pub fn outlives_frame(&self, value: Value) -> bool {
         self.escapes(value)
             || self.target(value).is_none_or(|target| !matches!(target.region, Region::Private(_)))
+    }
+
+    /// Whether another thread, a signal handler or a device may touch what `value` points to while
+    /// this function runs.
+    pub fn is_concurrent(&self, value: Value) -> bool {
+        let is_reentered = self.scope.is_none_or(|scope| scope.program.is_reentered);
+        self.escapes(value)
+            || is_reentered && self.target(value).is_none_or(|it| it.flags.contains(Flags::SHARED))
     }
 
     /// Whether an address into what `value` points to may be held in memory.

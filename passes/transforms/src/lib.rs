@@ -1,42 +1,14 @@
-//! Inlining, scalar replacement, memory optimization and clipo's other rewrites.
+//! clipo's rewrites, in families. Each stands on `clipo-analysis`, and declares what it changes.
 
-mod alias_regions;
-mod anchor;
-mod copies;
-mod deadargs;
-mod devirt;
-mod globaldce;
-mod globalopt;
-mod heap2stack;
-mod inline;
-mod layout;
-mod memopt;
-mod rotate;
-mod select;
-mod shared;
-mod simplify;
-mod specialize;
-mod sroa;
-mod tail_recursion;
-mod unbox;
-mod widen;
+mod backend;
+mod frames;
+mod ipo;
+mod loops;
+mod memory;
+mod scalar;
 
-pub use alias_regions::AliasRegions;
-pub use anchor::Anchor;
-pub use copies::SmallCopies;
-pub use deadargs::DeadArgs;
-pub use devirt::Devirt;
-pub use globaldce::GlobalDce;
-pub use globalopt::GlobalOpt;
-pub use heap2stack::HeapToStack;
-pub use inline::Inline;
-pub use layout::Layout;
-pub use memopt::MemOpt;
-pub use rotate::Rotate;
-pub use select::IfConvert;
-pub use simplify::Simplify;
-pub use specialize::Specialize;
-pub use sroa::Sroa;
-pub use tail_recursion::TailRecursion;
-pub use unbox::Unbox;
-pub use widen::WidenLoads;
+pub use backend::{AliasRegions, Anchor, KeepVolatile, Layout, WidenLoads};
+pub use ipo::{DeadArgs, Devirt, GlobalDce, GlobalOpt, Inline, Specialize};
+pub use loops::{Rotate, TailRecursion};
+pub use memory::{HeapToStack, MemOpt, SmallCopies, Sroa, Unbox};
+pub use scalar::{IfConvert, Simplify, merge_blocks, simplify};

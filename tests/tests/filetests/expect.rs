@@ -48,6 +48,7 @@ pub(crate) fn measure(module: &Module, scope: &str, key: &str) -> Result<usize, 
         _ if scope != "*" && bodies.is_empty() => {
             return Err(format!("there is no function {scope}"));
         }
+        ("slots", "") => sum(&|body| body.func().sized_stack_slots.len()),
         ("params", "") => sum(&|body| body.params().len()),
         ("blocks", "") => sum(&|body| body.func().layout.blocks().count()),
         ("insts", "") => insts(&|_, _| true),

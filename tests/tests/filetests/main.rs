@@ -83,12 +83,13 @@ fn clif_files(folder: &Path) -> Vec<PathBuf> {
 fn check_all(files: &[PathBuf], check: impl Fn(&Path) -> Result<(), String> + Sync) {
     assert!(!files.is_empty(), "there are no files to check");
     clipo_driver::exit_on_trap();
-    let faults: Vec<_> = (files.par_iter())
-        .filter_map(|path| {
-            let line = |fault: &str| format!("FAIL {}: {fault}\n", path.display());
-            Some(check(path).err()?.lines().map(line).collect::<String>())
-        })
-        .collect();
+    let faults_of = |path: &PathBuf| {
+        let line = |fault: &str| format!("FAIL {}: {fault}\n", path.display());
+        Some(check(path).err()?.lines().map(line).collect::<String>())
+    };
+    // Run lines get the stack that a program's main thread has.
+    let pool = rayon::ThreadPoolBuilder::new().stack_size(8 << 20).build().unwrap();
+    let faults: Vec<_> = pool.install(|| files.par_iter().filter_map(faults_of).collect());
     assert!(
         faults.is_empty(),
         "{} of {} files fail\n{}",

@@ -1,7 +1,7 @@
 //! Regions that are closed classes of objects, which pointer analysis finds.
 
 use clipo_analysis::Access;
-use clipo_ir::{Module, Symbol, Symbols};
+use clipo_ir::{DataObject, Module, Symbol, Symbols};
 use clipo_td_dsa::{ClassFacts, ObjectClass, ObjectClasses};
 use cranelift_codegen::ir::Inst;
 use rayon::prelude::*;
@@ -81,7 +81,11 @@ fn initial_in_class(
         let Some(data) = symbols.data(symbol) else { return all };
         let first = i128::from(offset) - i128::from(start);
         let first = first.checked_rem_euclid(class.stride.into()).unwrap_or(first);
-        let last_place = data.size.checked_sub(encoding.ty.bytes().into());
+        let size = encoding.ty.bytes();
+        if overhangs(symbols, data, first, size, class.stride) {
+            return Fact::Any;
+        }
+        let last_place = data.size.checked_sub(size.into());
         match (u64::try_from(first), last_place) {
             (Ok(first), Some(last)) if first <= last => {
                 let places = (first, if class.stride == 0 { first } else { last });
@@ -90,4 +94,18 @@ fn initial_in_class(
             _ => all,
         }
     })
+}
+
+/// Whether `size` bytes at `first`, or at a later multiple of `stride`, reach past an end of `data`
+/// without surely lying in another object: they take in some of its own bytes or of its padding.
+fn overhangs(symbols: &Symbols, data: &DataObject, first: i128, size: u32, stride: u64) -> bool {
+    let word = symbols.target().pointer_type().bytes();
+    let padded = i128::from(data.size.next_multiple_of(data.align.max(word.into())));
+    let size = i128::from(size);
+    let starts_within =
+        |from: i128, to: i128| match (first - from).checked_rem_euclid(stride.into()) {
+            Some(distance) => from + distance < to,
+            None => (from..to).contains(&first),
+        };
+    starts_within(1 - size, 0) || starts_within(i128::from(data.size) - size + 1, padded)
 }

@@ -1,13 +1,12 @@
 //! Steps for terminators, and what each edge teaches of the values that decided it.
 
+use clipo_analysis::{Operation, is_word};
 use cranelift_codegen::entity::packed_option::ReservedValue;
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{BlockArg, BlockCall, Inst, InstructionData, Opcode, Value};
 
 use super::lower::Lowering;
 use super::{Action, Slot, StepId};
-use crate::eval::Operation;
-use crate::lattice::is_narrow_int;
 use crate::transfer::is_reversible;
 
 /// How many instructions back from a condition its outcome is followed.
@@ -80,7 +79,8 @@ impl Lowering<'_> {
         let dfg = &self.func.dfg;
         let target = edges[index].block(&dfg.value_lists);
         let (start, mark) = (self.flow.steps.next_key(), self.displaced.len());
-        let (params, is_only_way) = (dfg.block_params(target), self.has_one_way_in[target]);
+        let params = dfg.block_params(target);
+        let is_only_way = self.cfg.only_entrance(target).is_some();
         let closes_loop = !self.flow.starts[target].is_reserved_value();
         if is_only_way || !params.is_empty() {
             learn(self);
@@ -191,7 +191,7 @@ impl Lowering<'_> {
         for distance in 0..MAX_DEPTH {
             value = dfg.resolve_aliases(value);
             let slot = self.flow.slot_of[value];
-            if !is_narrow_int(dfg.value_type(value))
+            if !is_word(dfg.value_type(value))
                 || self.flow.slots[slot].is_fixed && slot != Slot::ANY
             {
                 break;

@@ -1,6 +1,6 @@
 //! From instructions to steps: the walk over a function, arithmetic, and memory.
 
-use clipo_analysis::Access;
+use clipo_analysis::{Access, Cfg, IntRange, Operation, is_word, literal};
 use clipo_ir::{Body, Symbol, Symbols};
 use clipo_td_dsa::TdDsa;
 use cranelift_codegen::entity::SecondaryMap;
@@ -8,13 +8,11 @@ use cranelift_codegen::entity::packed_option::ReservedValue;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value, types};
 
 use super::calls::Route;
-use super::order::Order;
 use super::{Action, Flow, Slot, SlotState, Step, StepId};
 use crate::cells::{Cell, Layout};
 use crate::contents::Encoding;
-use crate::eval::{Operation, literal};
 use crate::fields::{Fields, Role};
-use crate::lattice::{Fact, Int, is_narrow_int};
+use crate::lattice::Fact;
 use crate::uses::Uses;
 
 /// The rest of the module, for a function that is not solved alone.
@@ -34,7 +32,7 @@ pub(super) struct Lowering<'a> {
     /// While lowering, its `slot_of` gives the narrowest slot that holds at the current step.
     pub(super) flow: Flow,
     pub(super) inst: Inst,
-    pub(super) has_one_way_in: SecondaryMap<Block, bool>,
+    pub(super) cfg: &'a Cfg,
     /// Where the consecutive slots of each block's parameters start.
     pub(super) first_param_slots: SecondaryMap<Block, Slot>,
     /// The slots that narrower ones have displaced, to be put back in reverse order.
@@ -56,7 +54,8 @@ impl Flow {
         surroundings: Option<Surroundings<'_>>,
     ) -> Self {
         let func = body.func();
-        let Order { visits, has_one_way_in } = Order::of(func);
+        let cfg = Cfg::of(body);
+        let dominators = cfg.dominators();
         let mut lowering = Lowering {
             symbols,
             function,
@@ -65,7 +64,7 @@ impl Flow {
             surroundings,
             flow: Self::new(),
             inst: Inst::reserved_value(),
-            has_one_way_in,
+            cfg: &cfg,
             first_param_slots: SecondaryMap::with_default(Slot::ANY),
             displaced: Vec::new(),
             lessons: Vec::new(),
@@ -73,16 +72,16 @@ impl Flow {
             routes: vec![None; func.dfg.ext_funcs.len()],
             constants: [Slot::ANY; 64],
         };
-        lowering.prepare(visits.iter().map(|visit| visit.block));
-        lowering.flow.block_count = visits.len();
+        lowering.prepare(dominators.preorder().iter().copied());
+        lowering.flow.block_count = cfg.order().len();
+        // What an edge teaches holds in all that it dominates, and is forgotten on leaving that.
         let mut scopes = Vec::new();
-        for visit in visits {
-            if let Some(&mark) = scopes.get(visit.depth as usize) {
+        for &block in dominators.preorder() {
+            while let Some((_, mark)) = scopes.pop_if(|(up, _)| !dominators.dominates(*up, block)) {
                 lowering.forget_since(mark);
-                scopes.truncate(visit.depth as usize);
             }
-            scopes.push(lowering.displaced.len());
-            lowering.block(visit.block);
+            scopes.push((block, lowering.displaced.len()));
+            lowering.block(block);
         }
         lowering.forget_since(0);
         lowering.flow
@@ -99,7 +98,7 @@ impl Lowering<'_> {
         let size = flow.uses.inst_count;
         flow.steps.reserve(size + 2 * blocks.len() + 4);
         flow.slots.reserve(size * 3 / 4 + 8);
-        let not_null = Int::nonzero(self.symbols.target().pointer_type().bits());
+        let not_null = IntRange::nonzero(self.symbols.target().pointer_type().bits());
         for fact in [Fact::constant(0, types::I8), Fact::Any, not_null.into()] {
             self.fixed_slot(fact);
         }
@@ -179,7 +178,7 @@ impl Lowering<'_> {
         // Any integer compares with itself as zero does.
         if let InstructionData::IntCompare { args: [x, y], .. } = self.func.dfg.insts[inst]
             && self.func.dfg.resolve_aliases(x) == self.func.dfg.resolve_aliases(y)
-            && is_narrow_int(self.func.dfg.value_type(x))
+            && is_word(self.func.dfg.value_type(x))
         {
             operands[..2].fill(self.constant(0, self.func.dfg.value_type(x)));
         }
@@ -246,7 +245,6 @@ impl Lowering<'_> {
 
     fn load(&mut self, access: &Access, encoding: Encoding, field: Option<Cell>, result: Value) {
         let ty = self.func.dfg.value_type(result);
-        self.flow.has_movable_loads |= access.flags.can_move();
         let extension = match self.func.dfg.insts[self.inst].opcode() {
             Opcode::Load | Opcode::AtomicLoad | Opcode::Uload8 | Opcode::Uload16 => Opcode::Uextend,
             Opcode::Uload32 => Opcode::Uextend,

@@ -10,10 +10,10 @@
 mod branches;
 mod calls;
 mod lower;
-mod order;
 
 use std::sync::Arc;
 
+use clipo_analysis::Operation;
 use clipo_ir::Symbol;
 use cranelift_codegen::entity::packed_option::{PackedOption, ReservedValue};
 use cranelift_codegen::entity::{PrimaryMap, SecondaryMap, entity_impl};
@@ -21,11 +21,9 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Inst, Signature, Value};
 
 pub(crate) use lower::Surroundings;
-pub(crate) use order::{edges, reverse_postorder};
 
 use crate::cells::Cell;
 use crate::contents::Encoding;
-use crate::eval::Operation;
 use crate::lattice::Fact;
 use crate::uses::Uses;
 
@@ -159,8 +157,6 @@ pub(crate) struct Flow {
     pub(crate) guards: Vec<StepId>,
     /// How many blocks some path from the entry reaches.
     pub(crate) block_count: usize,
-    /// Cranelift may hoist some load to wherever its address can be computed.
-    pub(crate) has_movable_loads: bool,
     /// The function takes the address of a block, so its branches must stay as they are.
     pub(crate) pins_blocks: bool,
 }
@@ -179,7 +175,6 @@ impl Flow {
             unlisted_callees: Vec::new(),
             guards: Vec::new(),
             block_count: 0,
-            has_movable_loads: false,
             pins_blocks: false,
         }
     }

@@ -1,8 +1,7 @@
 //! Addresses of symbols: places in one data object, and small sets of functions.
 
+use clipo_analysis::{IntRange, Interval, KnownBits, low_bits};
 use clipo_ir::Symbol;
-
-use super::{Int, Interval, KnownBits, low_bits};
 
 /// An address in an exactly defined data object, or just past its end. It is never null.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,7 +18,7 @@ pub(crate) struct DataAddress {
 
 impl DataAddress {
     /// `symbol` plus one of `offsets`, if all of those stay within its `size`.
-    pub(crate) fn new(symbol: Symbol, size: u64, offsets: &Int) -> Option<Self> {
+    pub(crate) fn new(symbol: Symbol, size: u64, offsets: &IntRange) -> Option<Self> {
         let (least, most) = offsets.unsigned_bounds();
         let step_log2 = (offsets.bits.zeros | offsets.bits.ones).trailing_ones().min(32);
         let (below, residue) = (low_bits(step_log2), offsets.bits.ones);
@@ -35,15 +34,15 @@ impl DataAddress {
     }
 
     /// The offsets, as numbers of `width` bits.
-    pub(crate) fn offsets(&self, width: u32) -> Int {
+    pub(crate) fn offsets(&self, width: u32) -> IntRange {
         let below = self.step() - 1;
         let bits = KnownBits { zeros: !self.first & below, ones: self.first & below };
-        Int::new(Interval::between(self.first, self.last), bits, width)
+        IntRange::new(Interval::between(self.first, self.last), bits, width)
             .inferred_if(self.is_inferred)
     }
 
     /// The same object at other offsets.
-    pub(crate) fn with_offsets(&self, offsets: &Int) -> Option<Self> {
+    pub(crate) fn with_offsets(&self, offsets: &IntRange) -> Option<Self> {
         Self::new(self.symbol, self.size, offsets)
     }
 

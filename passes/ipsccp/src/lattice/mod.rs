@@ -19,17 +19,14 @@
 //! as *inferred*. It decides other comparisons, and is not written into the code.
 
 mod address;
-mod int;
 
 use std::fmt;
 
+use clipo_analysis::{IntRange, Interval, KnownBits, is_nan, is_word};
 use clipo_ir::{Symbol, Symbols};
 use cranelift_codegen::ir::Type;
 
 pub(crate) use address::{DataAddress, Targets};
-pub(crate) use int::{Int, Interval, KnownBits, low_bits};
-
-use crate::eval::is_nan;
 
 /// All that a value may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +34,7 @@ pub(crate) enum Fact {
     /// No execution has been found that gives it a value.
     Unreached,
     /// One of some integers of up to 64 bits, but not of all.
-    Int(Int),
+    Int(IntRange),
     /// A constant float, `i128` or vector.
     Bits(Bits),
     /// A NaN with unknown bits.
@@ -47,7 +44,7 @@ pub(crate) enum Fact {
     Any,
 }
 
-/// A constant that is not an [`Int`]. Two halves, because a `u128` would pad every [`Fact`].
+/// A constant that is not an [`IntRange`]. Two halves, because a `u128` would pad every [`Fact`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Bits {
     halves: [u64; 2],
@@ -55,13 +52,8 @@ pub(crate) struct Bits {
     is_inferred: bool,
 }
 
-/// Whether [`Int`] can describe values of `ty`.
-pub(crate) fn is_narrow_int(ty: Type) -> bool {
-    ty.is_int() && ty.bits() <= 64
-}
-
-impl From<Int> for Fact {
-    fn from(int: Int) -> Self {
+impl From<IntRange> for Fact {
+    fn from(int: IntRange) -> Self {
         if int.is_full() { Self::Any } else { Self::Int(int) }
     }
 }
@@ -69,8 +61,8 @@ impl From<Int> for Fact {
 impl Fact {
     /// The constant of type `ty` with these bits.
     pub(crate) fn constant(bits: u128, ty: Type) -> Self {
-        match is_narrow_int(ty) {
-            true => Self::Int(Int::constant(bits as u64, ty.bits())),
+        match is_word(ty) {
+            true => Self::Int(IntRange::constant(bits as u64, ty.bits())),
             false => Self::Bits(Bits {
                 halves: [bits as u64, (bits >> 64) as u64],
                 ty,
@@ -85,7 +77,7 @@ impl Fact {
         match symbols.data(symbol) {
             Some(data) if data.tls || !is_exact => Self::Any,
             Some(data) => {
-                let offsets = Int::constant(offset as u64, 64);
+                let offsets = IntRange::constant(offset as u64, 64);
                 DataAddress::new(symbol, data.size, &offsets).map_or(Self::Any, Self::Data)
             }
             None if offset == 0 => Self::Targets(Targets::one(symbol, !is_exact)),
@@ -119,7 +111,7 @@ impl Fact {
 
     pub(crate) fn is_inferred(&self) -> bool {
         match self {
-            Self::Int(Int { is_inferred, .. })
+            Self::Int(IntRange { is_inferred, .. })
             | Self::Bits(Bits { is_inferred, .. })
             | Self::Data(DataAddress { is_inferred, .. }) => *is_inferred,
             _ => false,
@@ -127,7 +119,7 @@ impl Fact {
     }
 
     pub(crate) fn inferred_if(mut self, condition: bool) -> Self {
-        if let Self::Int(Int { is_inferred, .. })
+        if let Self::Int(IntRange { is_inferred, .. })
         | Self::Bits(Bits { is_inferred, .. })
         | Self::Data(DataAddress { is_inferred, .. }) = &mut self
         {
@@ -154,11 +146,13 @@ impl Fact {
     }
 
     /// The numbers that a value of `width` bits may be.
-    pub(crate) fn to_int(self, width: u32) -> Int {
+    pub(crate) fn to_int(self, width: u32) -> IntRange {
         match self {
             Self::Int(int) => int,
-            Self::Data(_) | Self::Targets(_) if self.truth() == Some(true) => Int::nonzero(width),
-            _ => Int::full(width),
+            Self::Data(_) | Self::Targets(_) if self.truth() == Some(true) => {
+                IntRange::nonzero(width)
+            }
+            _ => IntRange::full(width),
         }
     }
 
@@ -195,7 +189,7 @@ impl Fact {
     pub(crate) fn widened(&self, old: &Self, pointer_width: u32) -> Self {
         match (self, old) {
             (Self::Int(new), Self::Int(old)) => new.widened(old).into(),
-            (Self::Data(_), Self::Data(_)) => Self::Int(Int::nonzero(pointer_width)),
+            (Self::Data(_), Self::Data(_)) => Self::Int(IntRange::nonzero(pointer_width)),
             _ => *self,
         }
     }
@@ -218,7 +212,8 @@ impl Fact {
         match self {
             Self::Int(int) => {
                 let at_most = Interval::between(0, int.unsigned_bounds().1);
-                let cleared = Int::new(at_most, KnownBits { ones: 0, ..int.bits }, int.width());
+                let cleared =
+                    IntRange::new(at_most, KnownBits { ones: 0, ..int.bits }, int.width());
                 cleared.inferred_if(int.is_inferred).into()
             }
             Self::Targets(mut targets) => {

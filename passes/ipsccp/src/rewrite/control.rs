@@ -1,15 +1,15 @@
 //! Folds branches and conditional traps, ends blocks where control stops, and deletes what that cuts off.
 
+use clipo_analysis::{Cfg, destinations, remove_unreachable_blocks};
 use clipo_ir::FunctionEditor;
-use clipo_manager::Notes;
+use clipo_manager::{MAX_BLOCKS, Notes};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{
-    Block, BlockCall, Inst, InstBuilder, InstructionData, JumpTableData, Opcode, TrapCode,
+    BlockCall, Inst, InstBuilder, InstructionData, JumpTableData, Opcode, TrapCode,
 };
 
 use super::Rewriter;
-use crate::flow::{Action, Step, edges, reverse_postorder};
+use crate::flow::{Action, Step};
 
 /// The code of a trap that no execution reaches.
 const UNREACHABLE: TrapCode = TrapCode::unwrap_user(1);
@@ -22,7 +22,7 @@ pub(crate) fn make_unreachable(editor: &mut FunctionEditor<'_>, notes: &mut Note
         && notes.rewrite("functions never called", editor.symbol(), None, describe)
     {
         end_before(editor, first, UNREACHABLE);
-        unreachable_blocks(editor).into_iter().for_each(|block| editor.remove_block(block));
+        remove_unreachable_blocks(editor, &Cfg::of(editor.body()));
     }
 }
 
@@ -32,12 +32,6 @@ fn end_before(editor: &mut FunctionEditor<'_>, inst: Inst, code: TrapCode) {
     while let Some(next) = editor.func().layout.next_inst(trap) {
         editor.remove_inst(next);
     }
-}
-
-fn unreachable_blocks(editor: &FunctionEditor<'_>) -> Vec<Block> {
-    let mut reachable = EntitySet::with_capacity(editor.func().dfg.num_blocks());
-    reachable.extend(reverse_postorder(editor.func()));
-    editor.func().layout.blocks().filter(|&block| !reachable.contains(block)).collect()
 }
 
 impl Rewriter<'_, '_> {
@@ -62,12 +56,15 @@ impl Rewriter<'_, '_> {
             return;
         }
         // After a cut the dead blocks may use deleted values, so bisection cannot keep them.
-        let (dead, function) = (unreachable_blocks(self.editor), self.editor.symbol());
-        let describe = || format!("{} blocks have no path from the entry", dead.len());
-        if has_cut || self.notes.rewrite("unreachable regions", function, None, describe) {
+        let cfg = Cfg::of(self.editor.body());
+        let dead = layout.blocks().count() - cfg.order().len();
+        let describe = || format!("{dead} blocks have no path from the entry");
+        if has_cut
+            || self.notes.rewrite("unreachable regions", self.editor.symbol(), None, describe)
+        {
             self.has_changed_uses = true;
-            self.notes.count("blocks deleted", dead.len() as u64);
-            dead.into_iter().for_each(|block| self.editor.remove_block(block));
+            self.notes.count("blocks deleted", dead as u64);
+            remove_unreachable_blocks(self.editor, &cfg);
         }
     }
 
@@ -110,8 +107,10 @@ impl Rewriter<'_, '_> {
     fn fold_branch(&mut self, group: &[Step]) -> bool {
         let inst = group[0].inst;
         let func = self.editor.func();
-        let Some(block) = func.layout.inst_block(inst) else { return false };
-        let edges = edges(func, block).to_vec();
+        if !self.is_present(inst) {
+            return false;
+        }
+        let edges = destinations(func, inst).to_vec();
         let mut is_taken = vec![false; edges.len()];
         for step in group {
             if let Action::Goto { edge, .. } = step.action {
@@ -167,6 +166,7 @@ impl Rewriter<'_, '_> {
             return false;
         };
         if self.opcode(first) == Opcode::Trap
+            || func.dfg.num_blocks() >= MAX_BLOCKS
             || !self.may("dead ends", inst, || "this call never returns".to_owned())
         {
             return false;

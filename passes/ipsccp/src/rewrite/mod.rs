@@ -3,9 +3,9 @@
 
 mod control;
 mod results;
-mod sweep;
 mod values;
 
+use clipo_analysis::{Cfg, DeadCode, is_removable};
 use clipo_ir::FunctionEditor;
 use clipo_manager::Notes;
 use cranelift_codegen::ir::{Inst, Opcode};
@@ -42,12 +42,28 @@ pub(crate) fn apply(
         rewriter.rewrite_control();
     }
     let has_changed_uses = rewriter.has_changed_uses;
-    let is_dead = |&inst| sweep::is_dead(editor.func(), inst, &flow.uses);
-    let needs_sweep = has_changed_uses || flow.uses.idle.iter().any(is_dead);
-    let swept = needs_sweep.then(|| sweep::remove_dead_code(editor, notes));
+    let is_idle = |&inst: &Inst| is_removable(editor.func(), inst);
+    let needs_sweep = has_changed_uses || flow.uses.idle.iter().any(is_idle);
+    let swept = needs_sweep.then(|| sweep(editor, notes)).flatten();
     if let Some((_, demand)) = module {
-        demand.add_calls_of(editor, swept.as_ref().unwrap_or(&flow.uses));
+        demand.add_calls(editor.body(), &flow.uses.calls, |value| match &swept {
+            Some(dead) => dead.is_live(value),
+            None => flow.uses.counts[value] > 0,
+        });
     }
+}
+
+/// Deletes dead code. Unless bisection forbids that, it tells what is still used.
+fn sweep(editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> Option<DeadCode> {
+    let cfg = Cfg::of(editor.body());
+    let dead = DeadCode::find(editor.func(), &cfg);
+    if !dead.is_empty() {
+        let describe = || "its unused instructions are deleted".to_owned();
+        notes.rewrite("functions swept", editor.symbol(), None, describe).then_some(())?;
+        notes.count("instructions deleted", dead.inst_count() as u64);
+        dead.remove(editor, &cfg);
+    }
+    Some(dead)
 }
 
 impl Rewriter<'_, '_> {

@@ -3,15 +3,14 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use clipo_analysis::returns_twice;
-use clipo_ir::{Callee, FunctionEditor, Symbol, Symbols};
+use clipo_ir::{Body, Callee, FunctionEditor, Symbol, Symbols};
 use clipo_manager::Notes;
 use clipo_trouts::Trouts;
 use cranelift_codegen::entity::EntityRef;
-use cranelift_codegen::ir::{ArgumentPurpose, BlockArg, Opcode};
+use cranelift_codegen::ir::{ArgumentPurpose, BlockArg, Inst, Opcode, Value};
 
-use super::sweep::remove_dead_code;
+use super::sweep;
 use super::values::{Constant, has_literals, is_literal};
-use crate::uses::Uses;
 
 /// Who uses the results of each function. Tables are indexed by symbol.
 pub(crate) struct Demand {
@@ -42,16 +41,15 @@ impl Demand {
     }
 
     /// Adds the results that one function uses. Threads may do so in any order.
-    pub(super) fn add_calls_of(&self, editor: &FunctionEditor<'_>, uses: &Uses) {
-        let (body, dfg) = (editor.body(), &editor.func().dfg);
-        for &inst in &uses.calls {
+    pub(super) fn add_calls(&self, body: &Body, calls: &[Inst], is_used: impl Fn(Value) -> bool) {
+        let dfg = &body.func().dfg;
+        for &inst in calls.iter().filter(|&&call| body.func().layout.inst_block(call).is_some()) {
             let Some(Callee::Direct(callee)) = body.call(inst).map(|call| call.callee) else {
                 continue;
             };
             let data = &dfg.insts[inst];
             let results = dfg.inst_results(inst).iter().enumerate();
-            let plain =
-                results.filter(|&(_, &value)| uses.counts[value] > 0).map(|(index, _)| bit(index));
+            let plain = results.filter(|&(_, &value)| is_used(value)).map(|(index, _)| bit(index));
             let edges = data.branch_destination(&dfg.jump_tables, &dfg.exception_tables).iter();
             let passed = edges.flat_map(|edge| edge.args(&dfg.value_lists)).map(|arg| match arg {
                 BlockArg::TryCallRet(index) => bit(index as usize),
@@ -98,7 +96,7 @@ impl Demand {
             }
         }
         if has_changed {
-            remove_dead_code(editor, notes);
+            sweep(editor, notes);
         }
     }
 }

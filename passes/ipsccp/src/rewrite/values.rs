@@ -1,18 +1,19 @@
 //! Writes constants for values, and makes instructions simpler where their operands allow.
 
-use clipo_analysis::{Access, Base, Pointer};
-use clipo_ir::{Callee, FunctionEditor, Symbol};
+use clipo_analysis::{
+    Access, Base, Operation, Pointer, call_directly, import_callee, is_word, literal,
+};
+use clipo_ir::{FunctionEditor, Symbol};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use cranelift_codegen::ir::{
-    Function, Inst, InstBuilder, InstructionData, Opcode, Type, Value, ValueDef, ValueList, types,
+    Function, Inst, InstBuilder, InstructionData, Opcode, Type, Value, ValueDef, types,
 };
 
 use super::Rewriter;
 use crate::cells::Cell;
-use crate::eval::{Operation, literal};
 use crate::flow::{Action, Site, Step};
-use crate::lattice::{Fact, is_narrow_int};
+use crate::lattice::Fact;
 use crate::transfer::cannot_trap;
 
 /// A function that declares this many symbols gets no more, since each declaration searches them all.
@@ -153,9 +154,7 @@ impl Rewriter<'_, '_> {
             }
             _ => Constant::Bits(fact.as_constant()?),
         };
-        let def = func.dfg.value_def(value).inst();
         let is_plainer = match constant {
-            _ if def.is_some_and(|inst| self.may_guard_load(inst)) => false,
             Constant::Bits(_) => {
                 has_literals(func.dfg.value_type(value)) && !is_literal(func, value)
             }
@@ -199,7 +198,7 @@ impl Rewriter<'_, '_> {
     fn simplify(&mut self, step: &Step, operation: Operation) {
         let (inst, operands @ [x, y, _]) = (step.inst, self.flow.operands(step));
         let is_non_negative = |fact: &Fact| {
-            matches!(fact, Fact::Int(int) if int.is_non_negative()) && is_narrow_int(operation.from)
+            matches!(fact, Fact::Int(int) if int.is_non_negative()) && is_word(operation.from)
         };
         if operation.opcode.can_trap() && self.is_unused(inst) && cannot_trap(operation, operands) {
             if self.may("traps folded", inst, || "this never traps".to_owned()) {
@@ -208,7 +207,7 @@ impl Rewriter<'_, '_> {
             return;
         }
         let unsigned = match operation.opcode {
-            Opcode::Select if !self.may_guard_load(inst) => return self.choose(inst, x),
+            Opcode::Select => return self.choose(inst, x),
             Opcode::Sextend if is_non_negative(x) => Opcode::Uextend,
             Opcode::Sdiv if is_non_negative(x) && is_non_negative(y) => Opcode::Udiv,
             Opcode::Srem if is_non_negative(x) && is_non_negative(y) => Opcode::Urem,
@@ -225,11 +224,6 @@ impl Rewriter<'_, '_> {
         {
             *opcode = unsigned;
         }
-    }
-
-    /// Whether `inst` is a `select` that may be all that keeps a hoisted load from a bad address.
-    fn may_guard_load(&self, inst: Inst) -> bool {
-        self.flow.has_movable_loads && self.opcode(inst) == Opcode::Select
     }
 
     /// Replaces a `select` whose condition is settled.
@@ -294,8 +288,6 @@ impl Rewriter<'_, '_> {
         let (callees, is_complete) = self.world.callees(site, self.flow.fact(step.operands[0]));
         let &[callee] = &callees[..] else { return };
         let fits = symbols.is_import(callee) || symbols.signature(callee) == Some(&site.signature);
-        let Some(call) = self.editor.body().call(inst) else { return };
-        let (Callee::Indirect(_), args) = (call.callee, call.args.to_vec()) else { return };
         let describe = || format!("this always calls {}", symbols.name(callee));
         if !is_complete
             || !fits
@@ -304,19 +296,7 @@ impl Rewriter<'_, '_> {
         {
             return;
         }
-        let Some(signature) = self.editor.func().dfg.call_signature(inst) else { return };
-        let colocated = symbols.is_exact(callee);
-        let func_ref = self.editor.import_function_as(callee, signature, colocated, false);
-        let dfg = &mut self.editor.func_mut().dfg;
-        let args = ValueList::from_slice(&args, &mut dfg.value_lists);
-        dfg.insts[inst] = match dfg.insts[inst] {
-            InstructionData::TryCallIndirect { exception, .. } => {
-                InstructionData::TryCall { opcode: Opcode::TryCall, args, func_ref, exception }
-            }
-            data if data.opcode().is_return() => {
-                InstructionData::Call { opcode: Opcode::ReturnCall, args, func_ref }
-            }
-            _ => InstructionData::Call { opcode: Opcode::Call, args, func_ref },
-        };
+        let func_ref = import_callee(self.editor, inst, callee);
+        call_directly(self.editor.func_mut(), inst, func_ref);
     }
 }

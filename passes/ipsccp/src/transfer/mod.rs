@@ -3,15 +3,14 @@
 //! Constants go to the evaluator. Operands are never [`Fact::Unreached`], and a result is so only if
 //! the operation cannot finish.
 
-mod int;
 #[cfg(test)]
 mod tests;
 
+use clipo_analysis::{Detail, Evaluation, IntRange, Interval, KnownBits, Operation, is_word, mask};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Opcode, types};
 
-use crate::eval::{Detail, Evaluation, Operation, mask};
-use crate::lattice::{Fact, Int, Interval, KnownBits, is_narrow_int};
+use crate::lattice::Fact;
 
 /// What is known of the results of `operation`. Absent operands are the constant 0.
 pub(crate) fn forward(operation: Operation, operands: [&Fact; 3], pointer_width: u32) -> [Fact; 2] {
@@ -29,7 +28,7 @@ pub(crate) fn forward(operation: Operation, operands: [&Fact; 3], pointer_width:
         }
         // A guard is there for the paths that the processor takes against the branches.
         (Opcode::SelectSpectreGuard, _) if is_inferred => return one(Fact::Any),
-        (Opcode::Icmp, Detail::IntCondition(condition)) if is_narrow_int(from) => {
+        (Opcode::Icmp, Detail::IntCondition(condition)) if is_word(from) => {
             return one(boolean(compare(condition, x, y, from.bits())));
         }
         _ => {}
@@ -43,10 +42,10 @@ pub(crate) fn forward(operation: Operation, operands: [&Fact; 3], pointer_width:
             Evaluation::Pair(low, high) => [constant(low, to), constant(high, second)],
             Evaluation::SomeNan => one(Fact::SomeNan),
             Evaluation::Traps => [Fact::Unreached; 2],
-            Evaluation::Unknown => one(Fact::Any),
+            _ => one(Fact::Any),
         };
     }
-    if is_narrow_int(from) && is_narrow_int(to) {
+    if is_word(from) && is_word(to) {
         let [result, flag] = on_integers(operation, x, y);
         return [result.inferred_if(is_inferred), flag];
     }
@@ -67,19 +66,19 @@ pub(crate) fn cannot_trap(operation: Operation, [x, y, z]: [&Fact; 3]) -> bool {
     if let (Some(a), Some(b), Some(c)) = (x.as_constant(), y.as_constant(), z.as_constant()) {
         return matches!(operation.apply(&[a, b, c]), Evaluation::Value(_));
     }
-    if !is_narrow_int(operation.from) {
+    if !is_word(operation.from) {
         return false;
     }
     let [x, y] = [x, y].map(|fact| fact.to_int(operation.from.bits()));
     match operation.opcode {
         Opcode::Udiv | Opcode::Urem | Opcode::Srem => !y.contains(0),
         Opcode::Sdiv => !(y.contains(0) || x.contains(x.sign_bit()) && y.contains(y.mask())),
-        opcode => int::cannot_overflow(opcode, &x, &y),
+        opcode => IntRange::cannot_overflow(opcode, &x, &y),
     }
 }
 
 fn boolean(truth: Option<bool>) -> Fact {
-    Fact::Int(truth.map_or(Int::BOOLEAN, |truth| Int::constant(truth.into(), 8)))
+    Fact::Int(truth.map_or(IntRange::BOOLEAN, |truth| IntRange::constant(truth.into(), 8)))
 }
 
 /// A float operation, of which at least one operand is a NaN.
@@ -108,20 +107,20 @@ fn on_integers(operation: Operation, x: &Fact, y: &Fact) -> [Fact; 2] {
         (Iadd | Isub | Bxor, Fact::Any, _) | (Iadd | Isub | Bxor, _, Fact::Any) => Fact::Any,
         (Iadd | Isub, Fact::Data(address), Fact::Int(distance))
         | (Iadd, Fact::Int(distance), Fact::Data(address)) => {
-            let offsets = int::apply(opcode, &address.offsets(width), distance, width);
+            let offsets = IntRange::apply(opcode, &address.offsets(width), distance, width);
             address.with_offsets(&offsets).map_or(Fact::Any, Fact::Data)
         }
         (Isub, Fact::Data(a), Fact::Data(b)) if a.symbol == b.symbol => {
-            int::subtract(&a.offsets(width), &b.offsets(width)).into()
+            IntRange::apply(Isub, &a.offsets(width), &b.offsets(width), width).into()
         }
         (Udiv | Urem | Sdiv | Srem, ..) if y.truth() == Some(false) => Fact::Unreached,
         _ => {
             let (x, y) = (x.to_int(width), y.to_int(width));
-            let result = int::apply(opcode, &x, &y, operation.to.bits()).into();
+            let result = IntRange::apply(opcode, &x, &y, operation.to.bits()).into();
             return match opcode {
                 UaddOverflow | SaddOverflow | UsubOverflow | SsubOverflow | UmulOverflow
                 | SmulOverflow => {
-                    [result, boolean(int::cannot_overflow(opcode, &x, &y).then_some(false))]
+                    [result, boolean(IntRange::cannot_overflow(opcode, &x, &y).then_some(false))]
                 }
                 _ => [result, Fact::Any],
             };
@@ -165,7 +164,7 @@ fn compare(condition: IntCC, x: &Fact, y: &Fact, width: u32) -> Option<bool> {
 }
 
 /// `narrower`, which a comparison has shown of a value that was known to be `wider`.
-fn learned(wider: Int, narrower: Option<Int>) -> Fact {
+fn learned(wider: IntRange, narrower: Option<IntRange>) -> Fact {
     narrower.map_or(Fact::Unreached, |int| {
         let is_news = (int.interval, int.bits) != (wider.interval, wider.bits);
         int.inferred_if(is_news || wider.is_inferred).into()
@@ -199,12 +198,12 @@ pub(crate) fn backward(operation: Operation, x: &Fact, y: &Fact, result: &Fact) 
     let width = operation.from.bits();
     let (x, y) = (x.to_int(width), y.to_int(width));
     let allowed = match operation.opcode {
-        Opcode::Uextend | Opcode::Sextend => Int::new(result.interval, result.bits, width),
-        Opcode::Iadd => int::subtract(result, &y),
-        Opcode::Isub => int::add(result, &y, 0),
+        Opcode::Uextend | Opcode::Sextend => IntRange::new(result.interval, result.bits, width),
+        Opcode::Iadd => IntRange::apply(Opcode::Isub, result, &y, width),
+        Opcode::Isub => IntRange::apply(Opcode::Iadd, result, &y, width),
         Opcode::Band => {
             let bits = KnownBits { zeros: result.bits.zeros & y.bits.ones, ..result.bits };
-            Int::new(Interval::between(result.unsigned_bounds().0, x.mask()), bits, width)
+            IntRange::new(Interval::between(result.unsigned_bounds().0, x.mask()), bits, width)
         }
         _ => x,
     };

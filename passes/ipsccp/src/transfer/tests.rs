@@ -29,9 +29,9 @@ fn member_and_set(rng: &mut Rng, ty: Type) -> (u128, Fact) {
     let known = [0, 7, rng.u64(..), rng.u64(..) & rng.u64(..)][rng.usize(..4)];
     let bits = KnownBits { zeros: !member & known, ones: member & known };
     let set = match rng.u8(..6) {
-        0 => Int::constant(member, ty.bits()),
-        1 => Int::new(Interval::FULL, bits, ty.bits()),
-        _ => Int::try_new(around, bits, ty.bits()).expect("it has a member"),
+        0 => IntRange::constant(member, ty.bits()),
+        1 => IntRange::new(Interval::FULL, bits, ty.bits()),
+        _ => IntRange::try_new(around, bits, ty.bits()).expect("it has a member"),
     };
     assert!(set.contains(member), "{set:?} lacks {member}");
     (member.into(), set.into())

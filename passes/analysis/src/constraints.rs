@@ -1,0 +1,119 @@
+//! What a function forbids, and what a pass changes. The manager keeps the two apart.
+
+use clipo_ir::{Body, Callee, Module, Symbol};
+use cranelift_codegen::ir::{InstructionData, Opcode};
+
+use crate::memory::has_foreign_regions;
+use crate::models::returns_twice;
+use crate::operands::find_insts;
+
+bitflags::bitflags! {
+    /// What a transform may change. Each kind has a rule, which the manager applies for it.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Changes: u8 {
+        /// It adds, copies or merges blocks, or moves code between them. It does not get a function
+        /// that calls `setjmp` or takes the address of a handler, where edges are hidden.
+        const CONTROL_FLOW = 1;
+        /// It moves values between memory and registers, or code between frames. It gets neither
+        /// those functions nor one that reads its own frame.
+        const FRAME = 1 << 1;
+        /// It replaces values by simpler ones, or computes them earlier. A load first loses
+        /// `can_move` if the way in which its address is computed may be what makes it safe.
+        const VALUES = 1 << 2;
+        /// It makes loads or stores. The tags of `alias-regions` then go, since Cranelift's untagged
+        /// loads do not see tagged stores.
+        const ACCESSES = 1 << 3;
+        /// It deletes calls. It does not get a function with the front end's alias regions, which may
+        /// rely on a call as a fence.
+        const CALLS = 1 << 4;
+    }
+}
+
+/// What a function does that hides values or control from the visible flow.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct FrameConstraints {
+    /// It may call `setjmp` or its kin, so control may come back to that call from any later one.
+    pub calls_setjmp: bool,
+    /// It reads its frame or stack pointer or its return address, or switches stacks.
+    pub reads_frame: bool,
+    /// It takes the address of a handler, so that block, its `try_call` and the handler must stay.
+    pub takes_block_address: bool,
+}
+
+/// What must be known of a whole module to find the constraints of one function.
+#[derive(Debug)]
+pub struct ModuleConstraints {
+    /// `setjmp` and its kin.
+    returning_twice: Vec<Symbol>,
+    /// The address of one is taken, so any indirect call may be one.
+    is_address_taken: bool,
+}
+
+impl ModuleConstraints {
+    /// Those of `module`. Rewrites leave them true.
+    pub fn of(module: &Module) -> Self {
+        let symbols = module.symbols();
+        let returning_twice: Vec<_> =
+            symbols.iter().filter(|&symbol| returns_twice(symbols, symbol)).collect();
+        let is_setjmp = |symbol| returning_twice.contains(&symbol);
+        let takes_address = |(_, body): (Symbol, &Body)| {
+            let names_symbol = |data: &InstructionData| {
+                matches!(data.opcode(), Opcode::FuncAddr | Opcode::SymbolValue)
+            };
+            find_insts(body.func(), names_symbol)
+                .any(|inst| body.address_taken(inst).is_some_and(|(symbol, _)| is_setjmp(symbol)))
+        };
+        let mut relocs = symbols.data_objects().flat_map(|(_, data)| data.relocs());
+        let is_address_taken = !returning_twice.is_empty()
+            && (relocs.any(|reloc| is_setjmp(reloc.target)) || module.bodies().any(takes_address));
+        Self { returning_twice, is_address_taken }
+    }
+
+    /// The constraints of one function.
+    pub fn of_function(&self, body: &Body) -> FrameConstraints {
+        use Opcode::{GetFramePointer, GetReturnAddress, GetStackPointer, StackSwitch};
+        let func = body.func();
+        let has_setjmp = !self.returning_twice.is_empty();
+        let is_suspect = |data: &InstructionData| match data.opcode() {
+            GetFramePointer | GetStackPointer | GetReturnAddress | StackSwitch => true,
+            Opcode::GetExceptionHandlerAddress => true,
+            opcode => has_setjmp && opcode.is_call(),
+        };
+        let mut found = FrameConstraints::default();
+        for inst in find_insts(func, is_suspect) {
+            match body.call(inst).map(|call| call.callee) {
+                Some(Callee::Direct(callee)) => {
+                    found.calls_setjmp |= self.returning_twice.contains(&callee);
+                }
+                Some(Callee::Indirect(_)) => found.calls_setjmp |= self.is_address_taken,
+                None if func.dfg.insts[inst].opcode() == Opcode::GetExceptionHandlerAddress => {
+                    found.takes_block_address = true;
+                }
+                None => found.reads_frame = true,
+            }
+        }
+        found
+    }
+
+    /// Why `body` must not undergo `changes`, for a remark.
+    pub fn obstacle(&self, body: &Body, changes: Changes) -> Option<&'static str> {
+        if changes.contains(Changes::CALLS) && has_foreign_regions(body.func()) {
+            return Some("it has alias regions, which its calls may fence");
+        } else if !changes.intersects(Changes::CONTROL_FLOW | Changes::FRAME) {
+            return None;
+        }
+        match self.of_function(body) {
+            FrameConstraints { calls_setjmp: true, .. } => {
+                Some("it calls a function that returns twice")
+            }
+            FrameConstraints { takes_block_address: true, .. } => {
+                Some("it takes the address of a handler")
+            }
+            FrameConstraints { reads_frame: true, .. } if changes.contains(Changes::FRAME) => {
+                Some("it reads its own frame")
+            }
+            _ => None,
+        }
+    }
+}

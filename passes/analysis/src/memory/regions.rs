@@ -1,0 +1,55 @@
+//! The alias regions that `alias-regions` adds, as against those of the front end.
+//!
+//! Ours are numbered within one function, and Cranelift's untagged loads do not see tagged stores. So
+//! the manager drops them after a pass that makes accesses.
+
+use clipo_ir::FunctionEditor;
+use cranelift_codegen::ir::{
+    AliasRegion, AliasRegionData, AliasRegionSet, Function, GlobalValueData, MemFlags, MemFlagsSet,
+};
+
+const FIRST_ID: u32 = 0xc11f_0000;
+const DESCRIPTION: &str = "clipo";
+
+/// The declaration of our region with this number.
+pub fn own_region(number: u32) -> AliasRegionData {
+    AliasRegionData { user_id: FIRST_ID + number, description: DESCRIPTION.into() }
+}
+
+/// Whether `alias-regions` made `region`, in this run or an earlier one.
+pub fn is_own_region(func: &Function, region: AliasRegion) -> bool {
+    let data = &func.dfg.alias_regions[region];
+    data.user_id >= FIRST_ID && data.description == DESCRIPTION
+}
+
+/// Whether the front end declared a region in `func`.
+pub fn has_foreign_regions(func: &Function) -> bool {
+    func.dfg.alias_regions.iter().any(|(region, _)| !is_own_region(func, region))
+}
+
+/// Removes our regions and their tags. If there are any, it renumbers all regions and `MemFlags`.
+pub fn drop_own_regions(editor: &mut FunctionEditor<'_>) {
+    let func = editor.func();
+    if !func.dfg.alias_regions.iter().any(|(region, _)| is_own_region(func, region)) {
+        return;
+    }
+    let mut regions = AliasRegionSet::new();
+    let kept: Vec<_> = (func.dfg.alias_regions.iter())
+        .map(|(region, data)| (!is_own_region(func, region)).then(|| regions.insert(data.clone())))
+        .collect();
+    let func = &mut editor.func_mut().stencil;
+    func.dfg.alias_regions = regions;
+    let old = std::mem::replace(&mut func.dfg.mem_flags, MemFlagsSet::new());
+    let mut renumber = |flags: &mut MemFlags| {
+        let region = old[*flags].alias_region().and_then(|region| kept[region.as_u32() as usize]);
+        *flags = func.dfg.mem_flags.insert_unchecked(old[*flags].with_alias_region(region));
+    };
+    for inst in func.layout.blocks().flat_map(|block| func.layout.block_insts(block)) {
+        func.dfg.insts[inst].memflags_mut().map(&mut renumber);
+    }
+    for global in func.global_values.values_mut() {
+        if let GlobalValueData::Load { flags, .. } = global {
+            renumber(flags);
+        }
+    }
+}

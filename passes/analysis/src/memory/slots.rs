@@ -1,0 +1,69 @@
+//! Stack slots: how large they really are, who else knows them, and which are unused.
+
+use clipo_ir::{Body, FunctionEditor, Target};
+use cranelift_codegen::entity::{EntitySet, PrimaryMap, SecondaryMap};
+use cranelift_codegen::ir::{DebugTag, Function, InstructionData, Opcode, StackSlot};
+
+use crate::operands::find_insts;
+
+/// The bytes that `slot` really has. Cranelift starts each slot at a word, and front ends rely on it.
+pub fn slot_size(func: &Function, slot: StackSlot, target: &Target) -> u64 {
+    let word = target.pointer_type().bytes();
+    u64::from(func.sized_stack_slots[slot].size).next_multiple_of(word.into())
+}
+
+/// The most bytes that a slot of this size and alignment takes in a frame.
+pub fn padded_size(size: u32, align_shift: u8) -> u64 {
+    u64::from(size).next_multiple_of(8) + (1_u64 << align_shift).saturating_sub(8)
+}
+
+/// The slots that a collector or a debugger knows: those with a key, or in a stack map or debug tag.
+pub fn observed_slots(body: &Body) -> EntitySet<StackSlot> {
+    let func = body.func();
+    let mut observed = EntitySet::new();
+    let keyed = func.sized_stack_slots.iter().filter(|(_, data)| data.key.is_some());
+    observed.extend(keyed.map(|(slot, _)| slot));
+    let calls = find_insts(func, |data| data.opcode().is_call());
+    let stack_maps = calls.filter_map(|call| func.dfg.user_stack_map_entries(call));
+    observed.extend(stack_maps.flatten().map(|entry| entry.slot));
+    if !func.debug_tags.is_empty() {
+        for inst in body.insts() {
+            observed.extend(func.debug_tags.get(inst).iter().filter_map(|tag| match tag {
+                DebugTag::StackSlot(slot) => Some(*slot),
+                DebugTag::User(_) => None,
+            }));
+        }
+    }
+    observed
+}
+
+/// Deletes the empty slots that no instruction names, and numbers the others afresh.
+pub fn drop_unused_slots(editor: &mut FunctionEditor<'_>) {
+    let func = editor.func();
+    // Cranelift has no way to change the slots that a stack map names.
+    if func.sized_stack_slots.values().all(|slot| slot.size > 0)
+        || !observed_slots(editor.body()).is_empty()
+    {
+        return;
+    }
+    let uses: Vec<_> = find_insts(func, |data| data.opcode() == Opcode::StackAddr).collect();
+    let mut is_used = EntitySet::new();
+    is_used.extend(uses.iter().filter_map(|&inst| func.dfg.insts[inst].stack_slot()));
+    let mut kept = PrimaryMap::new();
+    let mut renamed = SecondaryMap::<StackSlot, Option<StackSlot>>::new();
+    for (slot, data) in &func.sized_stack_slots {
+        if data.size > 0 || is_used.contains(slot) {
+            renamed[slot] = Some(kept.push(data.clone()));
+        }
+    }
+    if kept.len() == func.sized_stack_slots.len() {
+        return;
+    }
+    let func = editor.func_mut();
+    func.sized_stack_slots = kept;
+    for inst in uses {
+        if let InstructionData::StackAddr { stack_slot, .. } = &mut func.dfg.insts[inst] {
+            *stack_slot = renamed[*stack_slot].expect("a slot in use is kept");
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! Rewrites that shape code for Cranelift's optimizer, instruction selection and register allocator.
+
+mod alias_regions;
+mod anchor;
+mod keep_volatile;
+mod layout;
+mod widen_loads;
+
+pub use alias_regions::AliasRegions;
+pub use anchor::Anchor;
+pub use keep_volatile::KeepVolatile;
+pub use layout::Layout;
+pub use widen_loads::WidenLoads;

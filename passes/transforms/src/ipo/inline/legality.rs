@@ -1,0 +1,100 @@
+//! The calls that must stay calls.
+
+use clipo_analysis::{Access, has_foreign_regions, is_own_region, returns_twice};
+use clipo_ir::{Body, FunctionEditor, Symbol};
+use cranelift_codegen::ir::{ArgumentPurpose, ExceptionTableItem, Inst, Opcode};
+use cranelift_codegen::isa::CallConv;
+
+use super::summary::Summary;
+
+/// The largest struct argument that is copied in line.
+const MAX_STRUCT_ARGUMENT: u32 = 256;
+/// The largest callee that is searched for calls, which would all get copies of the handlers.
+const MAX_UNDER_HANDLERS: u32 = 400;
+
+/// Says why `callee` cannot be inlined at `inst`, if it cannot.
+pub(super) fn check(
+    editor: &FunctionEditor<'_>,
+    inst: Inst,
+    callee: Symbol,
+    body: &Body,
+    summary: &Summary,
+) -> Result<(), &'static str> {
+    let (symbols, func) = (editor.symbols(), body.func());
+    let call = editor.body().call(inst).expect("only calls are weighed");
+    let opcode = editor.func().dfg.insts[inst].opcode();
+    let is_hard_to_copy = |purpose| match purpose {
+        ArgumentPurpose::StructArgument(size) => {
+            size > MAX_STRUCT_ARGUMENT || opcode == Opcode::ReturnCall
+        }
+        _ => false,
+    };
+    let obstacles = [
+        (!symbols.is_exact(callee), "the linker may replace it"),
+        (symbols[callee].model.is_some(), "it has a declared model"),
+        (call.is_patchable, "the call is patchable"),
+        (*call.signature != func.signature, "the call has another signature"),
+        (returns_twice(symbols, callee), "it returns twice"),
+        (func.layout.entry_block().is_none(), "it has no code"),
+        (
+            func.stack_limit.is_some() && editor.func().stack_limit.is_none(),
+            "only it checks the stack",
+        ),
+        (!func.dfg.dynamic_types.is_empty(), "it has dynamic vectors"),
+        (
+            func.signature.params.iter().any(|it| is_hard_to_copy(it.purpose)),
+            "it takes a struct by value",
+        ),
+        (summary.has_unnamed_global, "it uses a global value that names no symbol"),
+    ];
+    if let Some(&(_, reason)) = obstacles.iter().find(|(applies, _)| *applies) {
+        return Err(reason);
+    }
+    let can_unwind_here =
+        || body.insts().all(|inner| can_share_handlers(body, inner, call.signature.call_conv));
+    match opcode == Opcode::TryCall
+        && (summary.whole.size > MAX_UNDER_HANDLERS || !can_unwind_here())
+    {
+        true => Err("its calls cannot take on the handlers of this one"),
+        false => Ok(()),
+    }
+}
+
+/// Whether `inst`, if it is a call, can unwind straight to the handlers of a call with `convention`.
+fn can_share_handlers(body: &Body, inst: Inst, convention: CallConv) -> bool {
+    let dfg = &body.func().dfg;
+    // A context applies to the tags after it, which would then include the caller's.
+    let sets_context = |table| {
+        dfg.exception_tables[table]
+            .items()
+            .any(|item| matches!(item, ExceptionTableItem::Context(_)))
+    };
+    body.call(inst).is_none_or(|call| !call.is_patchable && call.signature.call_conv == convention)
+        && !dfg.insts[inst].exception_table().is_some_and(sets_context)
+}
+
+/// Whether the alias regions of `caller` and `callees` stay true once no calls fence them apart.
+///
+/// A front end's id means one region in all functions, but `alias-regions` numbers each function
+/// afresh, and a load in no region does not see a store in one.
+pub(super) fn regions_can_merge<'a>(
+    caller: &Body,
+    mut callees: impl Iterator<Item = &'a Body> + Clone,
+) -> bool {
+    let is_well_tagged = |body: &Body| {
+        let func = body.func();
+        let takes_struct = func
+            .signature
+            .params
+            .iter()
+            .any(|it| matches!(it.purpose, ArgumentPurpose::StructArgument(_)));
+        let fits = |access: Access| match access.flags.alias_region() {
+            Some(region) => !is_own_region(func, region),
+            None => !access.reads(),
+        };
+        !takes_struct && body.insts().filter_map(|inst| Access::of(func, inst)).all(fits)
+    };
+    let has_regions = |body: &Body| has_foreign_regions(body.func());
+    !(has_regions(caller) || callees.clone().any(has_regions))
+        || is_well_tagged(caller) && callees.all(is_well_tagged)
+}

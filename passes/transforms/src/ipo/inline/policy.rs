@@ -1,0 +1,155 @@
+//! The cost model. Sizes are those of [`size_of`], about one for each machine instruction.
+
+use clipo_analysis::{definition, size_of};
+use clipo_ir::Body;
+use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode};
+
+use super::slots::Frame;
+use super::summary::{Extent, Param, Region, Summary};
+
+/// How much a call outside any loop may grow by.
+pub(super) const THRESHOLD: u32 = 8;
+/// The factor on that for a call in no loop, in one, and in more.
+const HEAT: [u32; 3] = [1, 8, 12];
+/// The most thresholds that a call's arguments add.
+const MAX_GAIN: u32 = 8;
+/// What it is worth that a slot may be promoted, apart from its accesses.
+const SLOT_GAIN: u32 = 16;
+/// How finely calls are ranked by the share of their allowance that they need.
+const RANKS: u32 = 64;
+/// What a function may grow by besides its own size, through callees that stay in the module.
+const SPARE_GROWTH: u32 = 250;
+/// The largest function that is inlined because it has one call.
+const MAX_ONLY_USE: u32 = 600;
+/// How often the same code is copied upwards for that reason. It keeps a long chain linear.
+const MAX_HEIGHT: u32 = 12;
+/// The most that one function takes in, whatever the gain.
+const MAX_GROWTH: u32 = 16_000;
+/// The bytes of slots that a function takes in, if its frame has room for them.
+const MAX_FRAME_GROWTH: u64 = 8192;
+
+/// What a pipeline may set.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Options {
+    pub(super) threshold: u32,
+    /// Fast paths are inlined alone.
+    pub(super) is_partial: bool,
+}
+
+/// A decision to inline.
+pub(super) struct Choice {
+    pub(super) extent: Extent,
+    /// Lower ranks get the budget first.
+    pub(super) rank: u32,
+    size: u32,
+    /// By how much the module grows.
+    growth: u32,
+}
+
+/// A call, and where it is.
+pub(super) struct Site<'a> {
+    pub(super) func: &'a Function,
+    pub(super) call: Inst,
+    /// How many loops it is in.
+    pub(super) depth: u32,
+    pub(super) is_cold: bool,
+    pub(super) is_only_use: bool,
+    /// The function calls itself here.
+    pub(super) is_recursive: bool,
+    /// The call came with an inlined body, where it was weighed before.
+    pub(super) is_copied: bool,
+}
+
+impl Site<'_> {
+    pub(super) fn weigh(&self, callee: &Summary, options: Options) -> Result<Choice, &'static str> {
+        let (size, call_size) = (callee.whole.size, size_of(self.func, self.call));
+        let whole = |rank, growth| Choice { extent: Extent::Whole, rank, size, growth };
+        if size <= call_size + 1 && !self.is_recursive {
+            return Ok(whole(0, 0));
+        } else if !callee.returns {
+            return Err("it never returns");
+        } else if self.is_cold {
+            return Err("the call is cold");
+        }
+        if !callee.calls_itself {
+            if self.is_only_use && size <= MAX_ONLY_USE && callee.height < MAX_HEIGHT {
+                return Ok(whole(1, 0));
+            }
+            // Cold code takes room but no time. A loop makes the call's own cost matter less.
+            let cost = (callee.warm_size + size) * if callee.has_loop { 3 } else { 2 } / 4;
+            let (cost, allowance) =
+                (cost.saturating_sub(call_size), self.allowance(callee, options.threshold));
+            if cost <= allowance {
+                return Ok(whole(2 + RANKS * cost / allowance.max(1), size - call_size.min(size)));
+            }
+        }
+        let may_split = options.is_partial
+            && (self.depth > 0 || self.is_recursive || callee.calls_itself)
+            && !self.is_copied
+            && self.func.dfg.insts[self.call].opcode() == Opcode::Call;
+        match callee.fast_path.as_ref().filter(|_| may_split) {
+            Some(&Region { size, .. }) => {
+                Ok(Choice { extent: Extent::FastPath, rank: RANKS / 2, size, growth: size })
+            }
+            None => Err("it is too large for what it would gain"),
+        }
+    }
+
+    /// How much this call may grow by.
+    fn allowance(&self, callee: &Summary, threshold: u32) -> u32 {
+        let gain = self.gain_from_arguments(callee).min(MAX_GAIN * threshold);
+        let is_as_before = self.is_copied && self.depth == 0 && gain < SLOT_GAIN;
+        if is_as_before { 0 } else { threshold * HEAT[self.depth.min(2) as usize] + gain }
+    }
+
+    /// The code that constants would fold, and the accesses to slots that could be promoted.
+    fn gain_from_arguments(&self, callee: &Summary) -> u32 {
+        let args = self.func.dfg.inst_args(self.call).iter().zip(&callee.params);
+        let gain = |(&arg, param): (_, &Param)| match definition(self.func, arg) {
+            Some(InstructionData::UnaryImm { .. } | InstructionData::FuncAddr { .. }) => {
+                param.constant_gain
+            }
+            Some(InstructionData::StackAddr { .. }) if !param.is_captured => {
+                SLOT_GAIN + 3 * param.accesses
+            }
+            _ => 0,
+        };
+        args.map(gain).sum()
+    }
+}
+
+/// What one function may still take in.
+pub(super) struct Budget {
+    size: u32,
+    growth: u32,
+    frame: u64,
+    /// The slots that the calls of this round will share.
+    shared: Frame,
+}
+
+impl Budget {
+    pub(super) fn new(caller: &Body, frame_room: u64) -> Self {
+        let own: u32 = caller.insts().map(|inst| size_of(caller.func(), inst)).sum();
+        Self {
+            size: MAX_GROWTH,
+            growth: own.saturating_add(SPARE_GROWTH),
+            frame: frame_room.min(MAX_FRAME_GROWTH),
+            shared: Frame::default(),
+        }
+    }
+
+    /// The calls of a later round run inside those of an earlier one, so they share no slots with them.
+    pub(super) fn start_round(&mut self) {
+        self.shared = Frame::default();
+    }
+
+    pub(super) fn spend(&mut self, choice: &Choice, slots: &Frame) -> Result<(), &'static str> {
+        let shared = self.shared.shared_with(slots);
+        let frame = self.frame.checked_sub(shared.size() - self.shared.size());
+        let frame = frame.ok_or("the caller's frame would grow too large")?;
+        let left = self.size.checked_sub(choice.size).zip(self.growth.checked_sub(choice.growth));
+        let (size, growth) = left.ok_or("the caller has grown by all that it may")?;
+        *self = Self { size, growth, frame, shared };
+        Ok(())
+    }
+}

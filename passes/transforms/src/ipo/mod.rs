@@ -1,0 +1,15 @@
+//! Interprocedural rewrites.
+
+mod deadargs;
+mod devirt;
+mod globaldce;
+mod globalopt;
+mod inline;
+mod specialize;
+
+pub use deadargs::DeadArgs;
+pub use devirt::Devirt;
+pub use globaldce::GlobalDce;
+pub use globalopt::GlobalOpt;
+pub use inline::Inline;
+pub use specialize::Specialize;

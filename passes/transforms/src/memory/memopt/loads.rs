@@ -1,0 +1,224 @@
+//! Replaces loads by values that are already at hand, and moves loads out of loops.
+//!
+//! Both are one rewrite. In a loop, a load of an unchanging address may be put on the edge that enters
+//! it, as one more provider. If the loop also stores there, a block parameter carries the value round.
+
+use std::sync::Arc;
+
+use clipo_analysis::{Cfg, Edge, is_pure, split_edge};
+use clipo_ir::{Body, FunctionEditor};
+use clipo_manager::Notes;
+use cranelift_codegen::ir::{
+    Block, Function, Inst, InstBuilder, MemFlagsData, Opcode, Type, Value,
+};
+use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
+
+use super::events::{Action, Event, Memory, PlainAccess};
+use super::licm::Nest;
+use super::search::{Query, Searcher, Source, Supply};
+
+/// Each new block parameter competes for a register.
+const MAX_MERGES: usize = 4;
+/// A function with no more events than this is taken to have registers to spare.
+const SMALL_FUNCTION: usize = 32;
+/// How many loops one load may leave.
+const MAX_HOISTS: usize = 4;
+
+/// Rewrites the loads of a function, and says whether it changed anything.
+pub(super) fn forward(
+    editor: &mut FunctionEditor<'_>,
+    notes: &mut Notes,
+    memory: &mut Memory<'_>,
+) -> bool {
+    let mut first = Sweep::new(editor.body(), memory);
+    first.run(editor, notes, memory);
+    if first.entrances_to_split.is_empty() {
+        return first.is_changed;
+    }
+    first.entrances_to_split.sort_unstable_by_key(|edge| (edge.from, edge.index));
+    first.entrances_to_split.dedup();
+    for edge in first.entrances_to_split {
+        let describe = || "made a block before a loop, for its loads".to_owned();
+        if notes.rewrite("preheaders", editor.symbol(), Some(edge.branch), describe) {
+            split_edge(editor, edge);
+        }
+    }
+    Sweep::new(editor.body(), memory).run(editor, notes, memory);
+    true
+}
+
+/// One pass over the loads, which leaves the control flow as it is.
+struct Sweep {
+    cfg: Arc<Cfg>,
+    nest: Option<Nest>,
+    searcher: Searcher,
+    /// Edges that a load would go on, but whose branch has other ways to go.
+    entrances_to_split: Vec<Edge>,
+    is_small: bool,
+    is_changed: bool,
+}
+
+impl Sweep {
+    fn new(body: &Body, memory: &Memory<'_>) -> Self {
+        let cfg = Cfg::of(body);
+        let nest = cfg.has_cycle().then(|| Nest::new(body.func(), cfg.clone(), memory));
+        let searcher = Searcher::default();
+        let is_small = memory.events.values().map(Vec::len).sum::<usize>() <= SMALL_FUNCTION;
+        Self { cfg, nest, searcher, is_small, entrances_to_split: Vec::new(), is_changed: false }
+    }
+
+    fn run(&mut self, editor: &mut FunctionEditor<'_>, notes: &mut Notes, memory: &mut Memory<'_>) {
+        let mut accessed = FxHashSet::default();
+        for position in 0..self.cfg.order().len() {
+            let block = self.cfg.order()[position];
+            for index in 0..memory.events[block].len() {
+                let (Action::Load(access) | Action::Known(access) | Action::Store(access)) =
+                    &mut memory.events[block][index].action
+                else {
+                    continue;
+                };
+                access.at.refresh(editor.symbols(), editor.body());
+                let mut is_repeat = !accessed.insert(access.at.address);
+                let mut place = Some((block, index));
+                for _ in 0..MAX_HOISTS {
+                    let Some(at) = place else { break };
+                    place = self.improve(editor, notes, memory, at, is_repeat);
+                    is_repeat = true;
+                }
+            }
+        }
+    }
+
+    /// Tries to replace the load at a place, and gives the place of the new load if it made one.
+    /// Unless an earlier access has its address (`is_repeat`), only hoisting can succeed.
+    fn improve(
+        &mut self,
+        editor: &mut FunctionEditor<'_>,
+        notes: &mut Notes,
+        memory: &mut Memory<'_>,
+        (block, index): (Block, usize),
+        is_repeat: bool,
+    ) -> Option<(Block, usize)> {
+        let event = memory.events[block][index];
+        let Action::Load(load) = event.action else { return None };
+        let hoist =
+            self.nest.as_ref().and_then(|nest| nest.hoist(editor.func(), block, index, &load));
+        if hoist.is_none() && !is_repeat {
+            return None;
+        }
+        let query =
+            Query { block, index, load: &load, entrance: hoist.as_ref().map(|h| h.entrance) };
+        let supply =
+            self.searcher.search(editor.symbols(), editor.body(), memory, &self.cfg, query);
+        let supply = supply?;
+        if let Some(reason) = self.why_it_stays(editor.func(), memory, block, &load, &supply) {
+            notes.missed(editor.symbol(), Some(event.inst), || format!("the load stays: {reason}"));
+            return None;
+        }
+        let hoist = hoist.filter(|_| supply.uses_entrance);
+        let (counter, message) = match &hoist {
+            Some(hoist)
+                if editor.func().dfg.insts[hoist.entrance.branch].opcode() != Opcode::Jump =>
+            {
+                self.entrances_to_split.push(hoist.entrance);
+                return None;
+            }
+            Some(_) => ("loads hoisted", "moved a load out of its loop"),
+            None => ("loads forwarded", "replaced a load by the value that it would read"),
+        };
+        if !notes.rewrite(counter, editor.symbol(), Some(event.inst), || message.to_owned()) {
+            return None;
+        }
+        self.is_changed = true;
+        let hoisted = hoist.as_ref().map(|hoist| hoist.apply(editor, event.inst));
+        let hoisted_value = hoisted.map(|inst| editor.func().dfg.first_result(inst));
+        replace(editor, event.inst, &load, supply, hoisted_value);
+        memory.events[block][index].retire(Action::Known(load));
+
+        let (preheader, inst, value) = (hoist?.entrance.from, hoisted?, hoisted_value?);
+        let events = &mut memory.events[preheader];
+        events.push(Event { inst, action: Action::Load(PlainAccess { value, ..load }), ..event });
+        Some((preheader, events.len() - 1))
+    }
+
+    /// Few registers survive a call, and a spill costs more than the load did. A constant needs no
+    /// register, and forwarding from private memory lets its store go.
+    fn why_it_stays(
+        &self,
+        func: &Function,
+        memory: &Memory<'_>,
+        block: Block,
+        load: &PlainAccess,
+        supply: &Supply,
+    ) -> Option<&'static str> {
+        let is_constant = matches!(supply.source, Source::Value(value) if func.dfg.value_def(value).inst().is_some_and(|inst| is_pure(func, inst) && func.dfg.inst_args(inst).is_empty()));
+        if memory.aliasing.may_be_volatile(func, &self.cfg, block, &load.at) {
+            Some("the loop may be polling it, and the module does not assume `no-volatile`")
+        } else if supply.merges.len() > MAX_MERGES {
+            Some("its value would need too many block parameters")
+        } else if supply.crosses_call && !self.is_small && !is_constant && memory.is_shared(load) {
+            Some("its value would likely be spilled across a call")
+        } else {
+            None
+        }
+    }
+}
+
+/// Deletes `inst`, and gives its uses the value from `supply`.
+fn replace(
+    editor: &mut FunctionEditor<'_>,
+    inst: Inst,
+    load: &PlainAccess,
+    supply: Supply,
+    hoisted: Option<Value>,
+) {
+    let dfg = &mut editor.func_mut().dfg;
+    let params: SmallVec<[(Block, Value); MAX_MERGES]> = supply
+        .merges
+        .iter()
+        .map(|&(block, _)| (block, dfg.append_block_param(block, supply.ty)))
+        .collect();
+    let value_of = |source| {
+        let value = match source {
+            Source::Value(value) => Some(value),
+            Source::Hoisted => hoisted,
+            Source::Merge(block) => {
+                params.iter().find(|param| param.0 == block).map(|param| param.1)
+            }
+        };
+        value.expect("every source has been made")
+    };
+    for (edge, source) in supply.merges.into_iter().flat_map(|(_, arguments)| arguments) {
+        edge.push_arg(editor.func_mut(), value_of(source));
+    }
+    let provided = value_of(supply.source);
+    let value = convert(editor, inst, provided, load.ty);
+    let merged = params.iter().map(|&(_, param)| param).filter(|_| value == provided);
+    for new in merged.chain(hoisted).chain((value != provided).then_some(value)) {
+        editor.copy_value(load.value, new);
+    }
+    editor.replace_inst_with(inst, &[value]);
+}
+
+/// What `load` would give, from a value whose low bits are the bytes of type `ty` that it reads.
+fn convert(editor: &mut FunctionEditor<'_>, load: Inst, mut value: Value, ty: Type) -> Value {
+    let dfg = &editor.func().dfg;
+    let (have, want) = (dfg.value_type(value), dfg.value_type(dfg.first_result(load)));
+    // Only a copy of the load itself provides for one that extends a vector.
+    if have == want && ty.is_vector() {
+        return value;
+    }
+    let opcode = dfg.insts[load].opcode();
+    let mut cursor = editor.before(load);
+    if have.bytes() > ty.bytes() {
+        value = cursor.ins().ireduce(ty, value);
+    } else if have != ty {
+        value = cursor.ins().bitcast(ty, MemFlagsData::new(), value);
+    }
+    match opcode {
+        _ if want == ty => value,
+        Opcode::Sload8 | Opcode::Sload16 | Opcode::Sload32 => cursor.ins().sextend(want, value),
+        _ => cursor.ins().uextend(want, value),
+    }
+}

@@ -1,0 +1,130 @@
+//! `sroa`: stack slots are split into fields, and the fields become SSA values.
+//!
+//! ```text
+//! v2 = stack_addr.i64 ss0
+//! store v0, v2              =>   v3 -> v1
+//! store v1, v2+8
+//! v3 = load.i64 v2+8
+//! ```
+//!
+//! A slot qualifies if its address is used only to load, store, copy and fill at constant offsets
+//! inside it. Its copies and fills first become loads and stores, and then all of those go.
+
+mod promote;
+mod usage;
+
+use clipo_analysis::{Cfg, Changes, SsaBuilder, drop_unused_slots, remove_unreachable_blocks};
+use clipo_ir::FunctionEditor;
+use clipo_manager::{Notes, PassContext, Transform};
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::StackSlot;
+
+use self::usage::Usage;
+pub(super) use self::usage::{is_plain_access, mixes_well};
+use crate::scalar::simplify;
+
+/// Each round frees the slots whose addresses the one before held. Few are nested deeper.
+const MAX_ROUNDS: usize = 4;
+
+/// Promotes stack slots to SSA values, and deletes those that are unused.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Sroa;
+
+impl Transform for Sroa {
+    fn run(&self, cx: &mut PassContext<'_>) {
+        cx.edit_functions(|editor, notes| {
+            if promote_slots(editor, notes).has_promoted {
+                promote_and_simplify(editor, 1, notes);
+            }
+            if notes.wants_remarks() {
+                for (slot, obstacle) in Usage::of(editor).obstacles() {
+                    notes.missed(editor.symbol(), obstacle.inst, || {
+                        format!("{slot} stays: {}", obstacle.reason)
+                    });
+                }
+            }
+            drop_unused_slots(editor);
+        });
+    }
+
+    fn changes(&self) -> Changes {
+        Changes::CONTROL_FLOW | Changes::FRAME | Changes::VALUES | Changes::ACCESSES
+    }
+
+    fn may_use(&self, _analysis: &str) -> bool {
+        false
+    }
+}
+
+/// Promotes slots and simplifies the function in turn, since each makes work for the other. A slot
+/// that goes is left empty, so that the others keep their numbers until [`drop_unused_slots`].
+pub(crate) fn promote_and_simplify(
+    editor: &mut FunctionEditor<'_>,
+    rounds: usize,
+    notes: &mut Notes,
+) {
+    for round in 0..MAX_ROUNDS {
+        let progress = promote_slots(editor, notes);
+        if progress.has_promoted || round == 0 {
+            simplify(editor, rounds, notes);
+        }
+        if !progress.has_hope || !progress.has_promoted && round > 0 {
+            break;
+        }
+    }
+}
+
+#[derive(Default)]
+struct Progress {
+    has_promoted: bool,
+    /// Some slot stays for a reason that simplifying may remove.
+    has_hope: bool,
+}
+
+fn promote_slots(editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> Progress {
+    if editor.func().sized_stack_slots.values().all(|slot| slot.size == 0) {
+        return Progress::default();
+    }
+    let cfg = Cfg::of(editor.body());
+    let usage = Usage::of(editor);
+    let has_hope = usage.obstacles().any(|(_, obstacle)| !obstacle.is_lasting);
+    Progress { has_promoted: promote_free_slots(editor, &cfg, usage, notes), has_hope }
+}
+
+/// Says whether any of them was accessed.
+fn promote_free_slots(
+    editor: &mut FunctionEditor<'_>,
+    cfg: &Cfg,
+    mut usage: Usage,
+    notes: &mut Notes,
+) -> bool {
+    let symbol = editor.symbol();
+    let left = editor.func().sized_stack_slots.iter().filter(|(_, data)| data.size > 0);
+    let slots: Vec<_> = left.map(|(slot, _)| slot).filter(|&slot| usage.is_free(slot)).collect();
+    if slots.is_empty() {
+        return false;
+    }
+    let Some(ssa) = SsaBuilder::if_cheap(cfg) else {
+        notes.missed(symbol, None, || "the slots stay: the loops are nested too deeply".into());
+        return false;
+    };
+    let mut chosen = SecondaryMap::<StackSlot, bool>::new();
+    for &slot in &slots {
+        let describe = || format!("replaced {slot} with values");
+        chosen[slot] = notes.rewrite("slots promoted", symbol, None, describe);
+    }
+    if !chosen.values().any(|&is_chosen| is_chosen) {
+        return false;
+    }
+    remove_unreachable_blocks(editor, cfg);
+    if usage.expand_transfers(editor, &chosen) {
+        usage = Usage::of(editor);
+    }
+    let had_accesses = promote::promote(editor, &usage, &chosen, ssa);
+    usage.address_insts(&chosen).for_each(|inst| editor.remove_inst(inst));
+    for slot in slots.into_iter().filter(|&slot| chosen[slot]) {
+        editor.func_mut().sized_stack_slots[slot].size = 0;
+    }
+    had_accesses
+}

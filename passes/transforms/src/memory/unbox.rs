@@ -1,0 +1,126 @@
+//! `unbox`: a small allocation moves into registers, if its function only loads from it, stores to it,
+//! tests it for null and frees it.
+//!
+//! ```text
+//! v1 = call %malloc(8)
+//! store v0, v1           =>   v2 -> v0
+//! v2 = load.i64 v1
+//! call %free(v1)
+//! ```
+//!
+//! Inlining a constructor leaves such blocks behind. Their address goes into no memory, call or block
+//! parameter, so they die with their frame and with their trip round a loop, and unlike `heap2stack`
+//! this needs no pointer analysis. A block that only another one held is found in the next round.
+
+use clipo_analysis::{
+    Access, Changes, Place, Places, PointerUse, Role, drop_unused_slots, find_insts,
+};
+use clipo_ir::{Body, FunctionEditor, Symbols};
+use clipo_manager::{Notes, PassContext, Transform};
+use cranelift_codegen::ir::Inst;
+
+use super::allocation::{Allocation, MAX_FRAME_GROWTH};
+use super::sroa::{is_plain_access, mixes_well, promote_and_simplify};
+
+/// How deep blocks may be nested in each other.
+const MAX_ROUNDS: usize = 4;
+
+/// The pass `unbox`.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Unbox;
+
+impl Transform for Unbox {
+    fn run(&self, cx: &mut PassContext<'_>) {
+        cx.edit_functions(|editor, notes| {
+            let mut room = MAX_FRAME_GROWTH;
+            for _ in 0..MAX_ROUNDS {
+                if !move_to_slots(editor, notes, &mut room) {
+                    break;
+                }
+                promote_and_simplify(editor, 1, notes);
+                drop_unused_slots(editor);
+            }
+        });
+    }
+
+    fn changes(&self) -> Changes {
+        Changes::CONTROL_FLOW
+            | Changes::FRAME
+            | Changes::VALUES
+            | Changes::ACCESSES
+            | Changes::CALLS
+    }
+
+    fn may_use(&self, _analysis: &str) -> bool {
+        false
+    }
+}
+
+/// An allocation whose address goes nowhere, with the calls that free it.
+struct Private {
+    allocation: Allocation,
+    frees: Vec<Inst>,
+}
+
+fn move_to_slots(editor: &mut FunctionEditor<'_>, notes: &mut Notes, room: &mut u64) -> bool {
+    let mut has_moved = false;
+    for Private { allocation, frees } in private_blocks(editor.symbols(), editor.body()) {
+        let describe = || format!("took a block of {} bytes off the heap", allocation.size);
+        if allocation.frame_size() <= *room
+            && notes.rewrite("allocations moved", editor.symbol(), Some(allocation.call), describe)
+        {
+            *room -= allocation.frame_size();
+            allocation.promote(editor);
+            frees.into_iter().for_each(|free| editor.remove_inst(free));
+            has_moved = true;
+        }
+    }
+    has_moved
+}
+
+fn private_blocks(symbols: &Symbols, body: &Body) -> Vec<Private> {
+    let calls = find_insts(body.func(), |data| data.opcode().is_call());
+    let allocations: Vec<_> =
+        calls.filter_map(|call| Allocation::of(symbols, body, call)).collect();
+    if allocations.is_empty() {
+        return Vec::new();
+    }
+    let root_of = |inst| {
+        let root = allocations.binary_search_by_key(&inst, |it| it.call).ok()?;
+        Some(Place { root, offset: Some(0) })
+    };
+    // The frees of each block, until it is found to go somewhere.
+    let mut frees = vec![Some(Vec::new()); allocations.len()];
+    let mut shapes = vec![Vec::new(); allocations.len()];
+    Places::walk(symbols, body, root_of, |PointerUse { inst, place, role, .. }| {
+        let allocation = &allocations[place.root];
+        match (role, place.offset, &mut frees[place.root]) {
+            (Role::Makes | Role::TestsForNull, Some(_), _) => {}
+            (Role::Accesses(access), Some(offset), _)
+                if is_promotable(symbols, &access, offset, allocation.size) =>
+            {
+                shapes[place.root].push((i64::from(offset) + access.offset, access.ty));
+            }
+            (Role::Passes, _, Some(frees)) if allocation.is_freed_by(symbols, body, inst) => {
+                frees.push(inst);
+            }
+            (.., frees) => *frees = None,
+        }
+    });
+    let native = symbols.target().endianness();
+    let blocks = allocations.into_iter().zip(frees).zip(shapes);
+    blocks
+        .filter_map(|((allocation, frees), shapes)| {
+            mixes_well(shapes, native).then_some(Private { allocation, frees: frees? })
+        })
+        .collect()
+}
+
+/// Whether `sroa` will replace an access at `offset` in a block of `size` bytes. It must, since no
+/// slot may stay behind in a frame that has no room for one.
+fn is_promotable(symbols: &Symbols, access: &Access, offset: i32, size: u32) -> bool {
+    let last_start = i64::from(size) - i64::from(access.size);
+    is_plain_access(access, symbols.target())
+        && (0..=last_start).contains(&(i64::from(offset) + access.offset))
+}

@@ -1,0 +1,127 @@
+//! `if-convert`: a branch whose arms only compute a few values becomes `select`s.
+//!
+//! ```text
+//!     brif v0, block1, block2(v1)        v2 = ineg v1
+//! block1:                           =>   v3 = select v0, v2, v1
+//!     v2 = ineg v1                       jump block2(v3)
+//!     jump block2(v2)
+//! ```
+//!
+//! Both arms then always run, which costs less than one branch that is mispredicted now and then.
+
+use clipo_analysis::{
+    Args, Cfg, Changes, Edge, edges_of, is_pure, is_word, replace_with_jump, size_of,
+};
+use clipo_ir::FunctionEditor;
+use clipo_manager::{Notes, PassContext, Transform};
+use cranelift_codegen::ir::{
+    Block, BlockArg, Function, Inst, InstBuilder, InstructionData, Opcode,
+};
+use smallvec::SmallVec;
+
+use crate::scalar::merge_blocks;
+
+/// The most instructions, `select`s included, that take the place of a branch.
+const MAX_COST: u32 = 4;
+
+/// Replaces small diamonds and triangles with `select`.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct IfConvert;
+
+impl Transform for IfConvert {
+    fn run(&self, cx: &mut PassContext<'_>) {
+        cx.edit_functions(|editor, notes| {
+            if convert_all(editor, notes) {
+                merge_blocks(editor, notes);
+            }
+        });
+    }
+
+    fn changes(&self) -> Changes {
+        Changes::CONTROL_FLOW | Changes::VALUES
+    }
+
+    fn may_use(&self, _analysis: &str) -> bool {
+        false
+    }
+}
+
+/// One side of a branch, up to where it may meet the other.
+struct Arm {
+    /// What it computes, in a block that nothing else enters.
+    work: SmallVec<[Inst; 4]>,
+    join: Block,
+    args: Args,
+}
+
+impl Arm {
+    fn of(func: &Function, cfg: &Cfg, edge: Edge) -> Self {
+        let block = edge.to(func);
+        let mut work: SmallVec<_> =
+            func.layout.block_insts(block).take(2 * MAX_COST as usize).collect();
+        let is_private = cfg.preds(block).len() == 1 && func.dfg.num_block_params(block) == 0;
+        match work.pop() {
+            Some(branch)
+                if is_private
+                    && !func.layout.is_cold(block)
+                    && func.dfg.insts[branch].opcode() == Opcode::Jump
+                    && work.iter().all(|&inst| is_cheap(func, inst)) =>
+            {
+                let onward = Edge { from: block, branch, index: 0 };
+                Self { work, join: onward.to(func), args: onward.args(func) }
+            }
+            _ => Self { work: SmallVec::new(), join: block, args: edge.args(func) },
+        }
+    }
+}
+
+fn is_cheap(func: &Function, inst: Inst) -> bool {
+    is_pure(func, inst)
+        && func.dfg.inst_results(inst).iter().all(|&result| is_selectable(func, result.into()))
+}
+
+/// A `select` of anything else may itself be compiled to a branch.
+fn is_selectable(func: &Function, arg: BlockArg) -> bool {
+    arg.as_value().is_some_and(|value| is_word(func.dfg.value_type(value)))
+}
+
+fn convert_all(editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> bool {
+    let cfg = Cfg::of(editor.body());
+    let mut changed = false;
+    // In postorder an inner diamond is converted first, and may then be the arm of an outer one.
+    for &block in cfg.order().iter().rev() {
+        let func = editor.func();
+        let mut edges = edges_of(func, block);
+        let (Some(first), Some(second)) = (edges.next(), edges.next()) else { continue };
+        let InstructionData::Brif { arg: tested, .. } = func.dfg.insts[first.branch] else {
+            continue;
+        };
+        let [then, otherwise] = [first, second].map(|edge| Arm::of(func, &cfg, edge));
+        let differing = || then.args.iter().zip(&otherwise.args).filter(|(a, b)| a != b);
+        let work = || then.work.iter().chain(&otherwise.work).copied();
+        let describe = || "replaced a branch with select".into();
+        if then.join != otherwise.join
+            || differing().count() as u32 + work().map(|inst| size_of(func, inst)).sum::<u32>()
+                > MAX_COST
+            || !differing().all(|(&arg, _)| is_selectable(func, arg))
+            || !notes.rewrite("branches converted", editor.symbol(), Some(first.branch), describe)
+        {
+            continue;
+        }
+        let mut cursor = editor.before(first.branch);
+        for inst in work() {
+            cursor.func.layout.remove_inst(inst);
+            cursor.func.layout.insert_inst(inst, first.branch);
+        }
+        let merge = |(&a, &b): (&BlockArg, &BlockArg)| match a.as_value().zip(b.as_value()) {
+            Some((a, b)) if a != b => cursor.ins().select(tested, a, b).into(),
+            _ => a,
+        };
+        let args: Args = then.args.iter().zip(&otherwise.args).map(merge).collect();
+        first.redirect(cursor.func, then.join, &args);
+        replace_with_jump(cursor.func, first);
+        changed = true;
+    }
+    changed
+}
