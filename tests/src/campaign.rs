@@ -14,10 +14,12 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 
+use crate::generate::Source;
+use crate::machine::{Arch, Fallible, Machine};
 use crate::trial::Trial;
 
 /// A step takes milliseconds. One that takes this long never ends.
-const PATIENCE: Duration = Duration::from_secs(20);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// What must hold for each program and pipeline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -44,6 +46,9 @@ pub struct Campaign {
     /// Allow only this many rewrites
     #[arg(long)]
     pub limit: Option<u64>,
+    /// Which programs
+    #[command(flatten)]
+    pub source: Source,
 }
 
 /// A seed and a pipeline for which the job did not hold.
@@ -119,6 +124,7 @@ impl Campaign {
             .args(["work", job.get_name(), &format!("{first}..{}", self.seeds.end)])
             .args(&self.pipelines)
             .args(self.limit.map(|limit| format!("--limit={limit}")))
+            .args(self.source.flags())
             .env("RAYON_NUM_THREADS", "1")
             .stdout(Stdio::piped())
             .spawn()?;
@@ -145,7 +151,11 @@ impl Campaign {
     }
 
     /// Is the worker: runs the campaign in this process, and reports on standard output.
-    pub fn work(&self) {
+    pub fn work(&self) -> Fallible<()> {
+        let machine = &match self.job {
+            Job::Compare => Machine::new(self.source.on.or(Arch::host()))?,
+            Job::Threads | Job::Check => Machine::Jit,
+        };
         let (heartbeat, pulse) = mpsc::channel();
         std::thread::spawn(move || {
             while pulse.recv_timeout(PATIENCE) != Err(RecvTimeoutError::Timeout) {
@@ -161,10 +171,11 @@ impl Campaign {
             event.print();
         };
         for seed in self.seeds.clone() {
-            if let Err(cause) = (Trial { campaign: self, seed, tell: &tell }).run() {
+            if let Err(cause) = (Trial { campaign: self, machine, seed, tell: &tell }).run() {
                 tell(Event::Fail(cause.to_string()));
             }
         }
+        Ok(())
     }
 
     /// The least limit on rewrites at which the campaign fails, if it fails with none.

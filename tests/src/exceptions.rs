@@ -1,4 +1,4 @@
-//! Exceptions and traps without an unwinder or signals, so that programs with them run on any host.
+//! Exceptions and traps without an unwinder or signals, for the checker and for hosts other than Linux.
 //!
 //! A throw sets a flag and returns. After every call, a function that finds the flag set either
 //! clears it and goes to a handler, or returns in its turn. A trap is a throw that no handler takes.
@@ -27,7 +27,7 @@ pub(crate) const NULL_PAGE: i64 = 4096;
 /// `%exception` holds the tag in flight plus one, or zero, and then the payload.
 pub(crate) const RUNTIME: &str = "
 ;! data %exception size=16 align=8
-function %host_throw(i64, i64) system_v {
+function %host_throw(i64, i64) tail {
     gv0 = symbol %exception
 block0(v0: i64, v1: i64):
     v2 = symbol_value.i64 gv0

@@ -10,4 +10,5 @@ mod trial;
 #[cfg(test)]
 mod upkeep;
 
+pub use machine::Arch;
 pub use trial::random_pipeline;

@@ -11,7 +11,7 @@ use rayon::ThreadPoolBuilder;
 use crate::campaign::{Campaign, Event, Job};
 use crate::checker::Trace;
 use crate::generate::Program;
-use crate::machine::{Fallible, checksums};
+use crate::machine::{Fallible, Machine};
 
 /// A random order of all the passes, some with options and some twice, so that each meets
 /// analyses that are fresh, kept by hooks, or off.
@@ -50,6 +50,7 @@ fn expand(word: &str, seed: u64) -> Vec<String> {
 
 pub(crate) struct Trial<'a> {
     pub(crate) campaign: &'a Campaign,
+    pub(crate) machine: &'a Machine,
     pub(crate) seed: u64,
     pub(crate) tell: &'a dyn Fn(Event),
 }
@@ -57,11 +58,11 @@ pub(crate) struct Trial<'a> {
 impl Trial<'_> {
     pub(crate) fn run(&self) -> Fallible<()> {
         self.enter("");
-        let program = Program::generate(self.seed);
+        let program = self.campaign.source.program(self.seed);
         let module = Module::parse(&format!("seed-{}.clif", self.seed), &program.module)?;
         (self.tell)(Event::Count("programs".into(), 1));
         (self.tell)(Event::Count("instructions".into(), module.inst_count() as u64));
-        let expected = checksums(&module, &program.outside)?;
+        let expected = self.machine.checksums(&module, &program.outside)?;
         let mut texts = BTreeSet::from([module.to_text()]);
 
         for pipeline in self.campaign.pipelines.iter().flat_map(|word| expand(word, self.seed)) {
@@ -71,7 +72,8 @@ impl Trial<'_> {
                 let text = manager.module().to_text();
                 match self.campaign.job {
                     Job::Compare if texts.insert(text.clone()) => {
-                        let found = checksums(&Module::parse("output", &text)?, &program.outside)?;
+                        let output = Module::parse("output", &text)?;
+                        let found = self.machine.checksums(&output, &program.outside)?;
                         let complaint = || format!("it gives {found:?}, not {expected:?}").into();
                         (found == expected).then_some(()).ok_or_else(complaint)
                     }
@@ -140,10 +142,11 @@ impl Trial<'_> {
     }
 
     fn compare_threads(&self, module: &Module, pipeline: &str, expected: &str) -> Fallible<()> {
-        let (campaign, seed) = (self.campaign, self.seed);
+        let Self { campaign, machine, seed, .. } = *self;
         for threads in [2, 7] {
             let text = ThreadPoolBuilder::new().num_threads(threads).build()?.install(|| {
-                let manager = Trial { campaign, seed, tell: &drop }.optimize(module, pipeline);
+                let manager =
+                    Trial { campaign, machine, seed, tell: &drop }.optimize(module, pipeline);
                 manager.map(|manager| manager.module().to_text()).map_err(|e| e.to_string())
             })?;
             if text != expected {

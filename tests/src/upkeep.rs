@@ -16,7 +16,7 @@ use fastrand::Rng;
 
 use crate::checker::Trace;
 use crate::generate::Program;
-use crate::machine::checksums;
+use crate::machine::Machine;
 
 const ANALYSES: [&str; 4] = ["trouts", "local-dsa", "bu-dsa", "td-dsa"];
 const SEEDS: u64 = 10;
@@ -150,7 +150,7 @@ fn kept_results_stay_true_through_random_edits() {
     for seed in 0..SEEDS {
         let program = Program::generate(seed);
         let module = parse(seed, &program);
-        let expected = checksums(&module, &program.outside).unwrap();
+        let expected = Machine::Jit.checksums(&module, &program.outside).unwrap();
         let mut registry = clipo::registry();
         let rng = Mutex::new(Rng::with_seed(seed));
         let make = move |_: &_| Shuffle(Mutex::new(rng.lock().unwrap().fork()));

@@ -10,7 +10,7 @@ use clipo::manager::{PassManager, Pipeline};
 use clipo::td_dsa::TdDsa;
 use clipo_tests::campaign::Campaign;
 use clipo_tests::checker::{Coverage, Trace};
-use clipo_tests::generate::Program;
+use clipo_tests::generate::Source;
 
 /// Hunts for miscompiles and wrong answers with generated programs.
 #[derive(Parser)]
@@ -21,6 +21,8 @@ enum Command {
         /// Print the module that defines its imports
         #[arg(long)]
         outside: bool,
+        #[command(flatten)]
+        source: Source,
     },
     /// Try many seeds, and list those that fail
     Run(Campaign),
@@ -46,8 +48,8 @@ enum Command {
 fn main() -> Result<ExitCode, Box<dyn Error>> {
     let fuzz = std::env::current_exe()?;
     match Command::parse() {
-        Command::Print { seed, outside } => {
-            let program = Program::generate(seed);
+        Command::Print { seed, outside, source } => {
+            let program = source.program(seed);
             print!("{}", if outside { program.outside } else { program.module });
         }
         Command::Run(campaign) => {
@@ -57,13 +59,16 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
         }
         Command::Bisect(campaign) => {
             let limit = campaign.bisect(&fuzz)?.ok_or("nothing fails")?;
+            let flags: String = campaign.source.flags().map(|flag| flag + " ").collect();
             let failure =
                 Campaign { limit: Some(limit), ..campaign }.run(&fuzz)?.failures.remove(0);
             println!("{failure}\nThe first bad rewrite is number {limit}. To see it:");
             let (seed, passes) = (failure.seed, failure.pipeline);
-            println!("fuzz print {seed} | driver --passes='{passes}' --opt-bisect-limit={limit} -");
+            println!(
+                "fuzz print {flags}{seed} | driver --passes='{passes}' --opt-bisect-limit={limit} -"
+            );
         }
-        Command::Work(campaign) => campaign.work(),
+        Command::Work(campaign) => campaign.work()?,
         Command::Trace { file, argument, pipeline, full } => {
             let coverage = if full { Coverage::Full } else { Coverage::Sampled };
             return trace(&file, &argument, &pipeline, coverage);

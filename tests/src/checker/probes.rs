@@ -205,9 +205,11 @@ impl Prober<'_> {
         self.cursor.goto_first_inst(entry);
         self.depth = Some(self.probe(Probe::Enter { headers }, None));
         for (slot, data) in &func.sized_stack_slots {
-            self.cursor.func.sized_stack_slots[slot].size += GAP;
+            // Cranelift pads each slot to a whole word.
+            let size = data.size.next_multiple_of(8);
+            self.cursor.func.sized_stack_slots[slot].size = size + GAP;
             let address = self.cursor.ins().stack_addr(I64, slot, 0);
-            self.watch(Probe::Slot { size: data.size, is_copy: false }, address);
+            self.watch(Probe::Slot { size, is_copy: false }, address);
         }
         for (param, &value) in func.signature.params.iter().zip(func.dfg.block_params(entry)) {
             match by_value_size(param) {

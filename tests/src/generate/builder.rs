@@ -29,6 +29,8 @@ pub(super) struct Context {
     pub(super) may_throw: bool,
     /// Where a `break` goes.
     pub(super) exit: Option<Join>,
+    /// The slots that hold references to managed objects.
+    pub(super) roots: Vec<String>,
 }
 
 pub(super) struct Builder<'w> {
@@ -49,8 +51,8 @@ pub(super) struct Builder<'w> {
 }
 
 /// `v1, v2`.
-pub(super) fn list(values: &[Value]) -> String {
-    values.iter().map(Value::to_string).collect::<Vec<_>>().join(", ")
+pub(super) fn list(values: &[impl ToString]) -> String {
+    values.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }
 
 impl<'w> Builder<'w> {
@@ -75,9 +77,10 @@ impl<'w> Builder<'w> {
             Role::Protect(signature) => builder.write_protector(signature),
             Role::Allocate { arena } => builder.write_allocator(arena),
             Role::Operator(opcode) => builder.write_operator(opcode),
+            Role::Prepend => builder.write_prepender(),
         }
         let Self { world, function: Function { name, role, home }, preamble, code, .. } = builder;
-        let mut text = format!("function {name}{} {{\n", role.signature(&world.types));
+        let mut text = format!("function {name}{} {{\n", role.signature(world));
         for (index, (prefix, definition)) in preamble.iter().enumerate() {
             let number = preamble[..index].iter().filter(|(other, _)| other == prefix).count();
             text += &format!("    {prefix}{number} = {definition}\n");
@@ -156,6 +159,9 @@ impl<'w> Builder<'w> {
     }
 
     pub(super) fn new_slot(&mut self, size: u32) -> Value {
+        // Cranelift pads each slot to a whole word.
+        let is_odd = size.is_multiple_of(8) && self.dice().uses(Feature::OddSlots, 60);
+        let size = if is_odd { size - self.dice().between(1, 7) } else { size };
         op!(
             self,
             "stack_addr.i64 {}",

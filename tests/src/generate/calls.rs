@@ -7,7 +7,7 @@ use super::builder::{Builder, list};
 use super::dice::Feature;
 use super::objects::Place;
 use super::types::{Cell, Kind, Life, Pointer, Signature, SignatureId, Types};
-use super::world::Role;
+use super::world::{Role, World};
 use crate::exceptions::THROW;
 
 /// How many calls in one run may ignore the allowances.
@@ -17,12 +17,13 @@ const FUEL: u64 = 6;
 const JUMP_BUFFER: u32 = 512;
 
 impl Role {
-    pub(super) fn signature(self, types: &Types) -> String {
+    pub(super) fn signature(self, world: &World) -> String {
+        let types = &world.types;
         match self {
             Self::Ordinary(id) => types.spell(&types.signatures[id]),
-            Self::Compare(_) => "(i64, i64) -> i32 system_v".into(),
+            Self::Compare(_) => format!("(i64, i64) -> {} system_v", world.c_int()),
             Self::Allocate { .. } => "(i64) -> i64 system_v".into(),
-            Self::Operator(_) => "(i64, i64) -> i64 system_v".into(),
+            Self::Operator(_) | Self::Prepend => "(i64, i64) -> i64 system_v".into(),
             Self::Protect(id) => types.spell(&protector_of(id, types)),
         }
     }
@@ -36,13 +37,13 @@ fn protector_of(id: SignatureId, types: &Types) -> Signature {
     Signature { params, has_depth, has_sum: true, ..Signature::default() }
 }
 
-fn param_types(signature: &Signature) -> Vec<Type> {
+pub(super) fn param_types(signature: &Signature) -> Vec<Type> {
     let cells = signature.params.iter().map(|cell| cell.ty());
     let depth = signature.has_depth.then_some(I32);
     depth.into_iter().chain(cells).chain(signature.by_value.map(|_| I64)).collect()
 }
 
-fn result_types(signature: &Signature) -> Vec<Type> {
+pub(super) fn result_types(signature: &Signature) -> Vec<Type> {
     let cells = signature.results.iter().map(|cell| cell.ty());
     signature.has_sum.then_some(I64).into_iter().chain(cells).collect()
 }
@@ -74,7 +75,7 @@ impl Builder<'_> {
             if self.context.may_throw {
                 self.leave_early();
             }
-            if !self.signature.is_tail || self.dice().chance(50) {
+            if !self.dice().uses(Feature::TailCalls, 50) {
                 self.recurse(Self::call_with);
             }
             self.statements(5);
@@ -109,7 +110,7 @@ impl Builder<'_> {
 
     /// Returns, perhaps by a tail call.
     pub(super) fn leave(&mut self) {
-        if self.signature.is_tail {
+        if self.signature.is_tail && self.dice().has(Feature::TailCalls) {
             self.recurse(|this, id, depth| {
                 this.publish_sum();
                 let (form, call) = this.prepare_call(id, depth, Life::Caller);
@@ -176,7 +177,12 @@ impl Builder<'_> {
         Some(())
     }
 
-    fn arguments(&mut self, id: SignatureId, depth: Option<Value>, life: Life) -> Vec<Value> {
+    pub(super) fn arguments(
+        &mut self,
+        id: SignatureId,
+        depth: Option<Value>,
+        life: Life,
+    ) -> Vec<Value> {
         let signature = self.world.types.signatures[id].clone();
         let mut args = Vec::new();
         if signature.has_depth {
@@ -216,19 +222,32 @@ impl Builder<'_> {
         {
             let mut args = self.arguments(id, depth, Life::Extent);
             args.push(self.function_pointer(id, false));
-            let sum = op!(self, "call {}({})", self.helper(Role::Protect(id)), list(&args));
+            let sum = op!(
+                self,
+                "call {}({}){}",
+                self.helper(Role::Protect(id)),
+                list(&args),
+                self.stack_map()
+            );
             return self.observe(sum, I64);
+        }
+        if !must_catch
+            && self.dice().uses(Feature::Misfits, 50)
+            && self.misfit_call(id, depth).is_some()
+        {
+            return;
         }
         let (form, call) = self.prepare_call(id, depth, Life::Extent);
         if must_catch || self.dice().uses(Feature::Exceptions, 35) {
             return self.try_call(id, form, &call, must_catch);
         }
-        let results = self.define_many(result_types(&signature).len(), &format!("{form} {call}"));
+        let call = format!("{form} {call}{}", self.stack_map());
+        let results = self.define_many(result_types(&signature).len(), &call);
         self.receive_results(&signature, &results);
     }
 
-    fn receive_results(&mut self, signature: &Signature, results: &[Value]) {
-        let (sum, results) = results.split_at(signature.has_sum.into());
+    pub(super) fn receive_results(&mut self, signature: &Signature, results: &[Value]) {
+        let (sum, results) = results.split_at(results.len().min(signature.has_sum.into()));
         if let Some(&sum) = sum.first().filter(|_| self.dice().chance(90)) {
             self.observe(sum, I64);
         }
@@ -255,8 +274,9 @@ impl Builder<'_> {
         let (reference, returned) = (self.signature_ref(id), returned.join(", "));
         emit!(
             self,
-            "try_{form} {call}, {reference}, {normal}({returned}), [{}]",
-            handlers.join(", ")
+            "try_{form} {call}, {reference}, {normal}({returned}), [{}]{}",
+            handlers.join(", "),
+            self.stack_map()
         );
 
         let results = self.start(normal, &types);
@@ -345,10 +365,10 @@ impl Builder<'_> {
 
     fn reference(&mut self, role: Role, usual: bool) -> String {
         let name = self.world.function(role, self.home(), usual);
-        self.function_ref(&name, &role.signature(&self.world.types))
+        self.function_ref(&name, &role.signature(self.world))
     }
 
     fn signature_ref(&mut self, id: SignatureId) -> String {
-        self.entity("sig", Role::Ordinary(id).signature(&self.world.types))
+        self.entity("sig", Role::Ordinary(id).signature(self.world))
     }
 }

@@ -3,6 +3,8 @@
 //! A program with every feature would fold into one escaped node and test nothing. Each seed
 //! therefore leaves many features out, which keeps the analyses precise about the rest.
 
+use crate::Arch;
+
 /// What a program may contain or lack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Feature {
@@ -11,6 +13,8 @@ pub(super) enum Feature {
     Arrays,
     Atomics,
     ByValue,
+    /// Stack maps, and objects that move.
+    Collector,
     Copies,
     /// Cells sometimes get another value than their usual one.
     Deviations,
@@ -21,6 +25,10 @@ pub(super) enum Feature {
     FunctionPointers,
     Heap,
     Longjmp,
+    /// Calls whose signature is not their callee's.
+    Misfits,
+    /// Slots that are declared shorter than the words that are kept in them.
+    OddSlots,
     Outside,
     Recursion,
     Sorting,
@@ -32,13 +40,14 @@ pub(super) enum Feature {
 }
 
 /// The percentage of programs that have each feature.
-const ODDS: [(Feature, u32); 21] = {
+const ODDS: [(Feature, u32); 24] = {
     use Feature::*;
     [
         (Allocators, 25),
         (Arrays, 60),
         (Atomics, 15),
         (ByValue, 25),
+        (Collector, 20),
         (Copies, 50),
         (Deviations, 60),
         (Disguises, 40),
@@ -48,6 +57,8 @@ const ODDS: [(Feature, u32); 21] = {
         (FunctionPointers, 55),
         (Heap, 65),
         (Longjmp, 12),
+        (Misfits, 20),
+        (OddSlots, 25),
         (Outside, 35),
         (Recursion, 45),
         (Sorting, 30),
@@ -66,12 +77,12 @@ pub(super) struct Dice {
 }
 
 impl Dice {
-    pub(super) fn new(seed: u64) -> Self {
+    pub(super) fn new(seed: u64, arch: Option<Arch>) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         let drawn = ODDS.iter().filter(|(_, percent)| rng.u32(..100) < *percent);
         let mut features: Vec<_> = drawn.map(|&(feature, _)| feature).collect();
-        // Cranelift has `sarg` only there.
-        if !cfg!(target_arch = "x86_64") {
+        // Cranelift has `sarg` only there, and takes its copy for a second safepoint.
+        if arch != Some(Arch::X86_64) || features.contains(&Feature::Collector) {
             features.retain(|&feature| feature != Feature::ByValue);
         }
         // A program has one way to leave a function early.

@@ -118,8 +118,9 @@ impl Builder<'_> {
             }
             5 => {
                 let slot = self.new_slot(8);
-                emit!(self, "istore32 {q}, {slot}");
-                emit!(self, "istore32 {}, {slot}+4", op!(self, "ushr {q}, {}", self.word(32)));
+                let [low, high] = if self.world.is_big_endian() { [4, 0] } else { [0, 4] };
+                emit!(self, "istore32 {q}, {slot}+{low}");
+                emit!(self, "istore32 {}, {slot}+{high}", op!(self, "ushr {q}, {}", self.word(32)));
                 op!(self, "load.i64 {slot}")
             }
             6 => {

@@ -8,6 +8,7 @@ use super::dice::Feature;
 use super::objects::Place;
 use super::types::{Cell, Form, Kind, Life, Pointer, ShapeId};
 use super::world::{Home, Role};
+use crate::exceptions::THROW;
 
 /// The bytes that an allocator hands out before it turns to `malloc`.
 const ARENA: u32 = 400;
@@ -28,7 +29,8 @@ impl Builder<'_> {
             "longjmp" => (0, "(i64, i32)"),
             _ => (0, "(i64, i64)"),
         };
-        let signature = format!("{signature} system_v");
+        let convention = if name == THROW { "tail" } else { "system_v" };
+        let signature = format!("{} {convention}", signature.replace("i32", self.world.c_int()));
         let callee = self.function_ref(&format!("%{name}"), &signature);
         if name == "_setjmp" || !self.dice().uses(Feature::FunctionPointers, 6) {
             return self.define_many(results, &format!("call {callee}({})", list(args)));
@@ -216,7 +218,9 @@ impl Builder<'_> {
 
     /// Prints a value and reads it back.
     pub(super) fn pass_through_text(&mut self, value: Value) -> Value {
-        let format = self.world.word("%format", u64::from_le_bytes(*b"%lx\0\0\0\0\0"));
+        let format = u64::from_le_bytes(*b"%lx\0\0\0\0\0");
+        let format = if self.world.is_big_endian() { format.swap_bytes() } else { format };
+        let format = self.world.word("%format", format);
         let (buffer, format) = (self.new_slot(24), self.data_address(format));
         let args = [buffer, self.word(24), format, value];
         self.call_library("snprintf", &args);

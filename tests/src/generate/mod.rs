@@ -34,12 +34,51 @@ mod control;
 mod dice;
 mod disguise;
 mod library;
+mod managed;
+mod misfit;
 mod numbers;
 mod objects;
 mod scan;
 mod statements;
 mod types;
 mod world;
+
+use crate::Arch;
+
+/// What, besides its seed, decides a program.
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+pub struct Source {
+    /// The processor, if not this machine's; it needs qemu-user and a cross compiler
+    #[arg(long)]
+    pub on: Option<Arch>,
+}
+
+impl Source {
+    /// The program of `seed`.
+    pub fn program(self, seed: u64) -> Program {
+        let mut world = world::World::new(seed, self.on.or(Arch::host()));
+        while let Some(function) = world.next_unwritten() {
+            builder::Builder::write(&mut world, function);
+        }
+        let mut program = world.finish();
+        program.module.insert_str(0, &self.header(seed));
+        program
+    }
+
+    /// The arguments of `fuzz` that stand for this.
+    pub fn flags(self) -> impl Iterator<Item = String> {
+        self.on.map(|arch| format!("--on={}", arch.name())).into_iter()
+    }
+
+    /// For this machine some programs name no target, and some one with more features.
+    fn header(self, seed: u64) -> String {
+        match (self.on, Arch::host(), seed % 5) {
+            (Some(arch), ..) | (None, Some(arch), 0 | 1) => arch.header(),
+            (None, Some(Arch::X86_64), 2 | 3) => "target x86_64 x86-64-v2\n".into(),
+            _ => String::new(),
+        }
+    }
+}
 
 /// A program, whose export `%main(i64) -> i64` gives a checksum.
 #[derive(Clone, Debug)]
@@ -51,12 +90,8 @@ pub struct Program {
 }
 
 impl Program {
-    /// The program of `seed`.
+    /// The program of `seed`, for this machine.
     pub fn generate(seed: u64) -> Self {
-        let mut world = world::World::new(seed);
-        while let Some(function) = world.next_unwritten() {
-            builder::Builder::write(&mut world, function);
-        }
-        world.finish()
+        Source::default().program(seed)
     }
 }

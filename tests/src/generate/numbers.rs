@@ -161,7 +161,7 @@ impl Builder<'_> {
                 let opcodes = ["fadd", "fsub", "fmul", "fdiv", "fmin", "fmax"];
                 op!(self, "{} {x}, {y}", self.dice().pick(&opcodes))
             }
-            1 => {
+            1 if ty != I128 || !self.world.is_riscv() => {
                 let opcodes = ["ineg", "bnot", "clz", "ctz", "popcnt", "iabs", "bitrev"];
                 op!(self, "{} {x}", self.dice().pick(&opcodes))
             }
@@ -174,7 +174,7 @@ impl Builder<'_> {
                 let opcodes = ["smin", "smax", "umin", "umax", "umulhi", "smulhi"];
                 op!(self, "{} {x}, {y}", self.dice().pick(&opcodes))
             }
-            6 if ty != I128 => {
+            6 if ty != I128 && !self.world.is_riscv() => {
                 let opcode = self.dice().pick(&["uadd", "sadd", "usub", "ssub", "umul", "smul"]);
                 let results = self.define_many(2, &format!("{opcode}_overflow {x}, {y}"));
                 self.observe(results[1], I8);

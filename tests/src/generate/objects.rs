@@ -1,7 +1,7 @@
 //! Making objects, finding places in them, and reading and writing those.
 
 use cranelift_codegen::ir::types::{I8, I16, I32, I64};
-use cranelift_codegen::ir::{Type, Value};
+use cranelift_codegen::ir::{AtomicRmwOp, Type, Value};
 
 use super::builder::{Builder, Held};
 use super::dice::Feature;
@@ -248,7 +248,7 @@ impl Builder<'_> {
                 let wide = self.convert(value, ty, I64);
                 emit!(self, "istore{} {}{wide}, {place}", ty.bits(), self.flags());
             }
-            I32 | I64 if self.dice().uses(Feature::Atomics, 25) => {
+            I8 | I16 | I32 | I64 if self.dice().uses(Feature::Atomics, 25) => {
                 let address = self.address(place);
                 emit!(self, "atomic_store {value}, {address}");
             }
@@ -259,13 +259,16 @@ impl Builder<'_> {
     /// Reads and writes a word in one atomic step.
     pub(super) fn exchange(&mut self) -> Option<()> {
         let (place, cell) =
-            self.find_cell(true).filter(|(_, cell)| matches!(cell.ty(), I32 | I64))?;
+            self.find_cell(true).filter(|(_, cell)| matches!(cell.ty(), I8 | I16 | I32 | I64))?;
         let (address, new) = (self.address(place), self.supply(cell.borrowing(Life::Lasting)));
         let old = match cell.kind {
             Kind::Number(ty) if self.dice().chance(40) => {
                 op!(self, "atomic_cas {address}, {}, {new}", self.habitual_number(ty, cell.habit))
             }
-            Kind::Number(ty) => op!(self, "atomic_rmw.{ty} add {address}, {new}"),
+            Kind::Number(ty) => {
+                let operation = self.dice().pick(AtomicRmwOp::all());
+                op!(self, "atomic_rmw.{ty} {operation} {address}, {new}")
+            }
             _ => op!(self, "atomic_rmw.i64 xchg {address}, {new}"),
         };
         self.receive(cell.borrowing(Life::Extent), old);
@@ -280,12 +283,32 @@ impl Builder<'_> {
                 let value = op!(self, "{sign}load{}{suffix} {}{place}", ty.bits(), self.flags());
                 (Cell::plain(Kind::Number(I64)), value)
             }
-            ty @ (I32 | I64) if self.dice().uses(Feature::Atomics, 20) => {
+            ty @ (I8 | I16 | I32 | I64) if self.dice().uses(Feature::Atomics, 20) => {
                 (cell, op!(self, "atomic_load.{ty} {}", self.address(place)))
             }
             ty => (cell, op!(self, "load.{ty} {}{place}", self.flags())),
         };
         self.receive(cell.borrowing(place.pointer.life.max(Life::Caller)), value);
+    }
+
+    /// Reads a vector from a union, with its lanes extended or not, and perhaps stores it there.
+    pub(super) fn access_lanes(&mut self) -> Option<()> {
+        let place = self.find_form(false, |form| matches!(form, Form::Union))?;
+        let words = self.shape(place.pointer.to).size / 8;
+        let from = place.part(8 * self.dice().below(words), place.pointer.to);
+        let (lanes, ty) = self.dice().pick(&[("8x8", I16), ("16x4", I32), ("32x2", I64)]);
+        let count = 16 / ty.bytes();
+        let vector = match self.dice().pick(&["uload", "sload", "load"]) {
+            "load" if words > 1 => op!(self, "load.{ty}x{count} {}{place}", self.flags()),
+            "sload" => op!(self, "sload{lanes} {}{from}", self.flags()),
+            _ => op!(self, "uload{lanes} {}{from}", self.flags()),
+        };
+        if words > 1 && !place.pointer.readonly && self.dice().chance(40) {
+            emit!(self, "store {}{vector}, {place}", self.flags());
+        }
+        let lane = op!(self, "extractlane {vector}, {}", self.dice().below(count));
+        self.receive(Cell::plain(Kind::Number(ty)), lane);
+        Some(())
     }
 
     /// A cell of an object in scope. A union has one of each width at each offset.

@@ -29,6 +29,9 @@ impl Builder<'_> {
         let has = |feature| self.world.dice.has(feature);
         match roll {
             0..4 if has(Feature::Atomics) => self.exchange()?,
+            4..7 if has(Feature::Unions) => self.access_lanes()?,
+            7..11 | 17..22 if !self.context.roots.is_empty() => self.touch_managed()?,
+            11..14 | 37..40 if may_nest && has(Feature::Collector) => self.use_managed_object(),
             14..17 if may_loop && has(Feature::Unions) => self.scan()?,
             0..17 => self.find_cell(false).map(|(place, cell)| self.load(place, cell))?,
             17..32 => self.find_cell(true).map(|(place, cell)| self.store(place, cell))?,

@@ -290,7 +290,9 @@ impl Types {
             (0..count).map(cell).collect()
         };
         let (params, results) = (cells(1, 4), cells(0, 2));
-        let is_tail = dice.uses(Feature::TailCalls, 70);
+        let unwinds = dice.uses(Feature::Exceptions, 60);
+        // Only in that convention may an unwinder leave the callee-saved registers as they are.
+        let is_tail = unwinds || dice.uses(Feature::TailCalls, 70);
         Signature {
             params,
             results,
@@ -298,9 +300,7 @@ impl Types {
             has_depth: dice.uses(Feature::Recursion, 40),
             has_sum: dice.chance(80),
             is_tail,
-            throws: dice.uses(Feature::Exceptions, 60)
-                || dice.uses(Feature::Longjmp, 60)
-                || dice.uses(Feature::Traps, 70),
+            throws: unwinds || dice.uses(Feature::Longjmp, 60) || dice.uses(Feature::Traps, 70),
             allowance,
         }
     }

@@ -6,6 +6,7 @@ use super::Program;
 use super::dice::{Dice, Feature};
 use super::numbers::bits_of;
 use super::types::{Form, Habit, Kind, Pointer, ShapeId, SignatureId, Types};
+use crate::Arch;
 
 /// Past this many functions, no signature gets a second one.
 const FUNCTIONS: usize = 8;
@@ -37,6 +38,8 @@ pub(super) enum Role {
     Allocate { arena: bool },
     /// Applies one opcode, to numbers and addresses alike.
     Operator(&'static str),
+    /// Puts a new managed object before another.
+    Prepend,
 }
 
 #[derive(Clone)]
@@ -57,6 +60,8 @@ pub(super) struct Global {
 pub(super) struct World {
     pub(super) dice: Dice,
     pub(super) types: Types,
+    pub(super) needs_collector: bool,
+    arch: Option<Arch>,
     functions: Vec<Function>,
     written: usize,
     globals: Vec<Global>,
@@ -67,14 +72,16 @@ pub(super) struct World {
 }
 
 impl World {
-    pub(super) fn new(seed: u64) -> Self {
-        let mut dice = Dice::new(seed);
+    pub(super) fn new(seed: u64, arch: Option<Arch>) -> Self {
+        let mut dice = Dice::new(seed, arch);
         let types = Types::new(&mut dice);
         let role = Role::Ordinary(types.main_signature());
         Self {
             is_one_file: dice.chance(25),
             dice,
             types,
+            needs_collector: false,
+            arch,
             functions: vec![Function { name: "%main".into(), role, home: Home::Export }],
             written: 0,
             globals: Vec::new(),
@@ -93,7 +100,33 @@ impl World {
         if self.dice.has(Feature::Exceptions) || self.dice.has(Feature::Traps) {
             self.program.outside += crate::exceptions::RUNTIME;
         }
+        if self.needs_collector {
+            self.program.outside += super::managed::NO_COLLECTOR;
+        }
         self.program
+    }
+
+    pub(super) fn is_big_endian(&self) -> bool {
+        self.arch == Some(Arch::S390x)
+    }
+
+    /// Whether Cranelift lacks the overflow forms, and `iabs` of an `i128`.
+    pub(super) fn is_riscv(&self) -> bool {
+        self.arch == Some(Arch::Riscv64)
+    }
+
+    /// C's `int` in a signature.
+    pub(super) fn c_int(&self) -> &'static str {
+        if self.arch.is_some_and(Arch::extends_arguments) { "i32 sext" } else { "i32" }
+    }
+
+    /// The low `size` bytes of `bits` in the order of memory, as hexadecimal digits.
+    fn digits(&self, bits: i128, size: u32) -> String {
+        let mut bytes = bits.to_le_bytes()[..size.min(16) as usize].to_vec();
+        if self.is_big_endian() {
+            bytes.reverse();
+        }
+        bytes.iter().map(|byte| format!("{byte:02x}")).collect()
     }
 
     /// Adds the text of a definition.
@@ -159,13 +192,13 @@ impl World {
         global
     }
 
-    /// A data object of its own for the generator's bookkeeping, which starts as `bytes`.
-    pub(super) fn word(&mut self, name: &'static str, bytes: u64) -> &'static str {
+    /// A data object of its own for the generator's bookkeeping, which starts as `number`.
+    pub(super) fn word(&mut self, name: &'static str, number: u64) -> &'static str {
         if !self.words.contains(&name) {
             self.words.push(name);
             let home = if self.dice.has(Feature::Outside) { Home::Export } else { Home::Local };
-            let bytes = bytes.swap_bytes();
-            let text = format!(";! data {name} size=8 align=8\n;! bytes {name}+0 {bytes:016x}\n");
+            let bytes = self.digits(number.into(), 8);
+            let text = format!(";! data {name} size=8 align=8\n;! bytes {name}+0 {bytes}\n");
             self.define(name, home, &text);
         }
         name
@@ -221,8 +254,7 @@ impl World {
             },
         };
         if bits != 0 {
-            let digits = format!("{:032x}", bits.swap_bytes());
-            let digits = &digits[..2 * shape.size.min(16) as usize];
+            let digits = self.digits(bits, shape.size);
             let _ = writeln!(text, ";! bytes {name}+{at} {digits}");
         }
     }

@@ -13,8 +13,8 @@ use tempfile::TempDir;
 
 use crate::{check_all, clif_files, optimize, read, read_back, run, survives};
 
-/// Cranelift's reader takes these, but its verifier does not.
-const INVALID_PARSER_TESTS: [&str; 4] = ["branch", "preserve_all", "rewrite", "tiny"];
+/// The files that must be refused, each with words of its error.
+const REFUSED: &str = include_str!("refused.txt");
 
 pub(crate) fn shared_folder() -> PathBuf {
     let beside_checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared");
@@ -35,8 +35,15 @@ pub(crate) fn runnable(root: &Path) -> Vec<PathBuf> {
     list.lines().map(PathBuf::from).collect()
 }
 
-fn load(path: &Path) -> Result<Module, String> {
-    read(&path.to_string_lossy(), &fs::read_to_string(path).unwrap())
+/// The module in a file, or `None` if that is refused as it should be.
+fn load(path: &Path) -> Result<Option<Module>, String> {
+    let mut listed = REFUSED.lines().filter_map(|line| line.split_once(": "));
+    let refusal = listed.find(|(name, _)| path.ends_with(name));
+    match (read(&path.to_string_lossy(), &fs::read_to_string(path).unwrap()), refusal) {
+        (Ok(_), Some(_)) => Err("it is listed in refused.txt, but it loads".into()),
+        (Err(fault), Some((_, words))) if fault.contains(words) => Ok(None),
+        (module, _) => module.map(Some),
+    }
 }
 
 /// Cranelift's reader and verifier must take the text, and it must write back as itself.
@@ -64,18 +71,10 @@ fn check_output(module: &Module) -> Result<(), String> {
 #[ignore = "needs the shared folder"]
 fn every_valid_file_is_read_and_written_back() {
     let root = unpack("filetests/filetests.tar.xz");
-    check_all(&clif_files(root.path()), |path| {
-        let is_in = |folder| path.parent().unwrap().ends_with(folder);
-        let is_invalid = is_in("verifier")
-            || is_in("parser")
-                && INVALID_PARSER_TESTS.iter().any(|n| path.file_stem().unwrap() == *n);
-        match load(path) {
-            Ok(module) => check_output(&module),
-            Err(fault) if is_invalid && fault.contains("is invalid") => Ok(()),
-            Err(fault) if fault.contains("cannot be upgraded") => Ok(()),
-            Err(fault) => Err(fault),
-        }
-    });
+    for (name, _) in REFUSED.lines().map(|line| line.split_once(": ").unwrap()) {
+        assert!(root.path().join(name).exists(), "refused.txt lists {name}, which is not there");
+    }
+    check_all(&clif_files(root.path()), |path| load(path)?.as_ref().map_or(Ok(()), check_output));
 }
 
 #[test]
@@ -94,10 +93,7 @@ fn old_run_tests_pass() {
         let has = |start| text.lines().any(|line| line.starts_with(start));
         today.contains(&name) || is_dropped && has("test run") && has("target x86_64")
     });
-    check_all(&files, |path| match load(path) {
-        Err(fault) if fault.contains("cannot be upgraded") => Ok(()),
-        module => run(&read_back(&module?)?),
-    });
+    check_all(&files, |path| load(path)?.map_or(Ok(()), |module| run(&read_back(&module)?)));
 }
 
 #[test]
@@ -109,7 +105,7 @@ fn run_tests_pass_after_each_pipeline() {
     let files: Vec<_> = runnable(root.path()).iter().map(|name| version.join(name)).collect();
     assert_eq!(files.len(), 312);
     check_all(&files, |path| {
-        let module = load(path)?;
+        let module = load(path)?.ok_or("it is refused")?;
         let pipelines = ["", "bu-dsa,ipsccp", "default", "default,default"];
         pipelines.iter().try_for_each(|pipeline| survives(&module, pipeline))
     });
@@ -119,9 +115,9 @@ fn run_tests_pass_after_each_pipeline() {
 #[ignore = "needs the shared folder"]
 fn every_valid_file_survives_optimization() {
     let root = unpack("filetests/filetests.tar.xz");
-    check_all(&clif_files(root.path()), |path| match load(path) {
-        Ok(module) => read_back(optimize(module, "default")?.module()).map(drop),
-        Err(_) => Ok(()),
+    check_all(&clif_files(root.path()), |path| match load(path)? {
+        Some(module) => read_back(optimize(module, "default")?.module()).map(drop),
+        None => Ok(()),
     });
 }
 

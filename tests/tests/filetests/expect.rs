@@ -1,4 +1,4 @@
-//! The `; expect:` and `; query:` lines.
+//! The `; expect:`, `; absent:`, `; remark:` and `; query:` lines.
 
 use clipo::ir::{Body, Callee, Module, Name};
 use clipo::manager::PassManager;
@@ -28,6 +28,28 @@ pub(crate) fn answer(manager: &mut PassManager, claim: &str) -> Result<(), Strin
     let actual = clipo::query(manager, query).map_err(|error| fault(error.to_string()))?;
     let holds = accepted.split('|').any(|answer| answer.trim() == actual.trim());
     if holds { Ok(()) } else { Err(fault(format!("the answer is `{actual}`"))) }
+}
+
+/// Checks that only comments have `text`. A directive is no comment.
+pub(crate) fn absence(module: &Module, text: &str) -> Result<(), String> {
+    let output = module.to_text();
+    let mut code = output.lines().map(|line| match line.split_once(';') {
+        Some((code, _)) if !line.starts_with(";!") => code,
+        _ => line,
+    });
+    match code.find(|line| line.contains(text)) {
+        Some(line) => Err(format!("`; absent: {text}`: the output has `{}`", line.trim())),
+        None => Ok(()),
+    }
+}
+
+/// Checks that some remark has `text`.
+pub(crate) fn remark(manager: &PassManager, text: &str) -> Result<(), String> {
+    let messages: Vec<_> = manager.remarks().iter().map(|r| r.message.to_string()).collect();
+    match messages.iter().any(|message| message.contains(text)) {
+        true => Ok(()),
+        false => Err(format!("`; remark: {text}`: no remark has it, among {messages:?}")),
+    }
 }
 
 fn name(text: &str) -> Name {

@@ -5,6 +5,8 @@
 //! | `; passes: LIST` | a pipeline; each such line is tried on its own |
 //! | `; run: %f(1) == 2` | holds before the passes and after them |
 //! | `; expect: SCOPE KEY OP N` | a count in the output |
+//! | `; absent: TEXT` | the output does not have TEXT outside its comments |
+//! | `; remark: TEXT` | a remark of the passes has TEXT |
 //! | `; query: TEXT => A \| B` | the answer to a query after the passes |
 //!
 //! If `NAME.golden` is beside `NAME.clif`, the output must equal it. `BLESS=1` rewrites those files,
@@ -15,16 +17,23 @@ mod evaluator;
 mod expect;
 mod folding;
 mod ipsccp;
+mod opcodes;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use clipo::ir::Module;
-use clipo::manager::{PassManager, Pipeline, Settings};
+use clipo::manager::{PassKind, PassManager, Pipeline, Settings};
 use rayon::prelude::*;
 
-/// What the programs in `sound/` must also survive.
-const CARELESS: [&str; 4] = ["ipsccp", "bu-dsa,ipsccp", "td-dsa,ipsccp", "default,default"];
+/// The usual pipelines, and each transform after pointer analysis. The programs in `sound/` and
+/// `defaults/` must survive them all.
+fn every_pipeline() -> Vec<String> {
+    let registry = clipo::registry();
+    let transforms = registry.passes().filter(|pass| pass.kind == PassKind::Transform);
+    let usual = ["ipsccp", "bu-dsa,ipsccp", "default", "default,default"].map(String::from);
+    transforms.map(|pass| format!("td-dsa,{}", pass.name)).chain(usual).collect()
+}
 
 #[test]
 fn filetests() {
@@ -47,6 +56,8 @@ fn a_wrong_claim_fails() {
         ("; expect: %f insts <= 1", "it is 2"),
         ("; expect: %g insts == 0", "no function %g"),
         ("; expect: * op.jmup == 0", "unknown opcode"),
+        ("; absent: iconst", "the output has `v0 = iconst.i32 1`"),
+        ("; remark: folded", "no remark has it"),
         ("", "claims nothing"),
     ] {
         let failure = outcome(claim).unwrap_err();
@@ -108,14 +119,13 @@ fn comments<'t>(text: &'t str, keyword: &str) -> Vec<&'t str> {
 fn check(path: &Path, text: &str) -> Result<(), String> {
     let input = read(&path.to_string_lossy(), text)?;
     run(&input).map_err(|fault| format!("before any pass: {fault}"))?;
-    let [pipelines, expectations, queries] =
-        ["passes", "expect", "query"].map(|k| comments(text, k));
+    let [pipelines, expectations, queries, absent, remarks] =
+        ["passes", "expect", "query", "absent", "remark"].map(|k| comments(text, k));
     let (golden, bless) = (path.with_extension("golden"), env::var_os("BLESS").is_some());
     if pipelines.is_empty() {
         return Err("it has no `; passes:` line".into());
     }
-    if expectations.is_empty()
-        && queries.is_empty()
+    if [&expectations, &queries, &absent, &remarks].iter().all(|claims| claims.is_empty())
         && input.run_lines().is_empty()
         && !golden.exists()
     {
@@ -128,13 +138,18 @@ fn check(path: &Path, text: &str) -> Result<(), String> {
         let output = read_back(manager.module())?;
         let mut outcomes = vec![run(&output), compare(&golden, manager.module(), bless)];
         outcomes.extend(expectations.iter().map(|claim| expect::count(&output, claim)));
+        outcomes.extend(absent.iter().map(|text| expect::absence(&output, text)));
+        outcomes.extend(remarks.iter().map(|text| expect::remark(&manager, text)));
         outcomes.extend(queries.iter().map(|claim| expect::answer(&mut manager, claim)));
         faults.extend(
             outcomes.into_iter().filter_map(Result::err).map(|f| format!("[{pipeline}] {f}")),
         );
     }
-    if path.parent().is_some_and(|folder| folder.ends_with("sound")) {
-        faults.extend(CARELESS.iter().filter_map(|pipeline| survives(&input, pipeline).err()));
+    if path.parent().is_some_and(|folder| folder.ends_with("sound") || folder.ends_with("defaults"))
+    {
+        faults.extend(
+            every_pipeline().iter().filter_map(|pipeline| survives(&input, pipeline).err()),
+        );
     }
     if faults.is_empty() { Ok(()) } else { Err(faults.join("\n")) }
 }

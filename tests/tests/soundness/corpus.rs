@@ -4,8 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use clipo_tests::random_pipeline;
+use clipo_tests::{Arch, random_pipeline};
 use tempfile::TempDir;
+
+use crate::port;
 
 const PROGRAMS: [&str; 5] = ["shapes", "zlib", "collections", "lua", "sqlite"];
 
@@ -109,4 +111,36 @@ fn runs_refute_no_answer() {
         trace.arg("trace").arg(subject.file("clif")).arg("1");
         subject.assert_prints(&mut trace, "quick.expected", &["probes"]);
     }
+}
+
+/// Before and after `-O`, with the argument that makes a run short.
+fn print_the_same_on(arch: Arch, programs: &[&'static str]) {
+    for subject in programs.iter().copied().map(Subject::unpack) {
+        let text = fs::read_to_string(subject.file("clif")).unwrap();
+        fs::write(subject.file("clif"), port::to(arch, &text)).unwrap();
+        for flags in [&["--emit=obj"][..], &["--emit=obj", "-O"]] {
+            fs::write(subject.file("o"), subject.drive(flags)).unwrap();
+            port::link(arch, &subject.file("o"), &subject.file("exe")).unwrap();
+            let mut command = arch.command(&subject.file("exe"));
+            let context = [&[arch.name()], flags].concat();
+            subject.assert_prints(command.arg("1"), "quick.expected", &context);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the corpus, qemu-user and cross compilers"]
+fn small_programs_survive_under_qemu() {
+    for arch in [Arch::Aarch64, Arch::S390x, Arch::Riscv64] {
+        print_the_same_on(arch, &PROGRAMS[..2]);
+    }
+}
+
+#[test]
+#[ignore = "needs the corpus, qemu-user and cross compilers"]
+fn large_programs_survive_under_qemu() {
+    print_the_same_on(Arch::Aarch64, &PROGRAMS[2..]);
+    print_the_same_on(Arch::S390x, &PROGRAMS[2..]);
+    // `collections` has `sadd_overflow`, which Cranelift cannot compile for RISC-V.
+    print_the_same_on(Arch::Riscv64, &PROGRAMS[3..]);
 }

@@ -2,14 +2,19 @@
 
 use clipo::ir::{Module, for_each_operand};
 use clipo::manager::PassKind;
+use clipo_tests::Arch;
 use clipo_tests::campaign::{Campaign, Job, Outcome};
-use clipo_tests::generate::Program;
+use clipo_tests::generate::{Program, Source};
 
 /// Each campaign starts from its own seed, so that together they see more programs.
 fn hold(job: Job, first: u64, count: u64, pipelines: &[&str]) -> Outcome {
+    hold_for(Source::default(), job, first, count, pipelines)
+}
+
+fn hold_for(source: Source, job: Job, first: u64, count: u64, pipelines: &[&str]) -> Outcome {
     let count = std::env::var("CLIPO_SEEDS").map_or(count, |count| count.parse().unwrap());
     let pipelines = pipelines.iter().map(|&pipeline| pipeline.to_owned()).collect();
-    let campaign = Campaign { job, seeds: first..first + count, pipelines, limit: None };
+    let campaign = Campaign { job, seeds: first..first + count, pipelines, limit: None, source };
     let outcome = campaign.run(crate::fuzz()).unwrap();
     assert!(outcome.failures.is_empty(), "{outcome}docs/testing.md says how to bisect a seed");
     assert_eq!(outcome.counts["programs"], count);
@@ -27,7 +32,8 @@ fn programs_have_every_construct() {
     let programs: Vec<_> = (0..200).map(Program::generate).collect();
     let constructs = "%malloc %calloc %realloc %free %memcpy %memmove %memset %qsort %snprintf \
         _arena model trapnz %longjmp %host_throw %outside_f %outside_g preemptible readonly reloc stack_addr br_table \
-        call_indirect return_call try_call atomic_rmw sload8 i128 f32 i64x2 bswap bitcast.f64";
+        call_indirect return_call try_call atomic_rmw sload8 i128 f32 i64x2 bswap bitcast.f64 \
+        uload8x8 sload8x8 uload16x4 sload16x4 uload32x2 sload32x2 stack_map %gc_new";
     for construct in constructs.split_whitespace() {
         let count = programs.iter().filter(|program| program.module.contains(construct)).count();
         assert!(count > 0, "no program has {construct}");
@@ -50,7 +56,13 @@ fn the_fast_walk_of_operands_agrees_with_cranelift() {
 
 #[test]
 fn a_crash_is_blamed_on_its_seed_and_the_rest_still_run() {
-    let campaign = Campaign { job: Job::Compare, seeds: 3..5, pipelines: vec![], limit: None };
+    let campaign = Campaign {
+        job: Job::Compare,
+        seeds: 3..5,
+        pipelines: vec![],
+        limit: None,
+        source: Source::default(),
+    };
     let outcome = campaign.run("false".as_ref()).unwrap();
     assert_eq!(outcome.failures.iter().map(|failure| failure.seed).collect::<Vec<_>>(), [3, 4]);
 }
@@ -125,4 +137,15 @@ fn runs_of_2000_programs_refute_no_answer() {
     ];
     hold(Job::Check, 50_000, 100, &coarse);
     hold(Job::Check, 60_000, 300, &["random"]);
+}
+
+#[test]
+#[ignore = "needs qemu-user and cross compilers"]
+fn results_survive_under_qemu() {
+    std::thread::scope(|scope| {
+        for (arch, first) in [Arch::Aarch64, Arch::S390x, Arch::Riscv64].into_iter().zip(7..) {
+            let source = Source { on: Some(arch) };
+            scope.spawn(move || hold_for(source, Job::Compare, first * 10_000, 1000, &["default"]));
+        }
+    });
 }

@@ -3,6 +3,7 @@
 mod checker;
 mod corpus;
 mod generated;
+mod port;
 
 use std::path::Path;
 

@@ -1,4 +1,8 @@
-//! Links a generated program with its outside, and runs it in this process.
+//! Links a generated program with its outside, and runs it.
+
+mod arch;
+mod image;
+mod runner;
 
 use std::error::Error;
 
@@ -6,7 +10,10 @@ use clipo::ir::{DataObject, Module, Name, Reloc};
 use clipo_driver::Jit;
 use cranelift_codegen::data_value::DataValue;
 
+pub use arch::Arch;
+
 use crate::exceptions;
+use runner::Runner;
 
 pub(crate) type Fallible<T> = Result<T, Box<dyn Error>>;
 
@@ -35,11 +42,30 @@ pub(crate) fn link(module: &Module, outside: &str) -> Fallible<Module> {
     Ok(linked)
 }
 
-/// The checksums and trap codes that a generated program gives.
-pub(crate) fn checksums(module: &Module, outside: &str) -> Fallible<Vec<DataValue>> {
-    let mut linked = link(module, outside)?;
-    exceptions::lower(&mut linked, &["_setjmp"]);
-    call_main(&linked, &mut Jit::new(&linked)?, || ())
+/// Where a program runs.
+#[derive(Debug)]
+pub(crate) enum Machine {
+    /// In this process, on any host. Traps and exceptions are lowered to a flag, and no object moves.
+    Jit,
+    Runner(Runner),
+}
+
+impl Machine {
+    pub(crate) fn new(arch: Option<Arch>) -> Fallible<Self> {
+        Ok(arch.map(Runner::build).transpose()?.map_or(Self::Jit, Self::Runner))
+    }
+
+    /// The checksums and trap codes that a generated program gives.
+    pub(crate) fn checksums(&self, module: &Module, outside: &str) -> Fallible<Vec<DataValue>> {
+        let mut linked = link(module, outside)?;
+        match self {
+            Self::Runner(runner) => runner.run(&linked),
+            Self::Jit => {
+                exceptions::lower(&mut linked, &["_setjmp"]);
+                call_main(&linked, &mut Jit::new(&linked)?, || ())
+            }
+        }
+    }
 }
 
 /// Calls the `%main` of a generated program a few times.
