@@ -2,6 +2,8 @@
 //!
 //! Each is a closed world whose only export is `%main(i64) -> i64`, and which can be run.
 
+mod pointers;
+
 use std::fmt::{self, Write};
 
 use clap::ValueEnum;
@@ -25,6 +27,21 @@ pub enum Shape {
     Globals,
     /// A table of functions, and an indirect call through it for every eighth.
     FanOut,
+    /// A chain of functions that each store to a field of their own in one wide record.
+    WideRecord,
+    /// A chain of functions that reach a linear memory and their own globals through a context, as
+    /// WebAssembly's do.
+    Context,
+    /// A chain of functions that each allocate a node, which points to their callee's.
+    Allocations,
+    /// Functions that each allocate a node for the results of three later ones.
+    Dag,
+    /// Functions that each pass a closure of the next to one that applies it.
+    Continuations,
+    /// Calls of methods, each on the object that the one before returned.
+    Methods,
+    /// Globals that are each set from the one before, and added up by a function each.
+    Sums,
 }
 
 impl Shape {
@@ -48,6 +65,13 @@ impl Shape {
             Self::HugeFunction => huge_function(&mut out, size),
             Self::Globals => globals(&mut out, size),
             Self::FanOut => fan_out(&mut out, size),
+            Self::WideRecord => pointers::wide_record(&mut out, size, false),
+            Self::Context => pointers::wide_record(&mut out, size, true),
+            Self::Allocations => pointers::allocations(&mut out, size, 1),
+            Self::Dag => pointers::allocations(&mut out, size, 3),
+            Self::Continuations => pointers::continuations(&mut out, size),
+            Self::Methods => pointers::methods(&mut out, size),
+            Self::Sums => pointers::sums(&mut out, size),
         };
         written.expect("a string takes any text");
         out

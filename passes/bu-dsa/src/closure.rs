@@ -10,6 +10,7 @@ use cranelift_codegen::ir::AbiParam;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use crate::limits::{Limit, Rounds};
 use crate::openness::Openness;
 use crate::summary::Summary;
 
@@ -17,8 +18,9 @@ use crate::summary::Summary;
 const FEW_TARGETS: usize = 4;
 /// So does a call that this many resolved calls have brought in, which ends recursion through pointers.
 const MAX_DEPTH: u8 = 3;
-/// So does every call, once the graph has this many nodes.
-const MAX_NODES: usize = 1 << 20;
+/// So does every call, once clones have added this many nodes for each that the code has, and some more.
+const CLONED_PER_NODE: usize = 32;
+const CLONED_ANYWAY: usize = 1 << 13;
 
 /// How many copies of one indirect call a graph keeps apart, so that their number cannot multiply.
 const MAX_COPIES: usize = 24;
@@ -58,6 +60,8 @@ pub struct Closed {
     pub instances: Vec<Instance>,
     /// The indirect calls that were resolved here.
     pub resolutions: Vec<Resolution>,
+    /// The bounds that were reached.
+    pub limits: Vec<Limit>,
     pub(crate) direct_calls: usize,
 }
 
@@ -66,6 +70,7 @@ pub(crate) struct Pending {
     pub(crate) call: IndirectCall,
     found: Resolution,
     depth: u8,
+    is_abandoned: bool,
 }
 
 pub(crate) struct Closure<'a> {
@@ -73,6 +78,10 @@ pub(crate) struct Closure<'a> {
     pub(crate) joins: Vec<Join>,
     pub(crate) calls: Vec<Pending>,
     pub(crate) calls_unknown: bool,
+    limits: Vec<Limit>,
+    max_nodes: usize,
+    rounds_of_calls: Rounds,
+    rounds_of_sums: Rounds,
     symbols: &'a Symbols,
     summary_of: &'a dyn Fn(Symbol) -> &'a Summary,
     /// The functions whose calls here all share one interface, with the clone unless they are members.
@@ -94,6 +103,10 @@ impl<'a> Closure<'a> {
         summary_of: &'a dyn Fn(Symbol) -> &'a Summary,
     ) -> Self {
         Self {
+            limits: Vec::new(),
+            max_nodes: CLONED_ANYWAY + graph.capacity(),
+            rounds_of_calls: Rounds::default(),
+            rounds_of_sums: Rounds::default(),
             graph,
             joins: Vec::new(),
             calls: Vec::new(),
@@ -113,9 +126,22 @@ impl<'a> Closure<'a> {
     /// Adds a graph with its loose ends, and gives the amount by which its node numbers grow.
     pub(crate) fn append(&mut self, graph: &Graph, joins: &[Join], calls: &[IndirectCall]) -> u32 {
         let base = self.graph.append(graph);
+        self.max_nodes += CLONED_PER_NODE * graph.capacity();
         self.joins.extend(joins.iter().map(|join| join.map(|cell| cell.renumbered(base))));
         calls.iter().for_each(|call| self.add_call(call.map(|cell| cell.renumbered(base)), 0));
         base
+    }
+
+    /// Records that `limit` has made the answer coarser.
+    pub(crate) fn reach(&mut self, limit: Limit) {
+        if !self.limits.contains(&limit) {
+            self.limits.push(limit);
+        }
+    }
+
+    /// How much one round over the graph visits.
+    pub(crate) fn size(&self) -> usize {
+        self.graph.capacity() + self.graph.functions().len() + self.joins.len() + self.calls.len()
     }
 
     /// Says that the body of `function` is part of the graph.
@@ -154,7 +180,7 @@ impl<'a> Closure<'a> {
             sets_errno: false,
             is_callback: call.signature.is_none(),
         };
-        self.calls.push(Pending { call, found, depth });
+        self.calls.push(Pending { call, found, depth, is_abandoned: false });
     }
 
     /// Adds a direct call, and gives the position of its clone unless the callee is a member.
@@ -165,6 +191,7 @@ impl<'a> Closure<'a> {
         fits: bool,
     ) -> Option<u32> {
         self.direct_calls += 1;
+        self.max_nodes += CLONED_PER_NODE;
         self.call_function(callee, operands, fits, 0)
     }
 
@@ -188,7 +215,11 @@ impl<'a> Closure<'a> {
     ) -> Option<u32> {
         let is_member = matches!(self.merged.get(&callee), Some((_, None)));
         self.calls_member_indirectly |= is_member && depth != 0;
-        if fits && !is_member && depth <= MAX_DEPTH && self.graph.capacity() < MAX_NODES {
+        let has_room = self.graph.capacity() < self.max_nodes;
+        if !has_room {
+            self.reach(Limit::Clones);
+        }
+        if fits && !is_member && depth <= MAX_DEPTH && has_room {
             let (_, instance) = self.clone_summary(callee, operands, false, depth);
             if depth != 0 {
                 self.mark_as_indirect(instance);
@@ -263,10 +294,39 @@ impl<'a> Closure<'a> {
         loop {
             Join::settle(&mut self.joins, &mut self.graph);
             let open = openness(self);
-            if !(self.resolve_calls(&open) || self.assume_the_worst(&open)) {
+            let size = self.size();
+            if self.limits.contains(&Limit::Calls) && self.abandon_calls(&open) {
+                continue;
+            }
+            if self.resolve_calls(&open) {
+                if self.rounds_of_calls.run_out(size) {
+                    self.reach(Limit::Calls);
+                }
+            } else if !self.assume_the_worst(&open) {
                 return open;
+            } else if self.rounds_of_sums.run_out(size) && !self.joins.is_empty() {
+                self.reach(Limit::Sums);
+                self.joins.drain(..).for_each(|join| join.fire(&mut self.graph));
             }
         }
+    }
+
+    /// Takes every call whose target is complete for one of unknown code, and says whether there were
+    /// any. Its targets escape, so unknown code may call them, and none has to be followed from here.
+    fn abandon_calls(&mut self, open: &Openness) -> bool {
+        let is_left = |&position: &usize| {
+            let Pending { call, is_abandoned, .. } = &self.calls[position];
+            !is_abandoned && !open.contains(&self.graph, call.target)
+        };
+        let left: Vec<_> = (0..self.calls.len()).filter(is_left).collect();
+        for &position in &left {
+            let pending = &mut self.calls[position];
+            self.graph.mark(pending.call.target, Flags::FROM_OUTSIDE | Flags::ESCAPED);
+            pending.is_abandoned = true;
+            pending.found.is_open = true;
+            self.call_unknown(position);
+        }
+        !left.is_empty()
     }
 
     /// Acts on what complete nodes turn out to lack, and says whether there was any such.
@@ -305,7 +365,7 @@ impl<'a> Closure<'a> {
 
     /// Follows each call whose target is complete to its new callees, and says whether there were any.
     fn resolve_calls(&mut self, open: &Openness) -> bool {
-        if self.calls.is_empty() {
+        if self.calls.is_empty() || self.limits.contains(&Limit::Calls) {
             return false;
         }
         self.graph.sort_functions();
@@ -325,7 +385,7 @@ impl<'a> Closure<'a> {
         }
         let has_news = !news.is_empty();
         for (position, opens, targets) in news {
-            let Pending { call, found, depth } = &mut self.calls[position];
+            let Pending { call, found, depth, .. } = &mut self.calls[position];
             let depth = if targets.len() > FEW_TARGETS { u8::MAX } else { depth.saturating_add(1) };
             let (call, done) =
                 (call.clone(), std::mem::replace(&mut found.callees, targets.clone()));
@@ -452,8 +512,8 @@ impl<'a> Closure<'a> {
             }
         }
         self.graph.tidy();
-        let Self { graph, instances, resolutions, direct_calls, .. } = self;
-        Closed { graph, instances, resolutions, direct_calls }
+        let Self { graph, instances, resolutions, limits, direct_calls, .. } = self;
+        Closed { graph, instances, resolutions, limits, direct_calls }
     }
 }
 

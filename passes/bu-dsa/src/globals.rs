@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use clipo_dsgraph::{Flags, Label};
+use clipo_dsgraph::{Flags, Graph, Label};
 use clipo_ir::{Effect, Symbol, Symbols};
 use clipo_local_dsa::InitialGlobals;
 use clipo_manager::{Context, ModuleAnalysis, Scc, SccResults};
 use cranelift_codegen::entity::{EntitySet, PrimaryMap, SecondaryMap};
 
 use crate::closure::{Closed, Closure};
+use crate::limits::{Limit, Rounds};
 use crate::openness::Openness;
 use crate::scc::{Exports, SccGraph};
 use crate::summary::escaped_functions;
@@ -96,6 +97,7 @@ impl ModuleAnalysis for GlobalsGraph {
             escaped.extend(&given.escaped_functions);
         }
         let mut entry_points = EntitySet::new();
+        let mut rounds = Rounds::default();
         loop {
             for function in escaped {
                 if entry_points.insert(function) && symbols.signature(function).is_some() {
@@ -113,6 +115,13 @@ impl ModuleAnalysis for GlobalsGraph {
                 escaped_functions(&closure.graph).filter(|&f| !entry_points.contains(f)).collect();
             if escaped.is_empty() && has_unknown_code == closure.calls_unknown {
                 return Self { closed: closure.finish(), bases, entry_points, has_unknown_code };
+            }
+            if rounds.run_out(closure.size()) {
+                // A later round could find only functions that are here already, or in a summary.
+                closure.reach(Limit::EntryPoints);
+                let graphs = exports.0.iter().map(|exports| &exports.summary.graph);
+                let held = graphs.chain([&closure.graph]).flat_map(Graph::functions);
+                escaped.extend(held.map(|&(_, function)| function));
             }
         }
     }

@@ -14,6 +14,7 @@
 
 mod closure;
 mod globals;
+mod limits;
 mod openness;
 mod scc;
 mod summary;
@@ -32,6 +33,7 @@ use cranelift_codegen::ir::Inst;
 pub use {
     closure::{Closed, Instance, Resolution},
     globals::GlobalsGraph,
+    limits::Limit,
     scc::{Member, SccGraph},
 };
 
@@ -88,6 +90,16 @@ impl Graphs {
         Some(graph)
     }
 
+    /// Each bound that was reached, in words, with the function whose graph it was in.
+    pub fn limits(&self) -> Vec<(Symbol, String)> {
+        let own = self.sccs.iter().map(|(_, scc)| (Some(scc.members[0].function), &scc.closed));
+        let globals = (self.globals.entry_points.iter().next(), &self.globals.closed);
+        let limits = own.chain([globals]).flat_map(|(function, closed)| {
+            closed.limits.iter().filter_map(move |limit| Some((function?, limit.to_string())))
+        });
+        limits.collect()
+    }
+
     /// What was found of indirect calls. One call may be resolved in several callers.
     pub fn resolutions(&self) -> impl Iterator<Item = &Resolution> {
         self.closed().flat_map(|closed| &closed.resolutions)
@@ -142,6 +154,10 @@ impl ModuleAnalysis for BuDsa {
         Upkeep::by_hooks()
     }
 
+    fn limits_reached(&self) -> Vec<(Symbol, String)> {
+        self.graphs.limits()
+    }
+
     fn counters(&self) -> Vec<(&'static str, u64)> {
         let graphs = &self.graphs;
         let total = |count: fn(&Closed) -> usize| graphs.closed().map(count).sum::<usize>();
@@ -157,6 +173,7 @@ impl ModuleAnalysis for BuDsa {
             ("call edges", total(|closed| closed.direct_calls) + indirect),
             ("nodes", total(|closed| closed.graph.nodes().count())),
             ("folded nodes", total(|closed| folded_nodes(&closed.graph))),
+            ("limits reached", total(|closed| closed.limits.len())),
             ("nodes in the globals graph", graphs.globals.closed.graph.nodes().count()),
         ];
         counters.map(|(name, count)| (name, count as u64)).to_vec()

@@ -9,10 +9,9 @@ use clipo_manager::{ModuleAnalysis, SccAnalysis, SccContext};
 
 use crate::BuDsa;
 use crate::closure::{Closed, Closure};
+use crate::limits::{Limit, default_budget};
 use crate::openness::Openness;
-use crate::summary::{Contribution, LooseEnds, Summary, label_boundary};
-
-const DEFAULT_BUDGET: u64 = 128;
+use crate::summary::{Contribution, LooseEnds, Summary, enforce_budget, label_boundary};
 
 /// One function of an SCC.
 #[derive(Debug)]
@@ -96,9 +95,14 @@ impl SccAnalysis for SccGraph {
         let mut joins = std::mem::take(&mut closure.joins);
         joins.retain(|&join| open.may_fire(&closure.graph, join));
         let mut for_callers = LooseEnds { joins, calls };
-        let budget = cx.options(BuDsa::NAME).number("budget").unwrap_or(DEFAULT_BUDGET);
-        let for_globals =
-            for_callers.divide(&mut closure.graph, &open, &interfaces, budget as usize);
+        let budget = cx.options(BuDsa::NAME).number("budget");
+        let budget = budget.map_or(default_budget(symbols.capacity()), |budget| budget as usize);
+        let mut for_globals = LooseEnds::default();
+        for_callers.move_settled(&mut for_globals, &mut closure.graph, &open);
+        if enforce_budget(&mut closure.graph, &interfaces, &for_callers, budget) {
+            closure.reach(Limit::Summary);
+            for_callers.move_settled(&mut for_globals, &mut closure.graph, &open);
+        }
         label_boundary(&mut closure.graph, &interfaces, &for_callers);
 
         let calls_unknown = closure.calls_unknown;

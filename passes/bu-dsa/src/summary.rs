@@ -54,23 +54,8 @@ impl LooseEnds {
         self.cells().for_each(|cell| graph.mark(cell, Flags::SHARED));
     }
 
-    /// Takes out, and shares, those that the globals graph must settle: they wait for nothing that a
-    /// caller could tell, or the budget has no room for them.
-    pub(crate) fn divide(
-        &mut self,
-        graph: &mut Graph,
-        open: &Openness,
-        interfaces: &[(Symbol, Interface)],
-        budget: usize,
-    ) -> Self {
-        let mut global = Self::default();
-        self.move_settled(&mut global, graph, open);
-        enforce_budget(graph, interfaces, self, budget);
-        self.move_settled(&mut global, graph, open);
-        global
-    }
-
-    fn move_settled(&mut self, global: &mut Self, graph: &mut Graph, open: &Openness) {
+    /// Moves to `global`, and shares, those that wait for nothing that a caller could tell.
+    pub(crate) fn move_settled(&mut self, global: &mut Self, graph: &mut Graph, open: &Openness) {
         for round in 0.. {
             if round == MAX_ROUNDS {
                 self.share(graph);
@@ -95,35 +80,53 @@ impl LooseEnds {
     }
 }
 
-/// Shares each parameter or result that reaches more than `budget` nodes, and the loose ends if they do.
-fn enforce_budget(
+/// How many fields, functions or sites take up as much of a budget as a node does.
+const ITEMS_PER_NODE: usize = 4;
+
+/// Shares each parameter or result that reaches more than `budget` nodes, or their worth in fields and
+/// functions, and the loose ends if they do. Says whether it shared anything.
+pub(crate) fn enforce_budget(
     graph: &mut Graph,
     interfaces: &[(Symbol, Interface)],
     loose_ends: &LooseEnds,
     budget: usize,
-) {
-    if graph.capacity() <= budget && loose_ends.len() <= budget {
-        return;
-    }
-    let (mut last_seen_by, mut walks) = (SecondaryMap::<Node, u32>::new(), 0);
+) -> bool {
+    graph.sort_functions();
+    let max_items = budget.saturating_mul(ITEMS_PER_NODE);
+    let mut last_seen_by = SecondaryMap::<Node, u32>::new();
+    let mut walks = 0;
     let mut is_over = |graph: &Graph, start: &mut dyn Iterator<Item = Cell>| {
-        let mut count = 0;
+        let mut nodes = 0;
+        let mut items = 0;
         walks += 1;
         graph.walk(start, |node| {
+            let flags = graph.flags(node);
             let is_new = std::mem::replace(&mut last_seen_by[node], walks) != walks;
-            count += usize::from(is_new);
-            is_new && count <= budget && !graph.flags(node).contains(Flags::SHARED)
+            nodes += usize::from(is_new);
+            if !is_new || flags.contains(Flags::SHARED) {
+                return false;
+            }
+            items += graph.fields(node).len();
+            if flags.contains(Flags::CODE) {
+                items += graph.functions_of(node).len();
+            }
+            nodes <= budget && items <= max_items
         });
-        count > budget
+        nodes > budget || items > max_items
     };
+    let mut has_shared = false;
     for cell in interfaces.iter().flat_map(|(_, interface)| interface.cells()) {
         if is_over(graph, &mut [cell].into_iter()) {
             graph.mark(cell, Flags::SHARED);
+            has_shared = true;
         }
     }
-    if loose_ends.len() > budget || is_over(graph, &mut loose_ends.cells()) {
+    let sites: usize = loose_ends.calls.iter().map(|call| call.sites.len()).sum();
+    if loose_ends.len() > budget || sites > max_items || is_over(graph, &mut loose_ends.cells()) {
         loose_ends.share(graph);
+        has_shared = true;
     }
+    has_shared
 }
 
 /// Gives a label to each shared node that a summary will stop at and that has none.

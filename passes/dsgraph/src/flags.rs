@@ -68,6 +68,8 @@ bitflags::bitflags! {
         const SMEARED = 1 << 29;
         /// Any of its fields may hold a value from outside.
         const HOLDS_UNKNOWN = 1 << 30;
+        /// Its callers give it too many functions to list: it has any whose address is taken.
+        const ANY_CODE = 1 << 31;
     }
 }
 

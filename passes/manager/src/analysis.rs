@@ -22,6 +22,12 @@ pub trait ModuleAnalysis: Send + Sync + Sized + 'static {
         Upkeep::none()
     }
 
+    /// Where a bound on its cost made the result coarser, and how. A pipeline that names the analysis
+    /// makes remarks of these.
+    fn limits_reached(&self) -> Vec<(Symbol, String)> {
+        Vec::new()
+    }
+
     /// Figures for the statistics.
     fn counters(&self) -> Vec<(&'static str, u64)> {
         Vec::new()

@@ -176,11 +176,14 @@ impl PassManager {
                 |name: &str| later(name) || steps[index..].iter().any(|s| s.may_use(name));
             match step {
                 Step::Analyse { name, options, analysis } => {
-                    self.run_pass(name, observer, |state, _| {
+                    let mut notes = Notes::new(self.gate.clone());
+                    self.run_pass(name, observer, |state, remarks| {
                         state.cache.set_options(name, options);
                         state.preserved.retain(|held| held != *name);
                         state.cache.change_named(|named| named.push(name));
-                        (analysis.hold)(state)
+                        let counters = (analysis.hold)(state, &mut notes);
+                        notes.finish(name, &state.module, remarks);
+                        counters
                     })?;
                 }
                 Step::Transform { name, transform, aliasing } => {

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use clipo_analysis::AliasSource;
 
 use crate::transform::State;
-use crate::{Context, ModuleAnalysis, Options, OrderRule, PipelineError, ReportRequest, Transform};
+use crate::{
+    Context, ModuleAnalysis, Notes, Options, OrderRule, PipelineError, ReportRequest, Transform,
+};
 
 /// What a name in a pipeline stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +40,7 @@ pub struct PassInfo {
 #[derive(Clone, Copy)]
 pub(crate) struct ErasedAnalysis {
     /// Computes and holds the result, and gives its counters.
-    pub(crate) hold: fn(&mut State) -> Vec<(&'static str, u64)>,
+    pub(crate) hold: fn(&mut State, &mut Notes) -> Vec<(&'static str, u64)>,
     pub(crate) report: fn(&State, &ReportRequest) -> Option<String>,
 }
 
@@ -86,7 +88,15 @@ impl Registry {
         options: &'static [&'static str],
     ) -> &mut Self {
         let analysis = ErasedAnalysis {
-            hold: |state| state.hold::<A>().counters(),
+            hold: |state, notes| {
+                let result = state.hold::<A>();
+                if notes.wants_remarks() {
+                    for (symbol, limit) in result.limits_reached() {
+                        notes.missed(symbol, None, || limit);
+                    }
+                }
+                result.counters()
+            },
             report: |state, request| {
                 Context::new(state.session()).analysis::<A>().report(&state.module, request)
             },

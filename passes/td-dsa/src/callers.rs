@@ -13,6 +13,8 @@ use crate::target::{Homes, Region, Target};
 
 /// A node with more homes than this may be anywhere in the globals graph.
 const MAX_HOMES: usize = 16;
+/// A caller's node with more functions than this does not list them for each callee below it.
+const MAX_FUNCTIONS: usize = 64;
 
 /// What became of a live node of an SCC's bottom-up graph.
 #[derive(Clone, Copy, Debug, Default)]
@@ -127,9 +129,13 @@ impl CallerFacts {
                     let first = *first_to_land.entry(target.region).or_insert(origin);
                     passed.unify(first, origin);
                     if target.flags.contains(Flags::CODE) {
-                        graph
-                            .functions_of(landed)
-                            .for_each(|function| passed.add_function(node.into(), function));
+                        let functions = graph.functions_of(landed);
+                        if functions.len() > MAX_FUNCTIONS {
+                            passed.mark(node.into(), Flags::ANY_CODE);
+                        } else {
+                            functions
+                                .for_each(|function| passed.add_function(node.into(), function));
+                        }
                     }
                 }
             }

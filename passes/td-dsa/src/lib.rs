@@ -73,6 +73,10 @@ impl ModuleAnalysis for TdDsa {
         Upkeep::by_hooks()
     }
 
+    fn limits_reached(&self) -> Vec<(Symbol, String)> {
+        self.program.graphs.limits()
+    }
+
     fn counters(&self) -> Vec<(&'static str, u64)> {
         let (mut all, mut complete) = (0, 0);
         for (function, local) in self.program.graphs.locals.iter() {

@@ -1,6 +1,6 @@
 //! The finished analysis, and one function's part of it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use clipo_analysis::{Base, Pointer, Steps};
 use clipo_bu_dsa::{Graphs, Member, SccGraph};
@@ -27,6 +27,7 @@ pub(crate) struct Program {
     pub(crate) replaceable: EntitySet<Symbol>,
     /// Unknown code may call something other than `main`, and so from two threads or a signal handler.
     pub(crate) is_reentered: bool,
+    address_taken: OnceLock<Arc<[Symbol]>>,
 }
 
 /// One analysed function.
@@ -52,11 +53,30 @@ impl Program {
         replaceable.extend(symbols.functions().filter(|&function| !symbols.is_exact(function)));
         let is_entry = |&function: &Symbol| graphs.globals.entry_points.contains(function);
         let is_reentered = symbols.functions().filter(is_entry).any(|f| !symbols.is_main(f));
-        Self { graphs, facts, effects, rooms, callbacks, replaceable, is_reentered }
+        Self {
+            graphs,
+            facts,
+            effects,
+            rooms,
+            callbacks,
+            replaceable,
+            is_reentered,
+            address_taken: OnceLock::new(),
+        }
     }
 
     pub(crate) fn globals(&self) -> &Graph {
         &self.graphs.globals.closed.graph
+    }
+
+    /// Every function that some node has, in order.
+    pub(crate) fn address_taken(&self) -> &Arc<[Symbol]> {
+        self.address_taken.get_or_init(|| {
+            let held = self.graphs.closed().flat_map(|closed| closed.graph.functions());
+            let mut all = EntitySet::new();
+            all.extend(held.map(|&(_, function)| function));
+            all.iter().collect()
+        })
     }
 
     pub(crate) fn scope(&self, function: Symbol) -> Option<Scope<'_>> {
@@ -152,7 +172,7 @@ impl<'a> Scope<'a> {
 
     /// The node of the globals graph whose functions are exactly those of `target`, if there is one.
     pub(crate) fn only_home_of_functions(&self, target: &Target<'_>) -> Option<Node> {
-        match target.homes.cells()? {
+        match target.homes.cells().filter(|_| !target.flags.contains(Flags::ANY_CODE))? {
             [home] if self.own_functions(target).next().is_none() => Some(home.node),
             _ => None,
         }
@@ -162,6 +182,9 @@ impl<'a> Scope<'a> {
     pub(crate) fn functions(&self, target: &Target<'_>) -> Vec<Symbol> {
         if !target.flags.contains(Flags::CODE) {
             return Vec::new();
+        }
+        if target.flags.contains(Flags::ANY_CODE) {
+            return self.program.address_taken().to_vec();
         }
         let globals = self.program.globals();
         let mut functions: Vec<_> = self.own_functions(target).collect();
