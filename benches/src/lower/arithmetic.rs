@@ -26,7 +26,9 @@ impl<'t> Lowering<'_, 't> {
             }
             "select" => {
                 let mut next = || self.next_typed(tokens).inspect(|_| _ = tokens.eat(","));
-                let ((_, condition), (_, a), (_, b)) = (next()?, next()?, next()?);
+                let (_, condition) = next()?;
+                let (_, a) = next()?;
+                let (_, b) = next()?;
                 self.cursor.ins().select(condition, a, b)
             }
             "freeze" => self.next_typed(tokens)?.1,

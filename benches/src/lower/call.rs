@@ -125,7 +125,8 @@ impl<'t> Lowering<'_, 't> {
                 "snprintf" => "vsnprintf",
                 _ => bail!("no `va_list` form of `{name}` is known"),
             };
-            let (area, slot) = (self.spill(&others)?, self.slot(VA_LIST_SIZE, 8)?);
+            let area = self.spill(&others)?;
+            let slot = self.slot(VA_LIST_SIZE, 8)?;
             let list = self.cursor.ins().stack_addr(I64, slot, 0);
             self.start_va_list(list, area);
             args.push((AbiParam::new(I64), list));

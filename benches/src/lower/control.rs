@@ -95,7 +95,8 @@ impl<'t> Lowering<'_, 't> {
         labels: &[&'t str],
         default: &'t str,
     ) -> Result<()> {
-        let (ty, mut index) = (self.cursor.func.dfg.value_type(value), value);
+        let ty = self.cursor.func.dfg.value_type(value);
+        let mut index = value;
         if low != 0 {
             let low = self.constant(ty, low);
             index = self.cursor.ins().isub(value, low);

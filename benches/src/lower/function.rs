@@ -132,7 +132,8 @@ impl<'t> Lowering<'_, 't> {
         self.waiting.push(ENTRY);
         while let Some(label) = self.waiting.pop() {
             let source = self.sources.get_mut(label).context("no block")?;
-            (self.label, source.is_reached) = (label, true);
+            self.label = label;
+            source.is_reached = true;
             self.cursor.goto_bottom(source.block);
             for statement in std::mem::take(&mut source.statements) {
                 statement.read(|tokens| self.instruction(tokens))?;

@@ -71,7 +71,9 @@ pub fn lower(text: &str) -> Result<Module> {
 
 /// The lines that say something. A `switch` takes in the lines of its cases.
 fn statements(text: &str) -> Vec<Statement<'_>> {
-    let (mut statements, mut start, mut end) = (Vec::new(), 0, 0);
+    let mut statements = Vec::new();
+    let mut start = 0;
+    let mut end = 0;
     for (line, content) in (1..).zip(text.split_inclusive('\n')) {
         end += content.len();
         let statement = text[start..end].trim_end();
@@ -157,7 +159,8 @@ impl<'t> Program<'t> {
             let ty = self.types.parse(tokens)?;
             let mut data = DataObject::zeroed(ty.size(), 1);
             self.initialize(tokens, &ty, &mut data, 0)?;
-            (data.align, data.readonly) = (tokens.final_alignment()?.max(ty.align()), readonly);
+            data.align = tokens.final_alignment()?.max(ty.align());
+            data.readonly = readonly;
             editor.define_data(global.symbol, data);
             editor.set_linkage(global.symbol, linkage);
         }

@@ -110,7 +110,8 @@ impl<'t> Types<'t> {
         for field in tokens.list("}", |tokens| self.parse(tokens))? {
             let align = if is_packed { 1 } else { field.align() };
             let offset = record.size.next_multiple_of(align);
-            (record.size, record.align) = (offset + field.size(), record.align.max(align));
+            record.size = offset + field.size();
+            record.align = record.align.max(align);
             record.fields.push((offset, field));
         }
         record.size = record.size.next_multiple_of(record.align);

@@ -1,12 +1,15 @@
 //! What one function's own code says of its values: which can carry an address at all, and what
 //! each may add to one.
+//!
+//! This is not [`IntRange`](crate::IntRange), which has no strides but powers of two, and needs a solver.
 
-use clipo_ir::{Assumption, Body, Symbols};
+use std::sync::{Arc, OnceLock};
+
+use clipo_ir::{Assumption, Body, Derived, Symbols};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, BlockArg, Function, Inst, Opcode, Type, Value};
-use cranelift_codegen::traversals::Dfs;
 
-use crate::{Base, Pointer, Steps, int_constant};
+use crate::{Base, Cfg, Pointer, StridedInterval, int_constant};
 
 /// How often values are followed round loops before every block parameter is taken to carry.
 const MAX_ROUNDS: usize = 6;
@@ -56,7 +59,7 @@ struct Incoming {
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Facts {
-    steps: Steps,
+    interval: StridedInterval,
     origin: Origin,
     carries: bool,
     last_incoming: u32,
@@ -65,31 +68,54 @@ struct Facts {
 /// Facts about the values of one function's reachable blocks. Values must not be aliases.
 #[derive(Debug)]
 pub struct Arithmetic {
-    blocks: Vec<Block>,
+    cfg: Arc<Cfg>,
     facts: SecondaryMap<Value, Facts>,
     incoming: Vec<Incoming>,
-    /// The front end promises that indices of this type do not wrap.
-    exact_type: Option<Type>,
+    rules: Rules,
+}
+
+/// All that the facts depend on, besides the body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Rules {
+    pointer: Type,
+    no_index_wrap: bool,
+}
+
+/// The place for the facts of one revision of a body.
+#[derive(Default)]
+struct Cached(OnceLock<Arc<Arithmetic>>);
+
+impl Derived for Cached {
+    fn derive(_: &Body) -> Self {
+        Self::default()
+    }
 }
 
 impl Arithmetic {
-    /// Analyses `body`.
-    pub fn new(body: &Body, symbols: &Symbols) -> Self {
-        let pointer = symbols.target().pointer_type();
-        let exact_type = symbols.assumes(Assumption::NoIndexWrap).then_some(pointer);
+    /// The facts of `body` as it stands.
+    pub fn of(body: &Body, symbols: &Symbols) -> Arc<Self> {
+        let rules = Rules {
+            pointer: symbols.target().pointer_type(),
+            no_index_wrap: symbols.assumes(Assumption::NoIndexWrap),
+        };
+        let make = || Arc::new(Self::new(body, rules));
+        let cached = body.derived::<Cached>().0.get_or_init(make).clone();
+        if cached.rules == rules { cached } else { make() }
+    }
+
+    fn new(body: &Body, rules: Rules) -> Self {
         let func = body.func();
-        let mut blocks: Vec<_> = Dfs::new().post_order_iter(func).collect();
-        blocks.reverse();
+        let cfg = Cfg::of(body);
         let mut facts = SecondaryMap::new();
         facts.resize(func.dfg.num_values());
-        let mut this = Self { blocks, facts, incoming: Vec::new(), exact_type };
+        let mut this = Self { cfg: cfg.clone(), facts, incoming: Vec::new(), rules };
         this.gather_arguments(func);
         body.params().iter().for_each(|&param| this.facts[param].carries = true);
         for round in 0.. {
-            this.sweep(body, pointer, round == 0);
+            this.sweep(body, round == 0);
             let mut changed = false;
-            for index in 0..this.blocks.len() {
-                for &param in func.dfg.block_params(this.blocks[index]) {
+            for &block in cfg.order() {
+                for &param in func.dfg.block_params(block) {
                     changed |= this.join_origins(param);
                     this.facts[param].carries |= round == MAX_ROUNDS;
                 }
@@ -103,7 +129,7 @@ impl Arithmetic {
 
     /// The reachable blocks, each after those that dominate it.
     pub fn blocks(&self) -> &[Block] {
-        &self.blocks
+        self.cfg.order()
     }
 
     /// Whether `value` may be computed from the address of an object.
@@ -117,8 +143,8 @@ impl Arithmetic {
     }
 
     /// The integers that `value` may be, give or take the wrapping of a type narrower than an address.
-    pub fn steps(&self, value: Value) -> Steps {
-        self.facts[value].steps
+    pub fn interval(&self, value: Value) -> StridedInterval {
+        self.facts[value].interval
     }
 
     /// What the branches of reachable blocks pass to a block parameter.
@@ -131,7 +157,8 @@ impl Arithmetic {
     /// The operands whose bits may reach a result of `inst`, if it only computes. A comparison
     /// has none, and neither is the condition of a `select` one.
     pub fn sources(func: &Function, inst: Inst) -> Option<&[Value]> {
-        let (opcode, args) = (func.dfg.insts[inst].opcode(), func.dfg.inst_args(inst));
+        let opcode = func.dfg.insts[inst].opcode();
+        let args = func.dfg.inst_args(inst);
         match opcode {
             Opcode::Icmp | Opcode::Fcmp | Opcode::Iconst | Opcode::Vconst => Some(&[]),
             Opcode::F16const | Opcode::F32const | Opcode::F64const | Opcode::F128const => Some(&[]),
@@ -147,7 +174,7 @@ impl Arithmetic {
 
     fn gather_arguments(&mut self, func: &Function) {
         let dfg = &func.dfg;
-        for branch in self.blocks.iter().filter_map(|&block| func.layout.last_inst(block)) {
+        for branch in self.cfg.order().iter().filter_map(|&block| func.layout.last_inst(block)) {
             for edge in
                 dfg.insts[branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables)
             {
@@ -165,24 +192,23 @@ impl Arithmetic {
         }
     }
 
-    fn sweep(&mut self, body: &Body, pointer: Type, is_first: bool) {
+    fn sweep(&mut self, body: &Body, is_first: bool) {
         let func = body.func();
-        for index in 0..self.blocks.len() {
-            let block = self.blocks[index];
+        for (index, &block) in self.cfg.clone().order().iter().enumerate() {
             for &param in func.dfg.block_params(block) {
                 self.join_origins(param);
                 if is_first && index != 0 {
-                    self.facts[param].steps = self.param_steps(body, param);
+                    self.facts[param].interval = self.param_interval(body, param);
                 }
             }
             for inst in func.layout.block_insts(block) {
                 let results = func.dfg.inst_results(inst);
                 if let ([result], true) = (results, is_first) {
-                    self.facts[*result].steps = self.result_steps(func, inst, *result);
+                    self.facts[*result].interval = self.result_interval(func, inst, *result);
                 }
                 for &result in results {
                     (self.facts[result].carries, self.facts[result].origin) =
-                        self.result_origin(func, inst, result, pointer);
+                        self.result_origin(func, inst, result);
                 }
             }
         }
@@ -201,13 +227,8 @@ impl Arithmetic {
         new != old
     }
 
-    fn result_origin(
-        &self,
-        func: &Function,
-        inst: Inst,
-        result: Value,
-        pointer: Type,
-    ) -> (bool, Origin) {
+    fn result_origin(&self, func: &Function, inst: Inst, result: Value) -> (bool, Origin) {
+        let pointer = self.rules.pointer;
         let Some(sources) = Self::sources(func, inst) else { return (true, Origin::Number) };
         let sources = sources.iter().map(|&source| func.dfg.resolve_aliases(source));
         let carries = sources.clone().any(|source| self.may_carry(source));
@@ -215,7 +236,7 @@ impl Arithmetic {
         if carries || func.dfg.value_type(result).bits() < pointer.bits() {
             return (carries, Origin::Number);
         }
-        if let Some(constant) = self.steps(result).as_constant() {
+        if let Some(constant) = self.interval(result).as_constant() {
             return (carries, Origin::of_constant(constant, pointer));
         }
         // Factors, divisors and masks are not addresses, whatever their size.
@@ -224,57 +245,64 @@ impl Arithmetic {
             matches!(
                 func.dfg.insts[inst].opcode(),
                 Band | Imul | Umulhi | Smulhi | Udiv | Sdiv | Urem | Srem
-            ) && self.steps(*source).as_constant().is_some()
+            ) && self.interval(*source).as_constant().is_some()
         };
         let origins = sources.filter(|source| !is_scale(source)).map(|source| self.origin(source));
         (carries, origins.max().unwrap_or_default())
     }
 
     /// Knows a choice between earlier values, and a counter that goes up or down by constants.
-    fn param_steps(&self, body: &Body, param: Value) -> Steps {
+    fn param_interval(&self, body: &Body, param: Value) -> StridedInterval {
         if !body.func().dfg.value_type(param).is_int() {
-            return Steps::ANY;
+            return StridedInterval::ANY;
         }
-        let (mut starts, mut moves) = (None::<Steps>, Steps::ZERO);
+        let mut starts = None::<StridedInterval>;
+        let mut moves = StridedInterval::ZERO;
         for (arg, _) in self.arguments(param) {
-            let BlockArg::Value(value) = arg else { return Steps::ANY };
+            let BlockArg::Value(value) = arg else { return StridedInterval::ANY };
             match Pointer::of(body, value) {
                 Pointer { base: Base::Value(base), offset } if base == param => {
-                    moves = moves.plus(Steps::ANY.times(offset));
+                    moves = moves.plus(StridedInterval::ANY.times(offset));
                 }
                 // A value of a later block still counts as any integer here.
                 _ => {
-                    starts = Some(starts.map_or(self.steps(value), |s| s.union(self.steps(value))))
+                    starts =
+                        Some(starts.map_or(self.interval(value), |s| s.union(self.interval(value))))
                 }
             }
         }
-        let steps = starts.unwrap_or_default().plus(moves);
+        let interval = starts.unwrap_or_default().plus(moves);
         // No program runs long enough for small steps to wrap 64 bits.
         let ty = body.func().dfg.value_type(param);
         let is_slow = ty.bits() == 64 && moves.stride < 1 << 16;
-        if is_slow { steps } else { self.after_wrapping(steps, ty) }
+        if is_slow { interval } else { self.after_wrapping(interval, ty) }
     }
 
-    /// What is left of `steps`, once arithmetic of type `ty` has had the chance to wrap.
-    pub fn after_wrapping(&self, steps: Steps, ty: Type) -> Steps {
-        let fits = steps.span.is_some_and(|span| ty.bits() >= 64 || span >> ty.bits() == 0);
-        if fits || self.exact_type == Some(ty) { steps } else { steps.wrapped() }
+    /// What is left of `interval`, once arithmetic of type `ty` has had the chance to wrap.
+    fn after_wrapping(&self, interval: StridedInterval, ty: Type) -> StridedInterval {
+        let fits = interval.span.is_some_and(|span| ty.bits() >= 64 || span >> ty.bits() == 0);
+        if fits || self.rules.no_index_wrap && ty == self.rules.pointer {
+            interval
+        } else {
+            interval.wrapped()
+        }
     }
 
-    fn result_steps(&self, func: &Function, inst: Inst, result: Value) -> Steps {
-        let (dfg, ty) = (&func.dfg, func.dfg.value_type(result));
+    fn result_interval(&self, func: &Function, inst: Inst, result: Value) -> StridedInterval {
+        let dfg = &func.dfg;
+        let ty = func.dfg.value_type(result);
         if !ty.is_int() || ty.bits() > 64 {
-            return Steps::ANY;
+            return StridedInterval::ANY;
         }
         let args = dfg.inst_args(inst);
-        let arg = |index: usize| self.steps(dfg.resolve_aliases(args[index]));
+        let arg = |index: usize| self.interval(dfg.resolve_aliases(args[index]));
         let bits = ty.bits();
         let unsigned = |index| arg(index).extended(bits, false);
         let constant = |index| arg(index).extended(bits, true).as_constant();
         let amount = || arg(1).as_constant().map(|amount| amount as u32 & (bits - 1));
-        let at_most = |last: Option<u64>| last.map(|last| Steps::up_to(last, 1));
-        let steps = match dfg.insts[inst].opcode() {
-            Opcode::Iconst => int_constant(func, result).map(Steps::constant),
+        let at_most = |last: Option<u64>| last.map(|last| StridedInterval::up_to(last, 1));
+        let interval = match dfg.insts[inst].opcode() {
+            Opcode::Iconst => int_constant(func, result).map(StridedInterval::constant),
             Opcode::Iadd => Some(arg(0).plus(arg(1))),
             Opcode::Isub => Some(arg(0).plus(arg(1).times(-1))),
             Opcode::Ineg => Some(arg(0).times(-1)),
@@ -282,24 +310,27 @@ impl Arithmetic {
                 let scaling =
                     constant(1).map(|k| (arg(0), k)).or_else(|| Some((arg(1), constant(0)?)));
                 // A large factor is no element size: it hashes or divides, and means to wrap.
-                scaling.map(|(steps, k)| {
+                scaling.map(|(interval, k)| {
                     if k.unsigned_abs() < 1 << 24 {
-                        self.after_wrapping(steps.times(k), ty)
+                        self.after_wrapping(interval.times(k), ty)
                     } else {
-                        steps.times(k).wrapped()
+                        interval.times(k).wrapped()
                     }
                 })
             }
             Opcode::Ishl => amount().map(|amount| arg(0).times(1 << amount)),
             Opcode::Ushr => amount().map(|amount| match unsigned(0).as_constant() {
-                Some(value) => Steps::constant((value as u64 >> amount) as i64),
-                None => Steps::up_to(unsigned(0).unsigned_max().unwrap_or(u64::MAX) >> amount, 1),
+                Some(value) => StridedInterval::constant((value as u64 >> amount) as i64),
+                None => StridedInterval::up_to(
+                    unsigned(0).unsigned_max().unwrap_or(u64::MAX) >> amount,
+                    1,
+                ),
             }),
             Opcode::Band => match (constant(0), constant(1)) {
-                (Some(a), Some(b)) => Some(Steps::constant(a & b)),
-                (Some(0), _) | (_, Some(0)) => Some(Steps::ZERO),
+                (Some(a), Some(b)) => Some(StridedInterval::constant(a & b)),
+                (Some(0), _) | (_, Some(0)) => Some(StridedInterval::ZERO),
                 (Some(mask), None) | (None, Some(mask)) => {
-                    Some(Steps::up_to(mask as u64, 1 << mask.trailing_zeros().min(32)))
+                    Some(StridedInterval::up_to(mask as u64, 1 << mask.trailing_zeros().min(32)))
                 }
                 (None, None) => at_most(
                     unsigned(0).unsigned_max().into_iter().chain(unsigned(1).unsigned_max()).min(),
@@ -321,6 +352,6 @@ impl Arithmetic {
             Opcode::Uload32 => at_most(Some(u32::MAX.into())),
             _ => None,
         };
-        steps.unwrap_or_default()
+        interval.unwrap_or_default()
     }
 }

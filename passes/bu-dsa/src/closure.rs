@@ -1,6 +1,6 @@
 //! Cloning callees into a graph and resolving its indirect calls, until nothing more follows.
 
-use clipo_analysis::{Steps, is_standalone, model_of};
+use clipo_analysis::{StridedInterval, is_standalone, model_of};
 use clipo_dsgraph::{
     AccessTypes, Cell, Embedding, Flags, Graph, IndirectCall, Interface, Join, Node, Site,
 };
@@ -10,8 +10,8 @@ use cranelift_codegen::ir::AbiParam;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use crate::incomplete::IncompleteNodes;
 use crate::limits::{Limit, Rounds};
-use crate::openness::Openness;
 use crate::summary::Summary;
 
 /// A call with more targets than this shares one clone of each with the graph's other such calls.
@@ -66,8 +66,8 @@ pub struct Closed {
 }
 
 /// An indirect call, and what has been done about it.
-pub(crate) struct Pending {
-    pub(crate) call: IndirectCall,
+struct Pending {
+    call: IndirectCall,
     found: Resolution,
     depth: u8,
     is_abandoned: bool,
@@ -76,7 +76,7 @@ pub(crate) struct Pending {
 pub(crate) struct Closure<'a> {
     pub(crate) graph: Graph,
     pub(crate) joins: Vec<Join>,
-    pub(crate) calls: Vec<Pending>,
+    calls: Vec<Pending>,
     pub(crate) calls_unknown: bool,
     limits: Vec<Limit>,
     max_nodes: usize,
@@ -151,8 +151,10 @@ impl<'a> Closure<'a> {
 
     /// Adds an indirect call, unless it can be one with a copy that has the same target.
     fn add_call(&mut self, call: IndirectCall, depth: u8) {
-        let (graph, copies) = (&mut self.graph, self.copies.entry(call.sites[0]).or_default());
-        let (target, is_full) = (graph.root(call.target.node), copies.len() >= MAX_COPIES);
+        let graph = &mut self.graph;
+        let copies = self.copies.entry(call.sites[0]).or_default();
+        let target = graph.root(call.target.node);
+        let is_full = copies.len() >= MAX_COPIES;
         let is_alike = |copy: &&IndirectCall| {
             let has_cell = |cell: Option<Cell>| cell.is_some();
             (is_full || graph.root(copy.target.node) == target)
@@ -266,7 +268,8 @@ impl<'a> Closure<'a> {
         depth: u8,
     ) -> (Interface, u32) {
         let summary = (self.summary_of)(callee);
-        let (graph, embedding) = (&mut self.graph, &mut self.embedding);
+        let graph = &mut self.graph;
+        let embedding = &mut self.embedding;
         let own = summary.interface(callee);
         let mut interface = Interface::default();
         for (position, cell) in own.inputs.iter().enumerate() {
@@ -290,10 +293,14 @@ impl<'a> Closure<'a> {
     }
 
     /// Settles all that does not depend on the open nodes, and says which those are.
-    pub(crate) fn close(&mut self, openness: impl Fn(&Self) -> Openness) -> Openness {
+    /// They are those that `roots` reach, and the shared ones. The globals graph has no roots.
+    pub(crate) fn close(&mut self, roots: Option<&[Cell]>) -> IncompleteNodes {
         loop {
             Join::settle(&mut self.joins, &mut self.graph);
-            let open = openness(self);
+            let open = roots.map_or_else(IncompleteNodes::default, |roots| {
+                let calls = self.calls.iter().map(|pending| &pending.call).collect();
+                IncompleteNodes::new(&self.graph, calls, &self.joins, roots.iter().copied())
+            });
             let size = self.size();
             if self.limits.contains(&Limit::Calls) && self.abandon_calls(&open) {
                 continue;
@@ -313,7 +320,7 @@ impl<'a> Closure<'a> {
 
     /// Takes every call whose target is complete for one of unknown code, and says whether there were
     /// any. Its targets escape, so unknown code may call them, and none has to be followed from here.
-    fn abandon_calls(&mut self, open: &Openness) -> bool {
+    fn abandon_calls(&mut self, open: &IncompleteNodes) -> bool {
         let is_left = |&position: &usize| {
             let Pending { call, is_abandoned, .. } = &self.calls[position];
             !is_abandoned && !open.contains(&self.graph, call.target)
@@ -330,7 +337,7 @@ impl<'a> Closure<'a> {
     }
 
     /// Acts on what complete nodes turn out to lack, and says whether there was any such.
-    fn assume_the_worst(&mut self, open: &Openness) -> bool {
+    fn assume_the_worst(&mut self, open: &IncompleteNodes) -> bool {
         let graph = &self.graph;
         let is_complete = |cell: Cell| !open.contains(graph, cell);
         // A rival that is never set decides nothing. Nor does one in a sum of two sure addresses, such as
@@ -364,7 +371,7 @@ impl<'a> Closure<'a> {
     }
 
     /// Follows each call whose target is complete to its new callees, and says whether there were any.
-    fn resolve_calls(&mut self, open: &Openness) -> bool {
+    fn resolve_calls(&mut self, open: &IncompleteNodes) -> bool {
         if self.calls.is_empty() || self.limits.contains(&Limit::Calls) {
             return false;
         }
@@ -387,8 +394,8 @@ impl<'a> Closure<'a> {
         for (position, opens, targets) in news {
             let Pending { call, found, depth, .. } = &mut self.calls[position];
             let depth = if targets.len() > FEW_TARGETS { u8::MAX } else { depth.saturating_add(1) };
-            let (call, done) =
-                (call.clone(), std::mem::replace(&mut found.callees, targets.clone()));
+            let call = call.clone();
+            let done = std::mem::replace(&mut found.callees, targets.clone());
             found.is_open |= opens;
             if opens {
                 self.call_unknown(position);
@@ -402,7 +409,7 @@ impl<'a> Closure<'a> {
 
     /// Makes one call of those with the same signature and the same large set of targets, and says
     /// whether there were any.
-    fn merge_calls(&mut self, open: &Openness) -> bool {
+    fn merge_calls(&mut self, open: &IncompleteNodes) -> bool {
         let mut leaders = FxHashMap::default();
         let mut followers = Vec::new();
         for (position, Pending { call, .. }) in self.calls.iter().enumerate() {
@@ -464,8 +471,8 @@ impl<'a> Closure<'a> {
             return self.call_unknown(position);
         };
         let argument = |(cell, param): (&Option<Cell>, &AbiParam)| Argument {
-            spot: Some(cell.unwrap_or_else(|| self.graph.add_node(Flags::TORN)).into()),
-            value: Steps::ANY,
+            place: Some(cell.unwrap_or_else(|| self.graph.add_node(Flags::TORN)).into()),
+            value: StridedInterval::ANY,
             may_carry: cell.is_some(),
             ty: param.value_type,
         };

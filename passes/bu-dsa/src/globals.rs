@@ -10,7 +10,6 @@ use cranelift_codegen::entity::{EntitySet, PrimaryMap, SecondaryMap};
 
 use crate::closure::{Closed, Closure};
 use crate::limits::{Limit, Rounds};
-use crate::openness::Openness;
 use crate::scc::{Exports, SccGraph};
 use crate::summary::escaped_functions;
 
@@ -70,7 +69,8 @@ impl ModuleAnalysis for GlobalsGraph {
     const NAME: &'static str = "bu-dsa.globals";
 
     fn compute(cx: &Context<'_>) -> Self {
-        let (symbols, exports) = (cx.symbols(), cx.analysis::<AllExports>());
+        let symbols = cx.symbols();
+        let exports = cx.analysis::<AllExports>();
         let mut position_of = SecondaryMap::<Symbol, usize>::new();
         for (position, exports) in exports.0.iter().enumerate() {
             exports
@@ -110,7 +110,7 @@ impl ModuleAnalysis for GlobalsGraph {
             if has_unknown_code {
                 closure.graph.label(Label::Library, Flags::ESCAPED);
             }
-            closure.close(Openness::none);
+            closure.close(None);
             escaped =
                 escaped_functions(&closure.graph).filter(|&f| !entry_points.contains(f)).collect();
             if escaped.is_empty() && has_unknown_code == closure.calls_unknown {

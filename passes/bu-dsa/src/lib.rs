@@ -14,8 +14,8 @@
 
 mod closure;
 mod globals;
+mod incomplete;
 mod limits;
-mod openness;
 mod scc;
 mod summary;
 
@@ -67,7 +67,8 @@ impl Graphs {
 
     /// Each shared node of an SCC's graph, with the cell of its origin in the globals graph.
     pub fn homes(&self, scc: Scc) -> impl Iterator<Item = (Node, Cell)> {
-        let (base, globals) = (self.globals.bases[scc], &self.globals.closed.graph);
+        let base = self.globals.bases[scc];
+        let globals = &self.globals.closed.graph;
         let home =
             move |position| globals.resolve(Cell::from(Node::from_u32(position)).renumbered(base));
         self.sccs[scc].shared.iter().copied().zip((0..).map(home))
@@ -80,8 +81,8 @@ impl Graphs {
             .condensation()
             .scc_of(function)
             .filter(|_| self.globals.entry_points.contains(function))?;
-        let (mut graph, mut embedding) =
-            (self.sccs[scc].closed.graph.clone(), Embedding::default());
+        let mut graph = self.sccs[scc].closed.graph.clone();
+        let mut embedding = Embedding::default();
         for (node, home) in self.homes(scc) {
             embedding.bind(&mut graph, home, Some(node.into()));
         }
@@ -141,7 +142,7 @@ impl BuDsa {
 }
 
 impl ModuleAnalysis for BuDsa {
-    const NAME: &'static str = "bu-dsa";
+    const NAME: &'static str = scc::PASS;
 
     fn compute(cx: &Context<'_>) -> Self {
         let locals = cx.functions();
@@ -205,8 +206,8 @@ impl Hooks for BuDsa {
     fn check(&self, _fresh: &Self, module: &Module) -> Result<(), String> {
         module.bodies().try_for_each(|(function, _)| {
             let Some(original) = self.ancestry.symbol(function) else { return Ok(()) };
-            let (local, scc) =
-                (self.graphs.locals.get(original), self.graphs.sccs.of_function(original));
+            let local = self.graphs.locals.get(original);
+            let scc = self.graphs.sccs.of_function(original);
             let Some((local, scc)) = local.zip(scc) else { return Ok(()) };
             let base = scc.member(original).base;
             let cell_of =

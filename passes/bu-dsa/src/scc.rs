@@ -5,13 +5,14 @@ use std::sync::Arc;
 use clipo_dsgraph::{Flags, Graph, Node};
 use clipo_ir::Symbol;
 use clipo_local_dsa::SharedShape;
-use clipo_manager::{ModuleAnalysis, SccAnalysis, SccContext};
+use clipo_manager::{SccAnalysis, SccContext};
 
-use crate::BuDsa;
 use crate::closure::{Closed, Closure};
 use crate::limits::{Limit, default_budget};
-use crate::openness::Openness;
 use crate::summary::{Contribution, LooseEnds, Summary, enforce_budget, label_boundary};
+
+/// The name under which a pipeline gives the options.
+pub(crate) const PASS: &str = "bu-dsa";
 
 /// One function of an SCC.
 #[derive(Debug)]
@@ -48,7 +49,9 @@ pub(crate) struct Exports {
 impl SccGraph {
     /// The member `function`.
     pub fn member(&self, function: Symbol) -> &Member {
-        &self.members[self.members.partition_point(|member| member.function < function)]
+        let member = &self.members[self.members.partition_point(|other| other.function < function)];
+        debug_assert_eq!(member.function, function);
+        member
     }
 
     /// The graph that callers clone.
@@ -67,7 +70,8 @@ impl SccAnalysis for SccGraph {
             Closure::new(Graph::new(symbols.target().pointer_type().bytes()), symbols, &summary_of);
         let shapes: Vec<_> =
             cx.members().iter().map(|&function| cx.function::<SharedShape>(function)).collect();
-        let (mut members, mut interfaces) = (Vec::new(), Vec::new());
+        let mut members = Vec::new();
+        let mut interfaces = Vec::new();
         for (&function, shape) in cx.members().iter().zip(shapes.iter().map(|shared| &shared.0)) {
             let base = closure.append(&shape.graph, &shape.joins, &shape.calls);
             let interface = shape.interface.map(|cell| cell.renumbered(base));
@@ -88,14 +92,14 @@ impl SccAnalysis for SccGraph {
                 }));
             }
         }
-        let roots = || interfaces.iter().flat_map(|(_, interface)| interface.cells());
-        let open = closure.close(|closure| Openness::new(closure, roots()));
+        let roots: Vec<_> = interfaces.iter().flat_map(|(_, own)| own.cells()).collect();
+        let open = closure.close(Some(&roots));
 
         let calls = closure.take_calls(|graph, call| open.contains(graph, call.target));
         let mut joins = std::mem::take(&mut closure.joins);
         joins.retain(|&join| open.may_fire(&closure.graph, join));
         let mut for_callers = LooseEnds { joins, calls };
-        let budget = cx.options(BuDsa::NAME).number("budget");
+        let budget = cx.options(PASS).number("budget");
         let budget = budget.map_or(default_budget(symbols.capacity()), |budget| budget as usize);
         let mut for_globals = LooseEnds::default();
         for_callers.move_settled(&mut for_globals, &mut closure.graph, &open);

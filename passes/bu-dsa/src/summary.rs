@@ -6,7 +6,7 @@ use clipo_dsgraph::{
 use clipo_ir::Symbol;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 
-use crate::openness::{MAX_ROUNDS, Openness};
+use crate::incomplete::{IncompleteNodes, MAX_ROUNDS};
 
 /// Calls and sums that wait for more to be known.
 #[derive(Debug, Default, PartialEq)]
@@ -55,7 +55,12 @@ impl LooseEnds {
     }
 
     /// Moves to `global`, and shares, those that wait for nothing that a caller could tell.
-    pub(crate) fn move_settled(&mut self, global: &mut Self, graph: &mut Graph, open: &Openness) {
+    pub(crate) fn move_settled(
+        &mut self,
+        global: &mut Self,
+        graph: &mut Graph,
+        open: &IncompleteNodes,
+    ) {
         for round in 0.. {
             if round == MAX_ROUNDS {
                 self.share(graph);
@@ -141,7 +146,8 @@ pub(crate) fn label_boundary(
     let roots =
         interfaces.iter().flat_map(|(_, interface)| interface.cells()).chain(loose_ends.cells());
     graph.walk(roots, |node| {
-        let (is_new, is_shared) = (seen.insert(node), graph.flags(node).contains(Flags::SHARED));
+        let is_new = seen.insert(node);
+        let is_shared = graph.flags(node).contains(Flags::SHARED);
         boundary.extend((is_new && is_shared).then_some(node));
         is_new && !is_shared
     });
@@ -163,6 +169,10 @@ impl Summary {
             .collect();
         let loose_ends = loose_ends.map(|cell| kept.keep(cell));
         let (graph, originals) = kept.finish(Extent::UpToShared);
+        // Only by its label can a caller find a shared node again.
+        let is_found =
+            |node| !graph.flags(node).contains(Flags::SHARED) || !graph.labels_of(node).is_empty();
+        debug_assert!(graph.nodes().all(is_found));
         (Self { graph, interfaces, loose_ends }, originals)
     }
 

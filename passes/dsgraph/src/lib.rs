@@ -1,4 +1,4 @@
-//! The graph of Data Structure Analysis (Lattner, Lenharth and Adve, PLDI 2007), for an IR in which
+//! The points-to graph of Data Structure Analysis (Lattner, Lenharth and Adve, PLDI 2007), for an IR in which
 //! any value may be an address.
 //!
 //! A *node* is a set of objects, each lined up at some offset, together with the values that point
@@ -13,6 +13,7 @@
 //!
 //! This crate serves the three phases. Its interface is not part of what `clipo` promises.
 
+mod cell;
 mod constraint;
 mod embed;
 mod extract;
@@ -21,10 +22,11 @@ mod flags;
 mod graph;
 mod picture;
 
+pub use cell::{Cell, Label, Node};
 pub use constraint::{IndirectCall, Interface, Join, Site};
 pub use embed::Embedding;
 pub use extract::{Extent, Extraction};
 pub use field::{AccessTypes, Field, TO_THE_END};
 pub use flags::Flags;
-pub use graph::{Cell, Graph, Label, Node};
+pub use graph::Graph;
 pub use picture::Picture;

@@ -67,7 +67,8 @@ impl Picture {
                 || flags.intersects(Flags::STACK | Flags::HEAP | Flags::GLOBAL)
         };
         let values: Vec<_> = values.map(|(value, cell)| (value, graph.resolve(cell))).collect();
-        let (mut order, mut numbers) = (Vec::<Node>::new(), FxHashMap::default());
+        let mut order = Vec::<Node>::new();
+        let mut numbers = FxHashMap::default();
         graph.walk(values.iter().rev().map(|&(_, cell)| cell), |node| {
             let is_new = is_shown(node) && !numbers.contains_key(&node);
             if is_new {

@@ -75,7 +75,8 @@ pub fn check_private_nodes(
     let mut first_by_base = FxHashMap::default();
     for access in body.insts().filter_map(|inst| Access::of(body.func(), inst)) {
         let Some(cell) = cell_of(access.address) else { continue };
-        let (value, node) = (access.address, graph.root(cell.node));
+        let value = access.address;
+        let node = graph.root(cell.node);
         let &mut (first, first_node) =
             first_by_base.entry(Pointer::of(body, value).base).or_insert((value, node));
         if node != first_node && is_private(node) && is_private(first_node) {

@@ -5,7 +5,7 @@
 //! is laid at its own distance within it. Any choice of spread is sound, since an argument that does
 //! not fit is unified as usual.
 
-use clipo_analysis::{Arithmetic, Base, Pointer, Steps};
+use clipo_analysis::{Arithmetic, Base, Pointer, StridedInterval};
 use clipo_ir::Body;
 use cranelift_codegen::ir::Value;
 use rustc_hash::FxHashMap;
@@ -19,7 +19,7 @@ const WIDEST: u64 = 128;
 struct Choice {
     /// The least of the arguments' own offsets.
     least: i64,
-    spread: Steps,
+    spread: StridedInterval,
 }
 
 #[derive(Default)]
@@ -49,13 +49,14 @@ impl Choices {
             let fields = pointers(body, arithmetic, param).filter(|pointer| pointer.offset != 0);
             let offsets = fields.map(|field| {
                 if field.base == Base::Value(param) {
-                    Steps::ANY
+                    StridedInterval::ANY
                 } else {
-                    Steps::constant(field.offset)
+                    StridedInterval::constant(field.offset)
                 }
             });
-            if let Some(mut spread) =
-                offsets.reduce(Steps::union).filter(|steps| matches!(steps.span, Some(1..=WIDEST)))
+            if let Some(mut spread) = offsets
+                .reduce(StridedInterval::union)
+                .filter(|steps| matches!(steps.span, Some(1..=WIDEST)))
             {
                 let least = std::mem::take(&mut spread.first);
                 choices.0.insert(param, Choice { least, spread });
@@ -76,8 +77,8 @@ impl Choices {
     }
 
     /// The distances from its cell at which `param` may point.
-    pub(crate) fn spread(&self, param: Value) -> Steps {
-        self.0.get(&param).map_or(Steps::ZERO, |choice| choice.spread)
+    pub(crate) fn spread(&self, param: Value) -> StridedInterval {
+        self.0.get(&param).map_or(StridedInterval::ZERO, |choice| choice.spread)
     }
 
     /// Where in the spread of `param` to lay the argument `value`, which has a `spread` of its own.
@@ -86,11 +87,11 @@ impl Choices {
         body: &Body,
         param: Value,
         value: Value,
-        spread: Steps,
+        spread: StridedInterval,
     ) -> Option<i64> {
         let choice = self.0.get(&param)?;
         let fits = |distance: &i64| {
-            choice.spread.union(spread.plus(Steps::constant(*distance))) == choice.spread
+            choice.spread.union(spread.plus(StridedInterval::constant(*distance))) == choice.spread
         };
         [Pointer::of(body, value).offset.wrapping_sub(choice.least), 0].into_iter().find(fits)
     }

@@ -6,7 +6,9 @@
 use clipo_analysis::{Access, Arithmetic, Base, Pointer, model_of_call};
 use clipo_ir::{Body, Symbols, for_each_operand};
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{BlockArg, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{
+    BlockArg, ExceptionTableData, ExceptionTableItem, Opcode, Value, ValueDef,
+};
 
 use crate::library::uses_argument;
 
@@ -22,15 +24,25 @@ pub(crate) struct Demand {
     selects: Vec<Value>,
 }
 
+/// The values that an unwinder reads to choose a handler.
+pub(crate) fn contexts(table: &ExceptionTableData) -> impl Iterator<Item = Value> {
+    table.items().filter_map(|item| match item {
+        ExceptionTableItem::Context(value) => Some(value),
+        _ => None,
+    })
+}
+
 impl Demand {
     pub(crate) fn new(body: &Body, symbols: &Symbols, arithmetic: &Arithmetic) -> Self {
-        let (func, dfg) = (body.func(), &body.func().dfg);
+        let func = body.func();
+        let dfg = &body.func().dfg;
         let mut uses = SecondaryMap::<Value, Uses>::new();
         uses.resize(dfg.num_values());
         let mut pending = body.params().to_vec();
         let is_wide = |value| dfg.value_type(value) == symbols.target().pointer_type();
         pending.retain(|&param| is_wide(param));
-        let (mut computed, mut selects) = (Vec::new(), Vec::new());
+        let mut computed = Vec::new();
+        let mut selects = Vec::new();
         for &block in arithmetic.blocks() {
             computed.extend(dfg.block_params(block));
             for inst in func.layout.block_insts(block) {
@@ -55,7 +67,7 @@ impl Demand {
                     None => pending.extend(dfg.inst_args(inst)),
                 }
                 if let Some(table) = dfg.insts[inst].exception_table() {
-                    pending.extend(crate::calls::contexts(&dfg.exception_tables[table]));
+                    pending.extend(contexts(&dfg.exception_tables[table]));
                 }
                 if let Some(access) = Access::of(func, inst)
                     && let Base::Value(base) = Pointer::of(body, access.address).base

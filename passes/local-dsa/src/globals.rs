@@ -6,7 +6,7 @@ use clipo_ir::{Assumption, DataObject, Symbol, Symbols};
 use clipo_manager::{Context, ModuleAnalysis};
 use cranelift_codegen::ir::Endianness;
 
-use crate::Spot;
+use crate::IndexedCell;
 
 /// Every data object, with a field for each relocation.
 #[derive(Debug)]
@@ -48,7 +48,8 @@ pub(crate) fn symbol_cell(graph: &mut Graph, symbols: &Symbols, symbol: Symbol) 
 
 /// The offsets of the words whose initial bytes could be an outside address.
 fn literal_words<'a>(data: &'a DataObject, symbols: &'a Symbols) -> impl Iterator<Item = u64> + 'a {
-    let (pointer, order) = (symbols.target().pointer_type(), symbols.target().endianness());
+    let pointer = symbols.target().pointer_type();
+    let order = symbols.target().endianness();
     let word = u64::from(pointer.bytes());
     let runs = data.byte_runs().take_while(|_| !symbols.assumes(Assumption::NoConstantAddresses));
     let offsets = runs.flat_map(move |(start, run)| {
@@ -73,7 +74,7 @@ impl ModuleAnalysis for InitialGlobals {
         let word = symbols.target().pointer_type().bytes();
         let mut graph = Graph::new(word);
         let library = library_cell(&mut graph);
-        let held = Spot::from(library).contents(&mut graph);
+        let held = IndexedCell::from(library).contents(&mut graph);
         graph.unify(library, held);
         for (symbol, data) in symbols.data_objects() {
             let origin = symbol_cell(&mut graph, symbols, symbol);

@@ -2,16 +2,14 @@
 
 use std::sync::Arc;
 
-use clipo_analysis::Steps;
+use clipo_analysis::StridedInterval;
 use clipo_dsgraph::{Cell, Extent, Extraction, Flags, Graph, IndirectCall, Interface, Join};
 use clipo_ir::Symbol;
-use clipo_manager::{Context, FunctionAnalysis, ModuleAnalysis};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{AbiParam, Inst, Signature, StackSlot, Value};
 use rustc_hash::FxHashMap;
 
-use crate::builder::Builder;
-use crate::{LocalDsa, Spot};
+use crate::IndexedCell;
 
 /// A direct call of a function whose body is known.
 #[derive(Clone, Debug, PartialEq)]
@@ -68,7 +66,7 @@ pub struct LocalGraph {
     pub(crate) shape: Arc<Shape>,
     pub(crate) cells: SecondaryMap<Value, Option<Cell>>,
     /// For the few values that have a variable index, what it adds.
-    pub(crate) spreads: FxHashMap<Value, Steps>,
+    pub(crate) spreads: FxHashMap<Value, StridedInterval>,
     pub(crate) slots: SecondaryMap<StackSlot, Option<Cell>>,
     /// The position of each call instruction among the shape's sites, sorted.
     pub(crate) sites: Vec<(Inst, u32)>,
@@ -99,9 +97,9 @@ impl LocalGraph {
     }
 
     /// Where `value` points.
-    pub fn spot(&self, value: Value) -> Option<Spot> {
-        let spread = self.spreads.get(&value).copied().unwrap_or(Steps::ZERO);
-        Some(Spot { cell: self.cell(value)?, spread })
+    pub fn place(&self, value: Value) -> Option<IndexedCell> {
+        let spread = self.spreads.get(&value).copied().unwrap_or(StridedInterval::ZERO);
+        Some(IndexedCell { cell: self.cell(value)?, spread })
     }
 
     /// The values that have cells, with those.
@@ -123,7 +121,7 @@ impl LocalGraph {
     pub(crate) fn compacted(
         mut shape: Shape,
         mut cells: SecondaryMap<Value, Option<Cell>>,
-        spreads: FxHashMap<Value, Steps>,
+        spreads: FxHashMap<Value, StridedInterval>,
         mut slots: SecondaryMap<StackSlot, Option<Cell>>,
         mut sites: Vec<(Inst, u32)>,
     ) -> Self {
@@ -168,25 +166,5 @@ impl Shape {
             is_new
         });
         graph
-    }
-}
-
-impl FunctionAnalysis for LocalGraph {
-    const NAME: &'static str = "local-dsa.graph";
-
-    fn compute(cx: &Context<'_>, function: Symbol) -> Self {
-        Builder::build(function, cx.body(function), cx.symbols(), &cx.options(LocalDsa::NAME))
-    }
-}
-
-impl FunctionAnalysis for SharedShape {
-    const NAME: &'static str = "local-dsa.shape";
-
-    fn compute(cx: &Context<'_>, function: Symbol) -> Self {
-        Self(cx.function::<LocalGraph>(function).shape.clone())
-    }
-
-    fn same_as(&self, old: &Self) -> bool {
-        self.0 == old.0
     }
 }

@@ -7,28 +7,32 @@
 
 mod ancestry;
 mod builder;
-mod calls;
 mod choices;
 mod demand;
 mod format;
 mod globals;
 mod graph;
+mod indexed;
 mod library;
-mod spot;
 mod written;
+
+use std::sync::Arc;
 
 use clipo_dsgraph::{Flags, Graph, Picture};
 use clipo_ir::{Item, Module, Symbol};
-use clipo_manager::{Context, FunctionResults, Hooks, ModuleAnalysis, ReportRequest, Upkeep};
-use std::sync::Arc;
+use clipo_manager::{
+    Context, FunctionAnalysis, FunctionResults, Hooks, ModuleAnalysis, ReportRequest, Upkeep,
+};
+
+use builder::Builder;
 
 #[doc(hidden)]
 pub use {
     ancestry::{Ancestry, check_private_nodes},
     globals::InitialGlobals,
     graph::{CallSite, DirectCall, LocalGraph, Shape, SharedShape, signatures_agree},
+    indexed::IndexedCell,
     library::{Argument, ModelledCall},
-    spot::Spot,
 };
 
 /// The local DS graph of every function.
@@ -82,6 +86,26 @@ impl ModuleAnalysis for LocalDsa {
             Picture::new(function, &graph, local.cells(), |_| Vec::new(), module.symbols())
         });
         Picture::render(pictures, request.format)
+    }
+}
+
+impl FunctionAnalysis for LocalGraph {
+    const NAME: &'static str = "local-dsa.graph";
+
+    fn compute(cx: &Context<'_>, function: Symbol) -> Self {
+        Builder::build(function, cx.body(function), cx.symbols(), &cx.options(LocalDsa::NAME))
+    }
+}
+
+impl FunctionAnalysis for SharedShape {
+    const NAME: &'static str = "local-dsa.shape";
+
+    fn compute(cx: &Context<'_>, function: Symbol) -> Self {
+        Self(cx.function::<LocalGraph>(function).shape.clone())
+    }
+
+    fn same_as(&self, old: &Self) -> bool {
+        self.0 == old.0
     }
 }
 

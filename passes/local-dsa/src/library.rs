@@ -1,6 +1,6 @@
 //! What the model of a library function means for a graph.
 
-use clipo_analysis::Steps;
+use clipo_analysis::StridedInterval;
 use clipo_dsgraph::{AccessTypes, Cell, Flags, Graph, IndirectCall, Interface, Site, TO_THE_END};
 use clipo_ir::{Contents, Effect, Model, Operand, Root};
 use cranelift_codegen::ir::Type;
@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::format::{Conversion, are_in_order, conversions};
 use crate::globals::library_cell;
-use crate::{CallSite, Spot};
+use crate::{CallSite, IndexedCell};
 
 /// A copy of no more words than this keeps each apart from the others.
 const WORDS_KEPT_APART: u64 = 32;
@@ -20,9 +20,9 @@ const WRITTEN: Flags = Flags::MODIFIED.union(Flags::OVERWRITTEN);
 #[derive(Clone, Copy, Debug)]
 pub struct Argument {
     /// Where it points, if the model cares.
-    pub spot: Option<Spot>,
+    pub place: Option<IndexedCell>,
     /// The integers that it may be.
-    pub value: Steps,
+    pub value: StridedInterval,
     /// It may be computed from an address.
     pub may_carry: bool,
     /// Its type.
@@ -87,13 +87,14 @@ pub(crate) fn allocation_flags(contents: Contents) -> Flags {
 }
 
 /// Unifies what two ranges hold, and not the objects that they are in.
-pub(crate) fn copy(graph: &mut Graph, to: Spot, from: Spot, length: Steps) {
+pub(crate) fn copy(graph: &mut Graph, to: IndexedCell, from: IndexedCell, length: StridedInterval) {
     let word = u64::from(graph.word());
     let unit = length.divisor();
     let is_few = unit <= WORDS_KEPT_APART * word;
     let copy_range = |graph: &mut Graph, start: u64, size: u64| {
         let size = i32::try_from(size).unwrap_or(TO_THE_END);
-        let [to, from] = [to, from].map(|spot| spot.plus(graph, Steps::constant(start as i64)));
+        let [to, from] =
+            [to, from].map(|place| place.plus(graph, StridedInterval::constant(start as i64)));
         let held = from.link(graph, size, AccessTypes::NONE, None);
         to.link(graph, size, AccessTypes::NONE, Some(held))
     };
@@ -165,10 +166,10 @@ struct Applier<'a> {
     site: CallSite,
     result: Option<Cell>,
     /// The operand that a format prints, with each value or string that ends up in the text.
-    formatted: Option<(Operand, Vec<(Spot, Conversion)>)>,
+    formatted: Option<(Operand, Vec<(IndexedCell, Conversion)>)>,
 }
 
-type Spots = SmallVec<[Spot; 2]>;
+type Places = SmallVec<[IndexedCell; 2]>;
 
 impl Applier<'_> {
     fn apply(&mut self, effect: &Effect, calls: &mut Vec<IndirectCall>) {
@@ -190,15 +191,16 @@ impl Applier<'_> {
             Effect::Reads(operands) => self.touch_all(operands, Flags::READ),
             Effect::Writes(operands) => self.touch_all(operands, WRITTEN | Flags::SMEARED),
             Effect::Keeps(operands) => {
-                for spot in
-                    operands.iter().flat_map(|&operand| self.spots(operand)).collect::<Spots>()
+                for place in
+                    operands.iter().flat_map(|&operand| self.places(operand)).collect::<Places>()
                 {
-                    self.graph.mark(spot.cell, Flags::ESCAPED);
+                    self.graph.mark(place.cell, Flags::ESCAPED);
                 }
                 self.change_library();
             }
             Effect::Copies([to, from, length]) => {
-                let (to, from) = (self.arg(*to), self.arg(*from));
+                let to = self.arg(*to);
+                let from = self.arg(*from);
                 self.touch(to, WRITTEN);
                 self.touch(from, Flags::READ);
                 copy(self.graph, to, from, self.call.args[usize::from(*length)].value);
@@ -219,33 +221,33 @@ impl Applier<'_> {
         }
     }
 
-    fn arg(&mut self, index: u8) -> Spot {
-        self.spot_of(self.call.args[usize::from(index)])
+    fn arg(&mut self, index: u8) -> IndexedCell {
+        self.place_of(self.call.args[usize::from(index)])
     }
 
-    fn spot_of(&mut self, argument: Argument) -> Spot {
-        argument.spot.unwrap_or_else(|| self.graph.add_node(Flags::NUMBER).into())
+    fn place_of(&mut self, argument: Argument) -> IndexedCell {
+        argument.place.unwrap_or_else(|| self.graph.add_node(Flags::NUMBER).into())
     }
 
-    fn spots(&mut self, operand: Operand) -> Spots {
-        let mut spots = Spots::new();
+    fn places(&mut self, operand: Operand) -> Places {
+        let mut places = Places::new();
         match operand.root {
-            Root::Arg(index) => spots.push(self.arg(index)),
+            Root::Arg(index) => places.push(self.arg(index)),
             Root::ArgsFrom(first) => {
-                spots.extend(self.call.args.iter().skip(first.into()).filter_map(|arg| arg.spot))
+                places.extend(self.call.args.iter().skip(first.into()).filter_map(|arg| arg.place))
             }
-            Root::Result => spots.extend(self.result.map(Spot::from)),
-            _ => spots.push(library_cell(self.graph).into()),
+            Root::Result => places.extend(self.result.map(IndexedCell::from)),
+            _ => places.push(library_cell(self.graph).into()),
         }
         for _ in 0..operand.depth {
-            spots.iter_mut().for_each(|spot| *spot = spot.contents(self.graph).into());
+            places.iter_mut().for_each(|place| *place = place.contents(self.graph).into());
         }
-        spots
+        places
     }
 
-    fn touch(&mut self, spot: Spot, flags: Flags) {
-        self.graph.mark(spot.cell, flags);
-        self.site.touches.push((spot.cell, flags & Flags::EFFECTS));
+    fn touch(&mut self, place: IndexedCell, flags: Flags) {
+        self.graph.mark(place.cell, flags);
+        self.site.touches.push((place.cell, flags & Flags::EFFECTS));
     }
 
     /// Records an effect that is on none of the program's memory, so that the call is not dropped.
@@ -256,7 +258,7 @@ impl Applier<'_> {
 
     fn touch_all(&mut self, operands: &[Operand], flags: Flags) {
         for &operand in operands {
-            self.spots(operand).into_iter().for_each(|spot| self.touch(spot, flags));
+            self.places(operand).into_iter().for_each(|place| self.touch(place, flags));
         }
     }
 
@@ -272,8 +274,10 @@ impl Applier<'_> {
     }
 
     fn fill(&mut self, to: u8, byte: u8, length: u8) {
-        let (to, args) = (self.arg(to), self.call.args);
-        let (byte, length) = (args[usize::from(byte)], args[usize::from(length)].value);
+        let to = self.arg(to);
+        let args = self.call.args;
+        let byte = args[usize::from(byte)];
+        let length = args[usize::from(length)].value;
         let is_zero = byte.value.as_constant() == Some(0);
         self.touch(
             to,
@@ -284,13 +288,14 @@ impl Applier<'_> {
             },
         );
         if byte.may_carry {
-            let (held, byte) = (to.contents(self.graph), self.spot_of(byte));
+            let held = to.contents(self.graph);
+            let byte = self.place_of(byte);
             self.graph.unify(held, byte.cell);
         }
         // An address that lies across either end is changed in part. A field at each end tears it.
         let word = i64::from(self.graph.word());
         let mut cut = |distance: i64, size: i64| {
-            let held = to.plus(self.graph, Steps::constant(distance)).link(
+            let held = to.plus(self.graph, StridedInterval::constant(distance)).link(
                 self.graph,
                 size as i32,
                 AccessTypes::NONE,
@@ -302,7 +307,7 @@ impl Applier<'_> {
         };
         match (length.as_constant(), length.divisor().is_multiple_of(word as u64)) {
             (Some(..=0), _) => {}
-            (Some(length), _) if to.spread == Steps::ZERO => {
+            (Some(length), _) if to.spread == StridedInterval::ZERO => {
                 let last = (length - 1) / word * word;
                 cut(0, word.min(length));
                 cut(last, length - last);
@@ -313,18 +318,19 @@ impl Applier<'_> {
     }
 
     fn derive(&mut self, target: Operand, sources: &[Operand]) {
-        for target in self.spots(target) {
+        for target in self.places(target) {
+            // The model does not say at what distance, so the offsets are lost.
             self.graph.mark(target.cell, Flags::TORN);
             for &source in sources {
-                let cells: Spots =
+                let cells: Places =
                     match self.formatted.clone().filter(|(operand, _)| *operand == source) {
                         Some((_, printed)) => (printed.into_iter())
-                            .map(|(spot, conversion)| match conversion {
-                                Conversion::String => spot.contents(self.graph).into(),
-                                _ => spot,
+                            .map(|(place, conversion)| match conversion {
+                                Conversion::String => place.contents(self.graph).into(),
+                                _ => place,
                             })
                             .collect(),
-                        None => self.spots(source),
+                        None => self.places(source),
                     };
                 cells.into_iter().for_each(|source| self.graph.unify(target.cell, source.cell));
             }
@@ -333,12 +339,12 @@ impl Applier<'_> {
 
     fn derive_from_all(&mut self, result: Cell) {
         self.graph.mark(result, Flags::TORN);
-        for spot in self.call.args.iter().filter_map(|arg| arg.spot) {
-            self.graph.unify(result, spot.cell);
+        for place in self.call.args.iter().filter_map(|arg| arg.place) {
+            self.graph.unify(result, place.cell);
         }
         for (cell, flags) in self.site.touches.clone() {
             if flags.contains(Flags::READ) {
-                let held = Spot { cell, spread: Steps::ANY }.contents(self.graph);
+                let held = IndexedCell { cell, spread: StridedInterval::ANY }.contents(self.graph);
                 self.graph.unify(result, held);
             }
         }
@@ -374,7 +380,7 @@ impl Applier<'_> {
         let is_in_order = (known.as_deref().zip(args))
             .is_some_and(|(known, args)| are_in_order(known, args.iter().map(|arg| arg.ty), word));
         let mut printed = Vec::new();
-        for (position, spot) in self.spots(values).into_iter().enumerate() {
+        for (position, place) in self.places(values).into_iter().enumerate() {
             let candidates = known
                 .as_deref()
                 .map(|known| if is_in_order { &known[position..=position] } else { known });
@@ -383,14 +389,14 @@ impl Applier<'_> {
                     .is_none_or(|all| all.iter().any(|&c| (c == Conversion::String) == is_string))
             };
             if may_be(false) {
-                printed.push((spot, Conversion::Integer));
+                printed.push((place, Conversion::Integer));
             }
             if may_be(true) && args.is_none_or(|args| args[position].ty.bytes() >= word) {
                 // An unknown format may have a `%n`.
                 let written =
                     if known.is_none() { WRITTEN | Flags::SMEARED } else { Flags::empty() };
-                self.touch(spot, Flags::READ | written);
-                printed.push((spot, Conversion::String));
+                self.touch(place, Flags::READ | written);
+                printed.push((place, Conversion::String));
             }
         }
         self.formatted = Some((values, printed));

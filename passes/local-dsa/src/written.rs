@@ -1,6 +1,7 @@
 //! The small slots and allocations whose every byte is stored before anything can read it.
 //!
 //! What is loaded from such an object is always something that was stored, never arbitrary bytes.
+//! Unlike `Places::walk`, this asks when an address leaves, and so carries a state along the edges.
 
 use clipo_analysis::{Access, Arithmetic, Base, LibraryCall, Pointer, int_constant};
 use clipo_ir::{Body, Symbols};

@@ -55,7 +55,8 @@ impl ModuleAnalysis for AliasEval {
     const NAME: &'static str = "alias-eval";
 
     fn compute(cx: &Context<'_>) -> Self {
-        let (module, analysis) = (cx.module(), cx.analysis::<TdDsa>());
+        let module = cx.module();
+        let analysis = cx.analysis::<TdDsa>();
         let bodies: Vec<_> = module.bodies().collect();
         let tally = |&(function, body): &_| {
             (function, Tally::of(&analysis, module.symbols(), function, body))

@@ -35,8 +35,8 @@ impl HomeSet {
     fn add(&mut self, homes: Option<&[Cell]>, offset: i32, globals: &Graph) {
         let (Some(own), Some(homes)) = (&mut self.0, homes) else { return self.0 = None };
         for home in homes {
-            let (offset, stride) =
-                (home.offset.checked_add(offset), globals.stride(home.node) as i32);
+            let offset = home.offset.checked_add(offset);
+            let stride = globals.stride(home.node) as i32;
             let Some(offset) = offset else { return self.0 = None };
             let home = Cell {
                 node: home.node,
@@ -94,9 +94,11 @@ impl CallerFacts {
         clones: &[(Cloner, &Instance)],
         facts_of: impl Fn(Scc) -> &'a Self,
     ) -> Self {
-        let (own, globals) = (&graphs.sccs[scc], &graphs.globals.closed.graph);
+        let own = &graphs.sccs[scc];
+        let globals = &graphs.globals.closed.graph;
         let summary = own.summary();
-        let (mut fates, mut passed) = (SecondaryMap::new(), Graph::new(summary.word()));
+        let mut fates = SecondaryMap::new();
+        let mut passed = Graph::new(summary.word());
         for &original in &own.summarized {
             let cell = passed.add_node(summary.flags(Node::new(passed.capacity())));
             passed.add_stride(cell, summary.stride(cell.node).into());

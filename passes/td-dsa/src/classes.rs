@@ -1,6 +1,6 @@
 //! Objects in classes that mean the same in every function: each node is merged with all its clones.
 
-use clipo_analysis::{Access, Steps};
+use clipo_analysis::{Access, StridedInterval};
 use clipo_dsgraph::{Cell, Flags, Graph, Label, Node};
 use clipo_ir::{Module, Symbol};
 use clipo_manager::Scc;
@@ -43,7 +43,7 @@ pub struct ObjectClasses {
     nodes: ClassNodes,
     closed: FxHashMap<Node, ClassFacts>,
     /// The addresses that rewrites have made.
-    new_addresses: FxHashMap<(Symbol, Value), (Anchor, Steps)>,
+    new_addresses: FxHashMap<(Symbol, Value), (Anchor, StridedInterval)>,
 }
 
 /// A graph without fields, with a node for each accessed node of every graph.
@@ -56,7 +56,8 @@ struct ClassNodes {
 
 impl ClassNodes {
     fn new(program: &Program) -> Self {
-        let (graphs, mut graph) = (&program.graphs, Graph::new(program.globals().word()));
+        let graphs = &program.graphs;
+        let mut graph = Graph::new(program.globals().word());
         let mut add_accessed = |source: &Graph| {
             let mut origins = SecondaryMap::new();
             for node in
@@ -85,7 +86,8 @@ impl ClassNodes {
                 let Some(callee) = graphs.sccs.condensation().scc_of(instance.callee) else {
                     continue;
                 };
-                let (summarized, origins) = (&graphs.sccs[callee].summarized, &of_scc[callee]);
+                let summarized = &graphs.sccs[callee].summarized;
+                let origins = &of_scc[callee];
                 for &(node, image) in &instance.images {
                     unify(
                         origins[summarized[node.as_u32() as usize]],
@@ -181,14 +183,14 @@ impl ObjectClasses {
     /// class or is not known. Offsets are to be taken modulo the class's stride.
     pub fn place(&self, function: Symbol, value: Value) -> Option<(ObjectClass, i64, u64)> {
         let scope = self.analysis.scope(function)?;
-        let (anchor, spread) = match scope.local.spot(value) {
-            Some(spot) => (Anchor::Local(spot.cell), spot.spread),
+        let (anchor, spread) = match scope.local.place(value) {
+            Some(place) => (Anchor::Local(place.cell), place.spread),
             None => *self.new_addresses.get(&(function, value))?,
         };
         let cell = self.nodes.anchored(&scope, anchor)?;
         let stride = self.closed.get(&cell.node)?.stride;
-        let (class, offset) =
-            (ObjectClass(cell.node.as_u32()), spread.first.wrapping_add(cell.offset.into()));
+        let class = ObjectClass(cell.node.as_u32());
+        let offset = spread.first.wrapping_add(cell.offset.into());
         Some(match spread.span {
             _ if spread.stride.is_multiple_of(stride) => (class, offset, 0),
             Some(span) if span < FAR as u64 => (class, offset, span),

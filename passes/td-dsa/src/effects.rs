@@ -1,4 +1,4 @@
-//! What calls do to memory.
+//! What functions do to shared and outside memory, with all that they call.
 //!
 //! What a callee does to nodes of its summary is on the clone at the call. What it does to shared and
 //! outside memory is a [`Footprint`], closed here over the resolved call graph.
@@ -14,14 +14,13 @@ use clipo_manager::{Condensation, Scc};
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use rustc_hash::FxHashMap;
 
-use crate::program::Scope;
-use crate::target::{Homes, Region, Target};
+use crate::target::Target;
 
 const KINDS: [Flags; 3] = [Flags::READ, Flags::MODIFIED, Flags::FREED];
 /// The bit for an access through a value from outside.
-const UNKNOWN_BIT: u16 = 0;
+pub(crate) const UNKNOWN_BIT: u16 = 0;
 /// The bit for an access to any memory that such a value may point to.
-const EXPOSED_BIT: u16 = 1;
+pub(crate) const EXPOSED_BIT: u16 = 1;
 /// The bits for nodes that something writes, and for those that are only read.
 const WRITTEN_BITS: std::ops::Range<u16> = 2..256;
 const READ_ONLY_BITS: std::ops::Range<u16> = 256..384;
@@ -29,16 +28,16 @@ const READ_ONLY_BITS: std::ops::Range<u16> = 256..384;
 /// Which nodes of the globals graph are read, written and freed. Its size is fixed, so in a large
 /// program several nodes share a bit.
 #[derive(Clone, Copy, Debug, Default)]
-struct Footprint {
-    bits: [[u64; 6]; 3],
+pub(crate) struct Footprint {
+    pub(crate) bits: [[u64; 6]; 3],
     /// There are indirect calls, whose effects on their arguments are not among the bits.
-    calls_indirectly: bool,
+    pub(crate) calls_indirectly: bool,
     /// It may set `errno` if memory runs out, which is no reason to keep the call.
-    sets_errno: bool,
+    pub(crate) sets_errno: bool,
 }
 
 impl Footprint {
-    const EVERYTHING: Self =
+    pub(crate) const EVERYTHING: Self =
         Self { bits: [[u64::MAX; 6]; 3], calls_indirectly: true, sets_errno: true };
 
     fn set(&mut self, bit: u16, effects: Flags) {
@@ -51,11 +50,11 @@ impl Footprint {
         self.bits.iter().zip(KINDS).filter(|(bits, _)| is_hit(bits)).map(|(_, kind)| kind).collect()
     }
 
-    fn get(&self, bit: u16) -> Flags {
+    pub(crate) fn get(&self, bit: u16) -> Flags {
         self.kinds(|bits| bits[usize::from(bit / 64)] >> (bit % 64) & 1 == 1)
     }
 
-    fn any(&self) -> Flags {
+    pub(crate) fn any(&self) -> Flags {
         self.kinds(|bits| *bits != [0; 6])
     }
 }
@@ -75,17 +74,18 @@ pub(crate) struct Effects {
     /// 0 for a node that nothing accesses.
     bit_of: SecondaryMap<Node, u16>,
     /// For each SCC in order, then for unknown code, then for each resolution.
-    footprints: Vec<Footprint>,
-    indirect: FxHashMap<Site, Vec<u32>>,
+    pub(crate) footprints: Vec<Footprint>,
+    pub(crate) indirect: FxHashMap<Site, Vec<u32>>,
     /// What the targets of indirect calls do to exposed memory through their arguments.
-    behind_indirect_calls: Footprint,
+    pub(crate) behind_indirect_calls: Footprint,
     /// What each SCC does through its parameters, given its callers.
-    through_parameters: Vec<OnceLock<(Footprint, Flags)>>,
+    pub(crate) through_parameters: Vec<OnceLock<(Footprint, Flags)>>,
 }
 
 impl Effects {
     pub(crate) fn new(graphs: &Graphs) -> Self {
-        let (sccs, globals) = (graphs.sccs.condensation(), &graphs.globals.closed.graph);
+        let sccs = graphs.sccs.condensation();
+        let globals = &graphs.globals.closed.graph;
         let mut this = Self {
             bit_of: SecondaryMap::new(),
             footprints: Vec::new(),
@@ -93,7 +93,8 @@ impl Effects {
             behind_indirect_calls: Footprint::default(),
             through_parameters: sccs.iter().map(|_| OnceLock::new()).collect(),
         };
-        let (mut written, mut read_only) = (WRITTEN_BITS.cycle(), READ_ONLY_BITS.cycle());
+        let mut written = WRITTEN_BITS.cycle();
+        let mut read_only = READ_ONLY_BITS.cycle();
         for node in globals.nodes().filter(|&node| globals.flags(node).intersects(Flags::EFFECTS)) {
             let bits = if globals.flags(node).contains(Flags::MODIFIED) {
                 &mut written
@@ -155,7 +156,8 @@ impl Effects {
     }
 
     fn own_footprint(&self, graphs: &Graphs, scc: Scc) -> Footprint {
-        let (graph, globals) = (&graphs.sccs[scc].closed.graph, &graphs.globals.closed.graph);
+        let graph = &graphs.sccs[scc].closed.graph;
+        let globals = &graphs.globals.closed.graph;
         let mut footprint = Footprint::default();
         for (node, home) in
             graphs.homes(scc).filter(|&(node, _)| graph.flags(node).intersects(Flags::EFFECTS))
@@ -193,7 +195,7 @@ impl Effects {
         }
     }
 
-    fn add(&self, footprint: &mut Footprint, target: &Target<'_>, effects: Flags) {
+    pub(crate) fn add(&self, footprint: &mut Footprint, target: &Target<'_>, effects: Flags) {
         add_exposure(footprint, target.flags, effects);
         match target.homes.cells() {
             Some(homes) => self.bits(homes).for_each(|bit| footprint.set(bit, effects)),
@@ -203,16 +205,16 @@ impl Effects {
         }
     }
 
-    fn bits(&self, homes: &[Cell]) -> impl Iterator<Item = u16> {
+    pub(crate) fn bits(&self, homes: &[Cell]) -> impl Iterator<Item = u16> {
         homes.iter().map(|home| self.bit_of[home.node]).filter(|&bit| bit != 0)
     }
 
-    fn unknown_code(&self) -> &Footprint {
+    pub(crate) fn unknown_code(&self) -> &Footprint {
         &self.footprints[self.through_parameters.len()]
     }
 }
 
-fn runs_outside(graphs: &Graphs, site: &CallSite) -> bool {
+pub(crate) fn runs_outside(graphs: &Graphs, site: &CallSite) -> bool {
     site.runs_outside || site.runs_handlers && graphs.globals.has_unknown_code
 }
 
@@ -222,165 +224,5 @@ fn add_exposure(footprint: &mut Footprint, flags: Flags, effects: Flags) {
     }
     if flags.contains(Flags::UNKNOWN) {
         footprint.set(UNKNOWN_BIT, effects);
-    }
-}
-
-/// All that one call instruction may do.
-pub(crate) struct CallEffects<'a> {
-    scope: Scope<'a>,
-    index: usize,
-    footprint: Footprint,
-    /// It calls a member of the caller's own SCC, whose effects are those of the whole graph.
-    is_recursive: bool,
-    returns_twice: bool,
-}
-
-impl<'a> Scope<'a> {
-    /// What a call of this function may do to `target`.
-    pub(crate) fn own_effects_on(&self, target: &Target<'_>) -> Flags {
-        let mut footprint = self.program.effects.footprints[self.scc.index()];
-        footprint |= &self.through_parameters().0;
-        if self.program.replaceable.contains(self.member.function) {
-            footprint |= self.program.effects.unknown_code();
-        }
-        let direct =
-            if matches!(target.region, Region::Global(_)) { Flags::empty() } else { target.flags };
-        possible_on(target, direct | self.footprint_on(&footprint, target))
-    }
-
-    /// The call at position `index` among the function's calls.
-    pub(crate) fn call(&self, index: u32) -> CallEffects<'a> {
-        let (effects, site) = (&self.program.effects, &self.local.shape().sites[index as usize]);
-        let mut footprint = Footprint {
-            calls_indirectly: site.is_indirect,
-            sets_errno: site.sets_errno,
-            ..Footprint::default()
-        };
-        let callee = site
-            .direct
-            .as_ref()
-            .and_then(|call| self.program.graphs.sccs.condensation().scc_of(call.callee));
-        let resolutions = effects.indirect.get(&Site { function: self.member.function, index });
-        let vertices = resolutions.into_iter().flatten().map(|&vertex| vertex as usize);
-        vertices
-            .chain(callee.map(|scc| scc.index()))
-            .for_each(|vertex| footprint |= &effects.footprints[vertex]);
-        if runs_outside(&self.program.graphs, site) {
-            footprint |= effects.unknown_code();
-        }
-        let is_recursive = callee == Some(self.scc);
-        if is_recursive {
-            footprint |= &self.through_parameters().0;
-        }
-        if site.returns_twice {
-            footprint = Footprint::EVERYTHING;
-        }
-        CallEffects {
-            scope: *self,
-            index: index as usize,
-            footprint,
-            is_recursive,
-            returns_twice: site.returns_twice,
-        }
-    }
-
-    fn through_parameters(&self) -> &'a (Footprint, Flags) {
-        let (effects, facts) = (&self.program.effects, self.facts());
-        effects.through_parameters[self.scc.index()].get_or_init(|| {
-            let (mut footprint, mut all) = (Footprint::default(), Flags::empty());
-            for target in facts.passed.nodes().map(|node| facts.passed_target(node.into())) {
-                if target.flags.intersects(Flags::EFFECTS) {
-                    effects.add(&mut footprint, &target, target.flags);
-                    all |= target.flags & Flags::EFFECTS;
-                }
-            }
-            (footprint, all)
-        })
-    }
-
-    fn footprint_on(&self, footprint: &Footprint, target: &Target<'_>) -> Flags {
-        let effects = &self.program.effects;
-        let mut found: Flags = match target.homes {
-            Homes::Anywhere => footprint.any(),
-            homes => effects
-                .bits(homes.cells().unwrap_or_default())
-                .map(|bit| footprint.get(bit))
-                .collect(),
-        };
-        let exposure = |footprint: &Footprint| match target.flags.intersects(Flags::EXPOSED) {
-            true => footprint.get(if target.is_unknown() { EXPOSED_BIT } else { UNKNOWN_BIT }),
-            false => Flags::empty(),
-        };
-        found |= exposure(footprint);
-        // The address of `errno` may come from any unknown code.
-        if footprint.sets_errno && target.flags.intersects(Flags::LIBRARY | Flags::UNKNOWN) {
-            found |= Flags::MODIFIED;
-        }
-        if footprint.calls_indirectly {
-            // A target has the flags of its homes, so this is what any indirect call does to it.
-            found |= target.flags.indirect_effects();
-            found |= exposure(&effects.behind_indirect_calls);
-        }
-        found
-    }
-}
-
-/// Nothing writes or frees read-only memory.
-fn possible_on(target: &Target<'_>, effects: Flags) -> Flags {
-    let is_read_only = target.flags & Flags::MEMORY == Flags::OBJECT;
-    effects & if is_read_only { Flags::READ } else { Flags::EFFECTS }
-}
-
-impl CallEffects<'_> {
-    /// What the callee does to the nodes of the caller's graph, by its model or its summary.
-    fn touches(&self) -> impl Iterator<Item = (Cell, Flags)> {
-        let (scope, sccs) = (&self.scope, &self.scope.program.graphs.sccs);
-        let modelled = scope.local.shape().sites[self.index].touches.iter();
-        let instance = scope.member.instances[self.index]
-            .map(|at| &scope.graph().closed.instances[at as usize]);
-        let cloned = instance
-            .and_then(|instance| Some((instance, sccs.of_function(instance.callee)?.summary())));
-        let cloned = cloned.into_iter().flat_map(|(instance, summary)| {
-            instance
-                .images
-                .iter()
-                .map(|&(node, image)| (image, summary.flags(node) & Flags::EFFECTS))
-        });
-        modelled.map(|&(cell, effects)| (cell.renumbered(scope.member.base), effects)).chain(cloned)
-    }
-
-    /// What the call may do to `target`.
-    pub(crate) fn on(&self, target: &Target<'_>) -> Flags {
-        if self.returns_twice {
-            return Flags::EFFECTS;
-        }
-        let mut found = self.scope.footprint_on(&self.footprint, target);
-        if self.is_recursive && matches!(target.region, Region::Passed(_)) {
-            found |= target.flags;
-        }
-        for (cell, effects) in self.touches() {
-            if !found.contains(effects) && self.scope.target(cell).may_share(target) {
-                found |= effects;
-            }
-        }
-        possible_on(target, found)
-    }
-
-    /// What the call may do to memory of which nothing is known.
-    pub(crate) fn on_anything(&self) -> Flags {
-        let errno = if self.footprint.sets_errno { Flags::MODIFIED } else { Flags::empty() };
-        self.anywhere() | errno
-    }
-
-    /// What the call may do to any memory, unless it runs out.
-    pub(crate) fn anywhere(&self) -> Flags {
-        if self.footprint.calls_indirectly {
-            return Flags::EFFECTS;
-        }
-        let recursive =
-            if self.is_recursive { self.scope.through_parameters().1 } else { Flags::empty() };
-        self.footprint.any()
-            | recursive
-            | self.touches().map(|(_, effects)| effects).collect::<Flags>()
     }
 }

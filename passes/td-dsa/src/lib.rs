@@ -8,16 +8,16 @@
 //! Every answer is safe under the contract on programs. A result that was kept through transforms
 //! gives the most careful answer for any value or instruction that it has not seen.
 
+mod affine;
 mod alias_eval;
-mod answers;
+mod bounds;
 mod callers;
 mod classes;
 mod effects;
-mod forms;
+mod modref;
 mod program;
 mod provider;
 mod report;
-mod rooms;
 mod target;
 mod upkeep;
 mod view;
@@ -34,12 +34,11 @@ use cranelift_codegen::ir::Value;
 use rustc_hash::FxHashMap;
 
 pub use alias_eval::AliasEval;
-pub use answers::Callees;
 pub use classes::{ClassFacts, ObjectClass, ObjectClasses};
 pub use clipo_analysis::{Alias, Location, ModRef};
 pub use view::FunctionView;
 
-use answers::modref_of;
+use modref::modref_of;
 use program::{Program, Scope};
 
 /// What each value of each function may point to, given all its callers.
@@ -53,6 +52,16 @@ pub struct TdDsa {
     has_lost_calls: bool,
     /// The functions of nodes of the globals graph. Many calls may go through one large table.
     global_callees: Arc<Mutex<FxHashMap<Node, Arc<[Symbol]>>>>,
+}
+
+/// The functions that a value may hold.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Callees {
+    /// Functions and imports that the module names, in order. Values of one node share the list.
+    pub known: Arc<[Symbol]>,
+    /// There are no others. Otherwise it may hold outside code, or any function that has escaped.
+    pub is_complete: bool,
 }
 
 impl ModuleAnalysis for TdDsa {
@@ -78,7 +87,8 @@ impl ModuleAnalysis for TdDsa {
     }
 
     fn counters(&self) -> Vec<(&'static str, u64)> {
-        let (mut all, mut complete) = (0, 0);
+        let mut all = 0;
+        let mut complete = 0;
         for (function, local) in self.program.graphs.locals.iter() {
             let Some(scope) = self.program.scope(function) else { continue };
             for call in local.shape().calls.iter().filter(|call| call.signature.is_some()) {

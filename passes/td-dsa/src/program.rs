@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use clipo_analysis::{Base, Pointer, Steps};
+use clipo_analysis::{Base, Pointer, StridedInterval};
 use clipo_bu_dsa::{Graphs, Member, SccGraph};
 use clipo_dsgraph::{Cell, Flags, Graph, Label, Node};
 use clipo_ir::{Body, Symbol};
@@ -11,9 +11,9 @@ use clipo_manager::{Context, Scc};
 use cranelift_codegen::entity::{EntitySet, PrimaryMap};
 use cranelift_codegen::ir::Value;
 
+use crate::bounds::ParameterBounds;
 use crate::callers::{CallerFacts, close_top_down};
 use crate::effects::Effects;
-use crate::rooms::Rooms;
 use crate::target::{Region, Target};
 
 #[derive(Debug)]
@@ -21,7 +21,7 @@ pub(crate) struct Program {
     pub(crate) graphs: Arc<Graphs>,
     pub(crate) facts: PrimaryMap<Scc, CallerFacts>,
     pub(crate) effects: Effects,
-    pub(crate) rooms: Rooms,
+    pub(crate) bounds: ParameterBounds,
     pub(crate) callbacks: EntitySet<Symbol>,
     /// The functions whose bodies the linker may replace.
     pub(crate) replaceable: EntitySet<Symbol>,
@@ -41,15 +41,16 @@ pub(crate) struct Scope<'a> {
 
 impl Program {
     pub(crate) fn new(cx: &Context<'_>, graphs: Arc<Graphs>) -> Self {
-        let (facts, (effects, rooms)) = rayon::join(
+        let (facts, (effects, bounds)) = rayon::join(
             || close_top_down(cx, &graphs),
-            || (Effects::new(&graphs), Rooms::new(cx, &graphs)),
+            || (Effects::new(&graphs), ParameterBounds::new(cx, &graphs)),
         );
         let mut callbacks = EntitySet::new();
         for found in graphs.resolutions().filter(|found| found.is_callback) {
             callbacks.extend(found.callees.iter().copied());
         }
-        let (symbols, mut replaceable) = (cx.symbols(), EntitySet::new());
+        let symbols = cx.symbols();
+        let mut replaceable = EntitySet::new();
         replaceable.extend(symbols.functions().filter(|&function| !symbols.is_exact(function)));
         let is_entry = |&function: &Symbol| graphs.globals.entry_points.contains(function);
         let is_reentered = symbols.functions().filter(is_entry).any(|f| !symbols.is_main(f));
@@ -57,7 +58,7 @@ impl Program {
             graphs,
             facts,
             effects,
-            rooms,
+            bounds,
             callbacks,
             replaceable,
             is_reentered,
@@ -81,8 +82,8 @@ impl Program {
 
     pub(crate) fn scope(&self, function: Symbol) -> Option<Scope<'_>> {
         let scc = self.graphs.sccs.condensation().scc_of(function)?;
-        let (member, local) =
-            (self.graphs.sccs[scc].member(function), self.graphs.locals.get(function)?);
+        let member = self.graphs.sccs[scc].member(function);
+        let local = self.graphs.locals.get(function)?;
         Some(Scope { program: self, scc, member, local })
     }
 
@@ -123,7 +124,7 @@ impl<'a> Scope<'a> {
     }
 
     pub(crate) fn value_target(&self, value: Value) -> Option<Target<'a>> {
-        self.local.spot(value).map(|spot| self.local_target(spot.cell).plus(spot.spread))
+        self.local.place(value).map(|place| self.local_target(place.cell).plus(place.spread))
     }
 
     pub(crate) fn anchored(&self, anchor: Anchor) -> Target<'a> {
@@ -141,10 +142,10 @@ impl<'a> Scope<'a> {
         function: Symbol,
         body: &Body,
         value: Value,
-    ) -> Option<(Anchor, Steps)> {
+    ) -> Option<(Anchor, StridedInterval)> {
         let known = |value| {
-            let spot = self.local.spot(ancestry.value(function, value))?;
-            Some((Anchor::Local(spot.cell), spot.spread))
+            let place = self.local.place(ancestry.value(function, value))?;
+            Some((Anchor::Local(place.cell), place.spread))
         };
         known(value).or_else(|| {
             let Pointer { base, offset } = Pointer::of(body, value);
@@ -152,11 +153,12 @@ impl<'a> Scope<'a> {
                 Base::Value(base) => known(base)?,
                 // A rewrite may have renumbered the slots since the graph was made.
                 Base::Slot(_) => return None,
-                Base::Symbol(data) => {
-                    (Anchor::Global(self.program.data_cell(ancestry.symbol(data)?)?), Steps::ZERO)
-                }
+                Base::Symbol(data) => (
+                    Anchor::Global(self.program.data_cell(ancestry.symbol(data)?)?),
+                    StridedInterval::ZERO,
+                ),
             };
-            Some((anchor, spread.plus(Steps::constant(offset))))
+            Some((anchor, spread.plus(StridedInterval::constant(offset))))
         })
     }
 

@@ -17,7 +17,8 @@ struct Merged<'a> {
 impl<'a> Merged<'a> {
     fn new(scope: &Scope<'a>) -> Self {
         let original = &scope.graph().closed.graph;
-        let (mut graph, mut first_of) = (original.without(Flags::INCOMPLETE), FxHashMap::default());
+        let mut graph = original.without(Flags::INCOMPLETE);
+        let mut first_of = FxHashMap::default();
         let mut leaders = Vec::new();
         for node in original.nodes() {
             let target = scope.target(node.into());

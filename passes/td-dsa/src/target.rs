@@ -1,6 +1,6 @@
 //! Where a value points once all callers are known, and when two such places may overlap.
 
-use clipo_analysis::Steps;
+use clipo_analysis::StridedInterval;
 use clipo_dsgraph::{Cell, Flags, Graph, Node};
 
 /// A node as one function sees it. Two that differ share no object, except through homes and unknown code.
@@ -38,7 +38,7 @@ impl Homes<'_> {
 pub(crate) struct Target<'a> {
     pub(crate) region: Region,
     /// The distances from the node's origin, the node's own stride included.
-    pub(crate) offsets: Steps,
+    pub(crate) offsets: StridedInterval,
     /// The distance that the value's own cell has.
     pub(crate) offset: i32,
     pub(crate) flags: Flags,
@@ -48,8 +48,8 @@ pub(crate) struct Target<'a> {
 impl<'a> Target<'a> {
     /// The target for a resolved `cell` of `graph`.
     pub(crate) fn new(region: Region, graph: &Graph, cell: Cell, homes: Homes<'a>) -> Self {
-        let offsets = Steps::multiples(graph.stride(cell.node).into())
-            .plus(Steps::constant(cell.offset.into()));
+        let offsets = StridedInterval::multiples(graph.stride(cell.node).into())
+            .plus(StridedInterval::constant(cell.offset.into()));
         let mut flags = graph.flags(cell.node);
         if flags.has_literal_address() {
             flags |= Flags::FROM_OUTSIDE;
@@ -65,7 +65,7 @@ impl<'a> Target<'a> {
         Self::new(Region::Global(cell.node), globals, cell, Homes::One(cell.node.into()))
     }
 
-    pub(crate) fn plus(self, distances: Steps) -> Self {
+    pub(crate) fn plus(self, distances: StridedInterval) -> Self {
         Self { offsets: self.offsets.plus(distances), ..self }
     }
 
@@ -80,7 +80,8 @@ impl<'a> Target<'a> {
     }
 
     /// Whether both may point into one object, with `other` at a distance from `self` that `is_near`.
-    pub(crate) fn may_meet(&self, other: &Self, is_near: impl Fn(Steps) -> bool) -> bool {
+    pub(crate) fn may_meet(&self, other: &Self, is_near: impl Fn(StridedInterval) -> bool) -> bool {
+        // A value from outside may point anywhere in any exposed object.
         let reaches = |a: &Self, b: &Self| a.is_unknown() && b.flags.intersects(Flags::EXPOSED);
         if reaches(self, other) || reaches(other, self) {
             return true;
@@ -103,10 +104,9 @@ impl<'a> Target<'a> {
         own.iter().any(|own| {
             let mut together = theirs.iter().filter(|theirs| theirs.node == own.node);
             together.any(|theirs| {
-                is_near(
-                    distances()
-                        .plus(Steps::constant(i64::from(theirs.offset) - i64::from(own.offset))),
-                )
+                is_near(distances().plus(StridedInterval::constant(
+                    i64::from(theirs.offset) - i64::from(own.offset),
+                )))
             })
         })
     }

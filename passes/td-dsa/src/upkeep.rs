@@ -77,7 +77,8 @@ impl TdDsa {
         let layout = &body.func().layout;
         layout.block_insts(layout.entry_block()?).find_map(|inst| {
             if let Some(Callee::Indirect(value)) = body.call(inst).map(|call| call.callee) {
-                let (callee, callees) = (named(value)?, self.callees(function, value));
+                let callee = named(value)?;
+                let callees = self.callees(function, value);
                 let is_left_out = callees.is_complete
                     && !callees.known.is_empty()
                     && !callees.known.contains(&callee);

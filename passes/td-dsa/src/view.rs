@@ -1,6 +1,6 @@
 //! Questions about the values of one function.
 
-use clipo_analysis::Steps;
+use clipo_analysis::StridedInterval;
 use clipo_dsgraph::Flags;
 use clipo_ir::{Body, Symbol, Symbols};
 use cranelift_codegen::entity::SecondaryMap;
@@ -8,11 +8,10 @@ use cranelift_codegen::ir::{Inst, Value};
 use petgraph::unionfind::UnionFind;
 use rustc_hash::FxHashMap;
 
-use crate::answers::modref_of;
-use crate::effects::CallEffects;
-use crate::forms::Forms;
+use crate::affine::AffineExprs;
+use crate::bounds::ObjectBounds;
+use crate::modref::{CallEffects, modref_of};
 use crate::program::Scope;
-use crate::rooms::Room;
 use crate::target::{Region, Target};
 use crate::{Alias, Location, ModRef, TdDsa};
 
@@ -24,7 +23,7 @@ const MAX_COMPARED: usize = 192;
 #[derive(Debug)]
 pub struct FunctionView<'a> {
     scope: Option<Scope<'a>>,
-    forms: Forms,
+    exprs: AffineExprs,
     /// Each value's position in `targets`, counted from 1.
     positions: SecondaryMap<Value, u32>,
     targets: Vec<Target<'a>>,
@@ -37,14 +36,15 @@ impl<'a> FunctionView<'a> {
         function: Symbol,
         body: &Body,
     ) -> Self {
-        let (scope, dfg) = (analysis.scope(function), &body.func().dfg);
-        let room = |param| {
-            scope.map_or(Room::UNBOUNDED, |scope| {
-                scope.program.rooms.of_parameter(scope.member.function, param)
+        let scope = analysis.scope(function);
+        let dfg = &body.func().dfg;
+        let bounds = |param| {
+            scope.map_or(ObjectBounds::UNBOUNDED, |scope| {
+                scope.program.bounds.of_parameter(scope.member.function, param)
             })
         };
-        let forms = Forms::new(body, symbols, room);
-        let mut view = Self { scope, forms, positions: SecondaryMap::new(), targets: Vec::new() };
+        let exprs = AffineExprs::new(body, symbols, bounds);
+        let mut view = Self { scope, exprs, positions: SecondaryMap::new(), targets: Vec::new() };
         let Some(scope) = scope else { return view };
         view.positions.resize(dfg.num_values());
         let params = body.func().layout.blocks().flat_map(|block| dfg.block_params(block));
@@ -81,17 +81,22 @@ impl<'a> FunctionView<'a> {
 
     fn compare(&self, a: Location, b: Location, at_one_moment: bool) -> Alias {
         let extent = |size: u32| if size == Location::TO_THE_END { i64::MAX } else { size.into() };
-        let shift = Steps::constant(b.offset.wrapping_sub(a.offset));
-        let is_near = |distance: Steps| distance.plus(shift).meets(-extent(b.size), extent(a.size));
-        let distance = self.forms.distance(a.address, b.address, at_one_moment);
+        let shift = StridedInterval::constant(b.offset.wrapping_sub(a.offset));
+        let is_near =
+            |distance: StridedInterval| distance.plus(shift).meets(-extent(b.size), extent(a.size));
+        let distance = self.exprs.distance(a.address, b.address, at_one_moment);
         if a.size == 0 || b.size == 0 || !is_near(distance) {
             return Alias::No;
         }
         if distance.as_constant().is_some() {
-            return if distance.plus(shift) == Steps::ZERO { Alias::Must } else { Alias::May };
+            return if distance.plus(shift) == StridedInterval::ZERO {
+                Alias::Must
+            } else {
+                Alias::May
+            };
         }
         let targets = self.target(a.address).zip(self.target(b.address));
-        if !self.forms.may_meet(a.address, b.address, is_near)
+        if !self.exprs.may_meet(a.address, b.address, is_near)
             || targets.is_some_and(|(a, b)| !a.may_meet(b, is_near))
         {
             return Alias::No;
@@ -192,7 +197,8 @@ fn connect<K: std::hash::Hash + Eq>(
     key: impl Fn(usize) -> K,
     touch: impl Fn(usize, usize) -> bool,
 ) -> Vec<Vec<usize>> {
-    let (mut leaders, mut leader_of) = (Vec::new(), FxHashMap::default());
+    let mut leaders = Vec::new();
+    let mut leader_of = FxHashMap::default();
     let mut position = |item| {
         *leader_of.entry(key(item)).or_insert_with(|| {
             leaders.push(item);

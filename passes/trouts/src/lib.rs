@@ -8,11 +8,10 @@
 //! instructions that can touch it, and they touch nothing else.
 
 mod entities;
-mod report;
 mod scan;
 mod types;
 mod users;
 
-pub use entities::{Entity, Trouts};
+pub use entities::Trouts;
 pub use types::{Allocation, Cast, Direction, Layout, TypeId, TypeUsers, Types};
-pub use users::{Escape, EscapeCause, Field, Site, Use, UseKind, Users};
+pub use users::{Entity, Escape, EscapeCause, Field, Site, Use, UseKind, Users};

@@ -3,6 +3,8 @@
 //! A value has an *origin* if it is an entity's address plus offsets that have none. Such a value may
 //! be accessed, called, compared and offset further. Any other use, an unknown opcode's included, lets
 //! the address escape.
+//!
+//! This is not `Places::walk`, which sees only reachable code: an unreachable use still keeps a symbol.
 
 use clipo_analysis::{Access, LibraryCall, int_constant};
 use clipo_ir::{Body, Callee, Symbol, Symbols, for_each_operand};

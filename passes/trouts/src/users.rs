@@ -3,7 +3,23 @@
 use std::fmt;
 
 use clipo_ir::{Module, Symbol};
-use cranelift_codegen::ir::Inst;
+use cranelift_codegen::ir::{Inst, StackSlot};
+
+/// Something that has an address. A [`Symbol`] converts into one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Entity {
+    /// A function, a data object or an import.
+    Symbol(Symbol),
+    /// A sized stack slot of a function.
+    Slot(Symbol, StackSlot),
+}
+
+impl From<Symbol> for Entity {
+    fn from(symbol: Symbol) -> Self {
+        Self::Symbol(symbol)
+    }
+}
 
 /// What an access does to its entity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -65,14 +65,16 @@ pub(super) fn insert(module: &mut Module, own: &Symbols) -> (Sites, AddressTable
     for (offset, &target) in (0..).step_by(8).zip(&symbols) {
         table.add_reloc(Reloc { offset, target, addend: 0 });
         if let Some(mut data) = editor.module().symbols().data(target).cloned() {
-            (data.size, data.align) = (data.size + u64::from(GAP), data.align.max(8));
+            data.size = data.size + u64::from(GAP);
+            data.align = data.align.max(8);
             editor.define_data(target, data);
         }
     }
     let data = editor.declare(Name::text("clipo_addresses"));
     editor.define_data(data, table);
 
-    let (probe, mut sites) = (editor.declare(Name::text(PROBE)), Sites::new());
+    let probe = editor.declare(Name::text(PROBE));
+    let mut sites = Sites::new();
     for mut function in editor.functions() {
         let is_foreign = is_foreign(own, function.symbol());
         insert_into(&mut function, probe, is_foreign, &mut sites);
@@ -96,9 +98,13 @@ struct Prober<'a> {
 
 fn insert_into(editor: &mut FunctionEditor<'_>, hook: Symbol, is_foreign: bool, sites: &mut Sites) {
     let mut signature = Signature::new(cranelift_codegen::isa::CallConv::SystemV);
-    (signature.params, signature.returns) = (vec![AbiParam::new(I64); 3], vec![AbiParam::new(I64)]);
-    let (body, function, symbols) = (editor.body().clone(), editor.symbol(), editor.symbols());
-    let (func, hook) = (body.func(), editor.import_function(hook, &signature));
+    signature.params = vec![AbiParam::new(I64); 3];
+    signature.returns = vec![AbiParam::new(I64)];
+    let body = editor.body().clone();
+    let function = editor.symbol();
+    let symbols = editor.symbols();
+    let func = body.func();
+    let hook = editor.import_function(hook, &signature);
     let probe = Probe::Parameter;
     let template = Site { function, inst: None, location: None, probe, is_foreign, header: None };
     let mut prober =
@@ -117,13 +123,15 @@ fn insert_into(editor: &mut FunctionEditor<'_>, hook: Symbol, is_foreign: bool, 
         nearest_header[block] = dominators.idom(block).and_then(|above| nearest_header[above]);
         if let Some((_, index)) = next_header.next_if(|&(&header, _)| header == block) {
             prober.cursor.goto_first_inst(block);
-            (prober.template.inst, prober.template.header) = (None, nearest_header[block]);
+            prober.template.inst = None;
+            prober.template.header = nearest_header[block];
             nearest_header[block] = Some(prober.sites.next_key());
             prober.probe(Probe::Header { index }, None);
         }
         for inst in func.layout.block_insts(block) {
             prober.cursor.goto_inst(inst);
-            (prober.template.inst, prober.template.header) = (Some(inst), nearest_header[block]);
+            prober.template.inst = Some(inst);
+            prober.template.header = nearest_header[block];
             if let Some(access) = Access::of(func, inst) {
                 // An address stands until it is computed again, wherever the access is.
                 let definition = func.dfg.value_def(access.address);

@@ -72,7 +72,8 @@ pub(super) struct Shadow {
 pub(super) fn words(extent: Range<u64>) -> impl Iterator<Item = (u64, u8)> {
     let first = if extent.is_empty() { extent.end } else { extent.start & !7 };
     (first..extent.end).step_by(8).map(move |word| {
-        let (from, to) = (extent.start.max(word) - word, extent.end.min(word + 8) - word);
+        let from = extent.start.max(word) - word;
+        let to = extent.end.min(word + 8) - word;
         (word, ((1u16 << to) - (1 << from)) as u8)
     })
 }
@@ -106,7 +107,8 @@ impl Shadow {
     fn reset(&mut self, extent: Range<u64>, object: Option<ObjectId>) {
         for (address, _) in words(extent) {
             let word = self.word(address);
-            (word.object, word.last) = (object, Default::default());
+            word.object = object;
+            word.last = Default::default();
             word.visits.clear();
         }
     }

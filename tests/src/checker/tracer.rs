@@ -154,7 +154,8 @@ impl Tracer {
     /// Handles one probe, and gives the depth of its activation.
     pub(super) fn probe(&mut self, site: SiteId, depth: usize, operand: u64) -> usize {
         self.now += 1;
-        let (probe, now) = (self.record.sites[site].probe, self.now);
+        let probe = self.record.sites[site].probe;
+        let now = self.now;
         match probe {
             Probe::Enter { headers } => return self.enter(site, headers),
             Probe::ByValue { .. } | Probe::Leave { is_tail_call: true } => {}
@@ -209,7 +210,9 @@ impl Tracer {
             }
             _ => {}
         }
-        let (entry, start, headers) = (Some(site), self.now, vec![0; headers as usize]);
+        let entry = Some(site);
+        let start = self.now;
+        let headers = vec![0; headers as usize];
         self.record.frames.push(Frame { entry, is_foreign, start, headers, ..Frame::default() });
         self.record.frames.len() - 1
     }
@@ -246,7 +249,8 @@ impl Tracer {
 
     fn access(&mut self, site: SiteId, base: u64, touches: [(bool, Touch); 2], is_loaded: bool) {
         let location = self.record.sites[site].location.expect("an access has a location");
-        let (address, size) = (base.wrapping_add_signed(location.offset), u64::from(location.size));
+        let address = base.wrapping_add_signed(location.offset);
+        let size = u64::from(location.size);
         if address < NULL_PAGE as u64 {
             return;
         }
@@ -301,7 +305,8 @@ impl Tracer {
             object.data.map_or((Ok(anchor), start), |data| (Err(data), object.extent.start));
         let distance = address.wrapping_sub(start) as i64;
         let [least, greatest] = self.distances.entry((site, origin)).or_insert([distance; 2]);
-        (*least, *greatest) = (distance.min(*least), distance.max(*greatest));
+        *least = distance.min(*least);
+        *greatest = distance.max(*greatest);
     }
 
     /// Drops the visits of finished activations, whose objects are evidently still in use.
@@ -315,7 +320,8 @@ impl Tracer {
     /// `site`, of the innermost activation, points into an object.
     fn visit_object(&mut self, site: SiteId, id: ObjectId) {
         self.outlive(id);
-        let (record, object) = (&mut self.record, &mut self.shadow.objects[id]);
+        let record = &mut self.record;
+        let object = &mut self.shadow.objects[id];
         let depth = record.frames.len() - 1;
         let peers =
             object.visits.iter().rev().take_while(|visit| usize::from(visit.depth) == depth);
@@ -338,7 +344,8 @@ impl Tracer {
     /// Refutes `mark` of all who have pointed, or will point, into the object at `address`.
     pub(super) fn mark(&mut self, address: u64, mark: Mark) {
         let Some(id) = self.shadow.object_at(address) else { return };
-        let (object, any) = (&mut self.shadow.objects[id], SiteId::from_u32(0));
+        let object = &mut self.shadow.objects[id];
+        let any = SiteId::from_u32(0);
         if !object.marks.iter().any(|known| known(any) == mark(any)) {
             object.marks.push(mark);
             object.users.iter().for_each(|&user| self.record.refute(mark(user)));
@@ -358,8 +365,8 @@ impl Tracer {
     /// Charges the touch to each activation and call that began since the last one like it.
     fn touch_object(&mut self, id: ObjectId, touch: Touch) {
         self.outlive(id);
-        let (Record { sites, frames, refuted }, object) =
-            (&mut self.record, &mut self.shadow.objects[id]);
+        let Record { sites, frames, refuted } = &mut self.record;
+        let object = &mut self.shadow.objects[id];
         let last = std::mem::replace(&mut object.last[touch as usize], self.now);
         for frame in frames.iter().rev() {
             refuted.extend(
@@ -387,7 +394,8 @@ impl Tracer {
     }
 
     fn touch_word(&mut self, actor: Actor, address: u64, bytes: u8, touch: Touch) {
-        let (record, word) = (&mut self.record, self.shadow.word(address));
+        let record = &mut self.record;
+        let word = self.shadow.word(address);
         while word.visits.pop_if(|visit| !record.is_running(visit)).is_some() {}
         let depth = record.frames.len() - usize::from(actor != Actor::Library);
         let own = word.visits.partition_point(|visit| usize::from(visit.depth) < depth);

@@ -3,7 +3,7 @@
 /// The integers `first + k * stride`, up to `first + span`, or for any `k` if there is no span.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Steps {
+pub struct StridedInterval {
     /// The least member, or with no span any member.
     pub first: i64,
     /// The distance between members. It is 0 for a constant.
@@ -16,20 +16,20 @@ pub struct Steps {
 const LIMIT: u64 = 1 << 56;
 
 /// The greatest common divisor, where every number divides 0.
-fn gcd(mut a: u64, mut b: u64) -> u64 {
+pub fn gcd(mut a: u64, mut b: u64) -> u64 {
     while b != 0 {
         (a, b) = (b, a % b);
     }
     a
 }
 
-impl Default for Steps {
+impl Default for StridedInterval {
     fn default() -> Self {
         Self::ANY
     }
 }
 
-impl Steps {
+impl StridedInterval {
     /// Every integer.
     pub const ANY: Self = Self::multiples(1);
     /// Only 0.
@@ -76,7 +76,7 @@ impl Steps {
             stride: gcd(self.stride, other.stride),
             span,
         };
-        let is_small = |steps: Self| steps.first.unsigned_abs() < LIMIT;
+        let is_small = |interval: Self| interval.first.unsigned_abs() < LIMIT;
         if is_small(self) && is_small(other) { sum } else { sum.wrapped() }
     }
 
@@ -104,7 +104,7 @@ impl Steps {
     pub fn union(self, other: Self) -> Self {
         let first = self.first.min(other.first);
         let stride = gcd(gcd(self.stride, other.stride), self.first.abs_diff(other.first));
-        let reach = |steps: Self| steps.span?.checked_add(steps.first.abs_diff(first));
+        let reach = |interval: Self| interval.span?.checked_add(interval.first.abs_diff(first));
         let span =
             reach(self).zip(reach(other)).map(|(a, b)| a.max(b)).filter(|&span| span < LIMIT);
         let union = Self { first, stride, span };
@@ -125,7 +125,8 @@ impl Steps {
         if bits >= 64 {
             return self;
         }
-        let (unused, count) = (64 - bits, 1_i64 << bits);
+        let unused = 64 - bits;
+        let count = 1_i64 << bits;
         let least = if is_signed { -count / 2 } else { 0 };
         match self.span {
             Some(0) if is_signed => Self::constant(self.first << unused >> unused),
@@ -142,7 +143,8 @@ impl Steps {
 
     /// Whether some member is above `low` and below `high`.
     pub fn meets(self, low: i64, high: i64) -> bool {
-        let (first, low) = (i128::from(self.first), i128::from(low) + 1);
+        let first = i128::from(self.first);
+        let low = i128::from(low) + 1;
         let from = if self.span.is_some() { low.max(first) } else { low };
         let next = match self.stride {
             0 if first < low => return false,
@@ -157,8 +159,8 @@ impl Steps {
 mod tests {
     use super::*;
 
-    fn has(steps: Steps, value: i64) -> bool {
-        steps.meets(value - 1, value + 1)
+    fn has(interval: StridedInterval, value: i64) -> bool {
+        interval.meets(value - 1, value + 1)
     }
 
     #[test]
@@ -166,12 +168,12 @@ mod tests {
         let sets: Vec<_> =
             [(0, 0, 0), (-7, 0, 0), (-6, 12, 24), (100, 20, 200), (3, 1, 4), (250, 3, 9)]
                 .map(|(first, stride, span)| {
-                    Steps::up_to(span, stride).plus(Steps::constant(first))
+                    StridedInterval::up_to(span, stride).plus(StridedInterval::constant(first))
                 })
                 .into_iter()
-                .chain([Steps::multiples(12).plus(Steps::constant(5))])
+                .chain([StridedInterval::multiples(12).plus(StridedInterval::constant(5))])
                 .collect();
-        let members = |steps| (-400..400).filter(move |&value| has(steps, value));
+        let members = |interval| (-400..400).filter(move |&value| has(interval, value));
         for &a in &sets {
             for x in members(a) {
                 assert!(has(a.extended(8, true), (x as i8).into()), "{a:?} {x}");
@@ -187,9 +189,9 @@ mod tests {
 
     #[test]
     fn gaps_and_bounds_are_seen() {
-        assert!(!Steps::multiples(16).plus(Steps::constant(8)).meets(-8, 8));
-        assert!(Steps::multiples(16).plus(Steps::constant(7)).meets(-8, 8));
-        assert!(!Steps::up_to(24, 8).meets(24, 100));
-        assert_eq!(Steps::multiples(12).extended(32, false).stride, 4);
+        assert!(!StridedInterval::multiples(16).plus(StridedInterval::constant(8)).meets(-8, 8));
+        assert!(StridedInterval::multiples(16).plus(StridedInterval::constant(7)).meets(-8, 8));
+        assert!(!StridedInterval::up_to(24, 8).meets(24, 100));
+        assert_eq!(StridedInterval::multiples(12).extended(32, false).stride, 4);
     }
 }

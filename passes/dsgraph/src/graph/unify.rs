@@ -1,11 +1,12 @@
 //! Adding facts to a graph, and the merging of nodes and fields that follows from them.
 
+use clipo_analysis::gcd;
 use clipo_ir::Symbol;
 use cranelift_codegen::entity::EntityRef;
 use smallvec::SmallVec;
 
-use super::{Cell, Graph, Label, Node, NodeData};
-use crate::{AccessTypes, Field, Flags, TO_THE_END};
+use super::{Graph, NodeData};
+use crate::{AccessTypes, Cell, Field, Flags, Label, Node, TO_THE_END};
 
 /// A node folds rather than track an offset this large, so no sum of two overflows or wraps.
 const OFFSET_LIMIT: i64 = 1 << 29;
@@ -37,7 +38,7 @@ impl Graph {
             self.nodes.push(data);
         }
         for &(node, function) in &other.functions {
-            self.functions.push((Node(node.0 + base), function));
+            self.functions.push((Cell::from(node).renumbered(base).node, function));
         }
         for &(cell, label) in &other.labels {
             self.add_label(cell.renumbered(base), label);
@@ -152,16 +153,19 @@ impl Graph {
     }
 
     fn shift_queued(&mut self, cell: Cell, distance: i64) -> Cell {
-        let (mut root, mut total) = (cell.node, 0_i64);
+        let mut root = cell.node;
+        let mut total = 0_i64;
         while self.nodes[root].forward.node != root {
             total += i64::from(self.nodes[root].forward.offset);
             root = self.nodes[root].forward.node;
         }
-        let (mut node, mut rest) = (cell.node, total);
+        let mut node = cell.node;
+        let mut rest = total;
         while node != root {
             let next = self.nodes[node].forward;
             self.nodes[node].forward = self.bounded(root, rest);
-            (node, rest) = (next.node, rest - i64::from(next.offset));
+            node = next.node;
+            rest = rest - i64::from(next.offset);
         }
         self.bounded(root, distance.saturating_add(total + i64::from(cell.offset)))
     }
@@ -192,8 +196,10 @@ impl Graph {
     }
 
     fn unify_queued(&mut self, a: Cell, b: Cell) {
-        let (mut kept, mut merged) = (self.shift_queued(a, 0), self.shift_queued(b, 0));
+        let mut kept = self.shift_queued(a, 0);
+        let mut merged = self.shift_queued(b, 0);
         if kept.node == merged.node {
+            // One value is at both offsets, so all that differ by their distance are one place.
             return self.restride(kept.node, kept.offset.abs_diff(merged.offset));
         }
         // The older node wins a tie, which keeps chains short when new nodes join an old one.
@@ -205,7 +211,9 @@ impl Graph {
         let origin = self.bounded(kept.node, i64::from(kept.offset) - i64::from(merged.offset));
         let data = &mut self.nodes[merged.node];
         data.forward = origin;
-        let (flags, stride, fields) = (data.flags, data.stride, std::mem::take(&mut data.fields));
+        let flags = data.flags;
+        let stride = data.stride;
+        let fields = std::mem::take(&mut data.fields);
         self.mark_queued(kept, flags);
         self.restride(kept.node, stride);
         for field in fields {
@@ -216,7 +224,7 @@ impl Graph {
 
     fn restride(&mut self, node: Node, stride: u32) {
         let data = &mut self.nodes[node];
-        let stride = gcd(data.stride, stride);
+        let stride = gcd(data.stride.into(), stride.into()) as u32;
         if stride == data.stride {
             return;
         }
@@ -269,6 +277,8 @@ impl Graph {
                 fields.drain(first + 1..first + count);
             }
         }
+        debug_assert!(fields[..first].last().is_none_or(|before| before.end <= merged.start));
+        debug_assert!(fields.get(first + 1).is_none_or(|after| merged.end <= after.start));
         if is_torn {
             self.steps.push(Step::Mark(link, Flags::TORN));
         }
@@ -288,15 +298,9 @@ impl Graph {
         if size <= stride - start {
             return (start, start + size, false);
         }
+        // It runs into the next element, so it may overlap any field of one.
         (0, stride, start % self.word != 0 || stride % self.word != 0)
     }
-}
-
-fn gcd(mut a: u32, mut b: u32) -> u32 {
-    while b != 0 {
-        (a, b) = (b, a % b);
-    }
-    a
 }
 
 #[cfg(test)]
@@ -312,8 +316,10 @@ mod tests {
     #[test]
     fn merging_at_an_offset_lines_the_fields_up() {
         let mut graph = Graph::new(8);
-        let (outer, inner) = (graph.add_node(Flags::HEAP), graph.add_node(Flags::READ));
-        let (first, second) = (word_at(&mut graph, outer, 0), word_at(&mut graph, outer, 16));
+        let outer = graph.add_node(Flags::HEAP);
+        let inner = graph.add_node(Flags::READ);
+        let first = word_at(&mut graph, outer, 0);
+        let second = word_at(&mut graph, outer, 16);
         let owner = word_at(&mut graph, inner, -16);
         let embedded = graph.shift(outer, 16);
         graph.unify(embedded, inner);
@@ -340,7 +346,8 @@ mod tests {
     fn words_that_overlap_in_part_are_torn() {
         let mut graph = Graph::new(8);
         let object = graph.add_node(Flags::empty());
-        let (low, high) = (word_at(&mut graph, object, 0), word_at(&mut graph, object, 4));
+        let low = word_at(&mut graph, object, 0);
+        let high = word_at(&mut graph, object, 4);
         assert_eq!(graph.root(low), graph.root(high));
         assert!(graph.flags(low).contains(Flags::TORN));
     }

@@ -57,7 +57,8 @@ impl Partition {
     fn new(class_of: Vec<usize>) -> Self {
         let mut members: Vec<_> = (0..class_of.len()).collect();
         members.sort_by_key(|&node| class_of[node]);
-        let (mut index_of, mut ranges) = (vec![0; members.len()], Vec::<Range<usize>>::new());
+        let mut index_of = vec![0; members.len()];
+        let mut ranges = Vec::<Range<usize>>::new();
         for (index, &node) in members.iter().enumerate() {
             index_of[node] = index;
             ranges.resize(class_of[node] + 1, index..index);

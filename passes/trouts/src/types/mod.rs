@@ -149,7 +149,8 @@ impl Types {
             users.allocations.sort_unstable();
             users.allocations.dedup();
             let count = |way| users.casts.iter().filter(|cast| cast.direction == way).count();
-            (users.upcasts, users.downcasts) = (count(Direction::Up), count(Direction::Down));
+            users.upcasts = count(Direction::Up);
+            users.downcasts = count(Direction::Down);
         }
     }
 }
@@ -159,7 +160,8 @@ impl ModuleAnalysis for Types {
 
     fn compute(cx: &Context<'_>) -> Self {
         let functions = cx.functions::<FunctionTypes>();
-        let (mut nodes, mut bases) = (Vec::new(), Vec::new());
+        let mut nodes = Vec::new();
+        let mut bases = Vec::new();
         for (_, found) in functions.iter() {
             let base = nodes.len();
             let shifted = |children: &[usize]| children.iter().map(|child| base + child).collect();

@@ -37,7 +37,8 @@ impl FunctionAnalysis for FunctionTypes {
     const NAME: &'static str = "function-types";
 
     fn compute(cx: &Context<'_>, function: Symbol) -> Self {
-        let (body, local) = (cx.body(function), cx.function::<LocalGraph>(function));
+        let body = cx.body(function);
+        let local = cx.function::<LocalGraph>(function);
         let mut recovery = Recovery::new(cx.symbols(), function, body, &local);
         for index in 0..recovery.parts.len() {
             recovery.found.nodes[index] = recovery.part(index);
@@ -97,7 +98,8 @@ impl<'a> Recovery<'a> {
 
     fn part(&mut self, index: usize) -> Node {
         let Cell { node, offset, .. } = self.parts[index];
-        let (mut fields, stride) = (self.graph.fields(node), self.graph.stride(node));
+        let mut fields = self.graph.fields(node);
+        let stride = self.graph.stride(node);
         let is_whole = index == 0 || self.parts[index - 1].node != node;
         if !is_whole {
             let next = self.parts.get(index + 1).filter(|next| next.node == node);
@@ -152,7 +154,8 @@ impl<'a> Recovery<'a> {
     fn inst(&mut self, inst: Inst) {
         let func = self.body.func();
         let Some(&result) = func.dfg.inst_results(inst).first() else { return };
-        let (opcode, cell) = (func.dfg.insts[inst].opcode(), self.local.cell(result));
+        let opcode = func.dfg.insts[inst].opcode();
+        let cell = self.local.cell(result);
         let constant = |value| int_constant(func, value);
         match func.dfg.insts[inst] {
             InstructionData::Binary { opcode: Opcode::Iadd, args: [a, b] } => {

@@ -107,8 +107,9 @@ impl Report<'_> {
         let mut out = String::new();
         for (id, users) in self.shown() {
             let TypeUsers { upcasts, downcasts, .. } = users;
-            let (name, layout, count) =
-                (self.name(id), self.layout(&users.layout), users.allocations.len());
+            let name = self.name(id);
+            let layout = self.layout(&users.layout);
+            let count = users.allocations.len();
             writeln!(
                 out,
                 "{name} = {layout}: allocations={count} upcasts={upcasts} downcasts={downcasts}"

@@ -3,7 +3,7 @@
 //! The index stays with the value for as long as it can. Only when the value is stored, passed or
 //! merged with another does its stride spread to the whole node.
 
-use clipo_analysis::Steps;
+use clipo_analysis::StridedInterval;
 use clipo_dsgraph::{AccessTypes, Cell, Flags, Graph, TO_THE_END};
 
 /// An array with no more elements than this gets a field for each.
@@ -13,22 +13,22 @@ const NEARBY: u64 = 1 << 24;
 
 /// The places `cell + k` for each `k` of `spread`, which starts at 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Spot {
+pub struct IndexedCell {
     /// The first place, or with an unbounded spread any of them.
     pub cell: Cell,
     /// The distances from it.
-    pub spread: Steps,
+    pub spread: StridedInterval,
 }
 
-impl From<Cell> for Spot {
+impl From<Cell> for IndexedCell {
     fn from(cell: Cell) -> Self {
-        Self { cell, spread: Steps::ZERO }
+        Self { cell, spread: StridedInterval::ZERO }
     }
 }
 
-impl Spot {
+impl IndexedCell {
     /// The places that adding any of `index` may lead to.
-    pub(crate) fn plus(self, graph: &mut Graph, index: Steps) -> Self {
+    pub(crate) fn plus(self, graph: &mut Graph, index: StridedInterval) -> Self {
         let mut spread = self.spread.plus(index);
         let may_wrap = graph.word() < 8 && spread.span.is_some_and(|span| span > NEARBY);
         if spread.stride != 0 && (spread.first.unsigned_abs() > NEARBY || may_wrap) {
@@ -53,7 +53,8 @@ impl Spot {
         types: AccessTypes,
         value: Option<Cell>,
     ) -> Cell {
-        let (word, stride) = (u64::from(graph.word()), self.spread.stride);
+        let word = u64::from(graph.word());
+        let stride = self.spread.stride;
         match self.spread.span {
             Some(0) => graph.link(self.cell, size, types, value),
             Some(span) if span / stride < FEW_ELEMENTS => {

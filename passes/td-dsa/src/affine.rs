@@ -1,16 +1,20 @@
 //! Alias answers that need no graph. Each address is a sum of scaled atoms and a constant; two with
 //! the same atoms are a known distance apart, and two in different named objects never meet.
+//!
+//! `AffineAddress` has one index, and is a key to hash. These have several, and know what each may be.
 
-use clipo_analysis::{Access, Arithmetic, Base, Steps, int_constant, model_of_call, returns_twice};
-use clipo_ir::{Assumption, Body, Callee, Symbols};
+use clipo_analysis::{
+    Access, Arithmetic, Base, Cfg, StridedInterval, call_returns_twice, int_constant, model_of_call,
+};
+use clipo_ir::{Assumption, Body, Symbols};
 use cranelift_codegen::entity::{EntitySet, PrimaryMap, SecondaryMap, entity_impl};
 use cranelift_codegen::ir::{
-    ArgumentPurpose, Block, Function, Inst, InstructionData, Opcode, Type, Value,
+    ArgumentPurpose, Function, Inst, InstructionData, Opcode, Type, Value,
 };
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
-use crate::rooms::Room;
+use crate::bounds::ObjectBounds;
 
 /// A sum of more atoms than this is an atom itself.
 const MAX_TERMS: usize = 4;
@@ -43,30 +47,30 @@ enum Kind {
 #[derive(Clone, Copy, Debug)]
 struct AtomFacts {
     kind: Kind,
-    steps: Steps,
+    interval: StridedInterval,
     /// It has one value for a whole activation.
     is_invariant: bool,
-    room: Room,
+    bounds: ObjectBounds,
     /// The distances from it of the first and the end of the bytes that are sure to be accessed.
     touched: Option<(i64, i64)>,
 }
 
 #[derive(Clone, Debug)]
-struct Form {
+struct AffineExpr {
     offset: i64,
     terms: SmallVec<[(Atom, i64); 2]>,
 }
 
-/// The forms of one function's values of pointer type.
+/// The exprs of one function's values of pointer type.
 #[derive(Debug)]
-pub(crate) struct Forms {
+pub(crate) struct AffineExprs {
     atoms: PrimaryMap<Atom, AtomFacts>,
-    forms: SecondaryMap<Value, Option<Form>>,
+    exprs: SecondaryMap<Value, Option<AffineExpr>>,
     pointer: Type,
     may_wrap: bool,
 }
 
-impl Form {
+impl AffineExpr {
     fn plus(&self, other: &Self, factor: i64) -> Option<Self> {
         let mut sum = Self {
             offset: self.offset.wrapping_add(other.offset.wrapping_mul(factor)),
@@ -88,24 +92,9 @@ impl Form {
     }
 }
 
-/// The blocks that may run twice in one activation: those that some backward edge spans.
-fn blocks_in_cycles(func: &Function, order: &[Block]) -> EntitySet<Block> {
-    let mut position = SecondaryMap::<Block, usize>::new();
-    order.iter().enumerate().for_each(|(index, &block)| position[block] = index);
-    let (mut cyclic, mut earliest) = (EntitySet::new(), usize::MAX);
-    for (index, &block) in order.iter().enumerate().rev() {
-        earliest =
-            func.block_successors(block).map(|next| position[next]).fold(earliest, usize::min);
-        if earliest <= index {
-            cyclic.insert(block);
-        }
-    }
-    cyclic
-}
-
-/// The pass that gives each value its form.
+/// The pass that gives each value its expr.
 struct Builder<'a> {
-    forms: Forms,
+    exprs: AffineExprs,
     body: &'a Body,
     symbols: &'a Symbols,
     arithmetic: &'a Arithmetic,
@@ -119,20 +108,20 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    fn add_atom(&mut self, value: Value, kind: Kind, room: Room) -> Atom {
-        self.forms.atoms.push(AtomFacts {
+    fn add_atom(&mut self, value: Value, kind: Kind, bounds: ObjectBounds) -> Atom {
+        self.exprs.atoms.push(AtomFacts {
             kind: if self.arithmetic.may_carry(value) { kind } else { Kind::Number },
-            steps: self.arithmetic.steps(value),
+            interval: self.arithmetic.interval(value),
             is_invariant: self.runs_once || kind == Kind::Parameter,
-            room,
+            bounds,
             touched: None,
         })
     }
 
-    fn add_param(&mut self, param: Value, kind: Kind, room: Room) {
-        if self.body.func().dfg.value_type(param) == self.forms.pointer {
-            let atom = self.add_atom(param, kind, room);
-            self.forms.forms[param] = Some(Form { offset: 0, terms: smallvec![(atom, 1)] });
+    fn add_param(&mut self, param: Value, kind: Kind, bounds: ObjectBounds) {
+        if self.body.func().dfg.value_type(param) == self.exprs.pointer {
+            let atom = self.add_atom(param, kind, bounds);
+            self.exprs.exprs[param] = Some(AffineExpr { offset: 0, terms: smallvec![(atom, 1)] });
         }
     }
 
@@ -144,26 +133,27 @@ impl Builder<'_> {
                 self.touch(access)
             }
             None if !opcode.is_call() && !opcode.can_trap() && !opcode.other_side_effects() => {}
-            _ => self.stretch_start = self.forms.atoms.next_key(),
+            _ => self.stretch_start = self.exprs.atoms.next_key(),
         }
         for &result in func.dfg.inst_results(inst) {
-            if func.dfg.value_type(result) == self.forms.pointer {
-                let sum = self.forms.combine(func, inst, self.arithmetic.steps(result));
-                self.forms.forms[result] =
-                    Some(sum.unwrap_or_else(|| self.atom_form(inst, result)));
+            if func.dfg.value_type(result) == self.exprs.pointer {
+                let sum = self.exprs.combine(func, inst, self.arithmetic.interval(result));
+                self.exprs.exprs[result] =
+                    Some(sum.unwrap_or_else(|| self.atom_expr(inst, result)));
             }
         }
     }
 
     /// Notes an access that is sure to follow the definition of its base.
     fn touch(&mut self, access: Access) {
-        if let Some(Form { offset, terms }) = &self.forms.forms[access.address]
+        if let Some(AffineExpr { offset, terms }) = &self.exprs.exprs[access.address]
             && let [(atom, 1)] = terms[..]
             && atom >= self.stretch_start
             && !self.extensions.contains(atom)
             && let Ok(start) = i32::try_from(offset.wrapping_add(access.offset))
         {
-            let (start, touched) = (i64::from(start), &mut self.forms.atoms[atom].touched);
+            let start = i64::from(start);
+            let touched = &mut self.exprs.atoms[atom].touched;
             // A word may overhang the end of its object, so only its first byte counts.
             let end = start + 1;
             *touched =
@@ -171,8 +161,10 @@ impl Builder<'_> {
         }
     }
 
-    fn atom_form(&mut self, inst: Inst, result: Value) -> Form {
-        let (body, symbols, dfg) = (self.body, self.symbols, &self.body.func().dfg);
+    fn atom_expr(&mut self, inst: Inst, result: Value) -> AffineExpr {
+        let body = self.body;
+        let symbols = self.symbols;
+        let dfg = &self.body.func().dfg;
         let allocates =
             || model_of_call(symbols, body, inst).is_some_and(|model| model.allocates().is_some());
         let (base, kind, offset) = match (dfg.insts[inst], body.address_taken(inst)) {
@@ -202,41 +194,43 @@ impl Builder<'_> {
         };
         let atom =
             identity.and_then(|identity| self.known.get(&identity).copied()).unwrap_or_else(|| {
-                let room =
-                    if kind == Kind::Any { Room::UNBOUNDED } else { Room::of(base, body, symbols) };
-                let atom = self.add_atom(result, kind, room);
+                let bounds = if kind == Kind::Any {
+                    ObjectBounds::UNBOUNDED
+                } else {
+                    ObjectBounds::of(base, body, symbols)
+                };
+                let atom = self.add_atom(result, kind, bounds);
                 self.known.extend(identity.map(|identity| (identity, atom)));
                 atom
             });
         if matches!(identity, Some(Identity::Extension(..))) {
             self.extensions.insert(atom);
         }
-        let is_invariant = &mut self.forms.atoms[atom].is_invariant;
+        let is_invariant = &mut self.exprs.atoms[atom].is_invariant;
         *is_invariant =
             matches!(identity, Some(Identity::Named(_))) || *is_invariant && self.runs_once;
-        Form { offset, terms: smallvec![(atom, 1)] }
+        AffineExpr { offset, terms: smallvec![(atom, 1)] }
     }
 }
 
-impl Forms {
+impl AffineExprs {
     pub(crate) fn new(
         body: &Body,
         symbols: &Symbols,
-        room_of_parameter: impl Fn(Value) -> Room,
+        bounds_of_parameter: impl Fn(Value) -> ObjectBounds,
     ) -> Self {
-        let (func, pointer) = (body.func(), symbols.target().pointer_type());
-        let arithmetic = Arithmetic::new(body, symbols);
-        let cyclic = blocks_in_cycles(func, arithmetic.blocks());
-        let mut callees = body.insts().filter_map(|inst| body.call(inst)).map(|call| call.callee);
-        let reruns = callees.any(
-            |callee| matches!(callee, Callee::Direct(callee) if returns_twice(symbols, callee)),
-        );
-        let mut forms = SecondaryMap::new();
-        forms.resize(func.dfg.num_values());
+        let func = body.func();
+        let pointer = symbols.target().pointer_type();
+        let arithmetic = Arithmetic::of(body, symbols);
+        let cfg = Cfg::of(body);
+        // After a second return of `setjmp`, any block may run again.
+        let reruns = body.insts().any(|inst| call_returns_twice(symbols, body, inst));
+        let mut exprs = SecondaryMap::new();
+        exprs.resize(func.dfg.num_values());
         let mut builder = Builder {
-            forms: Self {
+            exprs: Self {
                 atoms: PrimaryMap::new(),
-                forms,
+                exprs,
                 pointer,
                 may_wrap: !symbols.assumes(Assumption::NoIndexWrap),
             },
@@ -253,40 +247,44 @@ impl Forms {
             builder.add_param(
                 param,
                 if is_copy { Kind::Fresh } else { Kind::Parameter },
-                room_of_parameter(param),
+                bounds_of_parameter(param),
             );
         }
         for (position, &block) in arithmetic.blocks().iter().enumerate() {
-            builder.runs_once = !reruns && !cyclic.contains(block);
+            builder.runs_once = !reruns && !cfg.may_repeat(block);
             if position != 0 {
-                builder.stretch_start = builder.forms.atoms.next_key();
-                func.dfg
-                    .block_params(block)
-                    .iter()
-                    .for_each(|&param| builder.add_param(param, Kind::Any, Room::UNBOUNDED));
+                builder.stretch_start = builder.exprs.atoms.next_key();
+                func.dfg.block_params(block).iter().for_each(|&param| {
+                    builder.add_param(param, Kind::Any, ObjectBounds::UNBOUNDED)
+                });
             }
             func.layout.block_insts(block).for_each(|inst| builder.visit(inst));
         }
-        builder.forms
+        builder.exprs
     }
 
-    fn combine(&self, func: &Function, inst: Inst, steps: Steps) -> Option<Form> {
-        if let Some(constant) = steps.as_constant() {
-            return Some(Form::constant(constant));
+    fn combine(
+        &self,
+        func: &Function,
+        inst: Inst,
+        interval: StridedInterval,
+    ) -> Option<AffineExpr> {
+        if let Some(constant) = interval.as_constant() {
+            return Some(AffineExpr::constant(constant));
         }
         let InstructionData::Binary { opcode, args } = func.dfg.insts[inst] else { return None };
         let [a, b] = args.map(|arg| func.dfg.resolve_aliases(arg));
-        let form = |value: Value| self.forms[value].as_ref();
+        let expr = |value: Value| self.exprs[value].as_ref();
         let constant =
-            |value| form(value).filter(|form| form.terms.is_empty()).map(|form| form.offset);
+            |value| expr(value).filter(|expr| expr.terms.is_empty()).map(|expr| expr.offset);
         // A large factor is a hash, which wraps.
         let scaled = |value, factor: i64| {
-            Form::constant(0)
-                .plus(form(value)?, Some(factor).filter(|f| f.unsigned_abs() < 1 << 24)?)
+            AffineExpr::constant(0)
+                .plus(expr(value)?, Some(factor).filter(|f| f.unsigned_abs() < 1 << 24)?)
         };
         match opcode {
-            Opcode::Iadd => form(a)?.plus(form(b)?, 1),
-            Opcode::Isub => form(a)?.plus(form(b)?, -1),
+            Opcode::Iadd => expr(a)?.plus(expr(b)?, 1),
+            Opcode::Isub => expr(a)?.plus(expr(b)?, -1),
             Opcode::Imul => {
                 constant(b).map_or_else(|| scaled(b, constant(a)?), |factor| scaled(a, factor))
             }
@@ -298,9 +296,9 @@ impl Forms {
     }
 
     /// The one atom that gives an address its object.
-    fn base(&self, form: &Form) -> Option<(Atom, Kind)> {
+    fn base(&self, expr: &AffineExpr) -> Option<(Atom, Kind)> {
         let mut carriers =
-            form.terms.iter().filter(|&&(atom, _)| self.atoms[atom].kind != Kind::Number);
+            expr.terms.iter().filter(|&&(atom, _)| self.atoms[atom].kind != Kind::Number);
         match (carriers.next()?, carriers.next()) {
             (&(atom, 1), None) => Some((atom, self.atoms[atom].kind)),
             _ => None,
@@ -308,11 +306,17 @@ impl Forms {
     }
 
     /// Whether `a` and `b` may be in one object, with `b - a` a distance that `is_near`.
-    pub(crate) fn may_meet(&self, a: Value, b: Value, is_near: impl Fn(Steps) -> bool) -> bool {
-        let (Some(a), Some(b)) = (&self.forms[a], &self.forms[b]) else { return true };
+    pub(crate) fn may_meet(
+        &self,
+        a: Value,
+        b: Value,
+        is_near: impl Fn(StridedInterval) -> bool,
+    ) -> bool {
+        let (Some(a), Some(b)) = (&self.exprs[a], &self.exprs[b]) else { return true };
         let Some(((a_base, a_kind), (b_base, b_kind))) = self.base(a).zip(self.base(b)) else {
             return true;
         };
+        // What this activation makes cannot be what it was given, nor any other named object.
         let are_distinct = matches!(
             (a_kind, b_kind),
             (Kind::Fresh | Kind::Static, Kind::Fresh | Kind::Static)
@@ -322,30 +326,34 @@ impl Forms {
         if a_base == b_base || are_distinct {
             return a_base == b_base;
         }
-        let rest = |form: &Form, base| {
-            let indices = form.terms.iter().filter(|&&(atom, _)| atom != base);
-            indices.fold(Steps::constant(form.offset), |sum, &(atom, scale)| {
-                sum.plus(self.atoms[atom].steps.times(scale))
+        let rest = |expr: &AffineExpr, base| {
+            let indices = expr.terms.iter().filter(|&&(atom, _)| atom != base);
+            indices.fold(StridedInterval::constant(expr.offset), |sum, &(atom, scale)| {
+                sum.plus(self.atoms[atom].interval.times(scale))
             })
         };
-        // What one base surely touches must fit in the room round the other.
+        // What one base surely touches must fit in the bounds round the other.
         let fits = |host: Atom, guest: Atom, sign| {
-            let (room, Some((low, high))) = (self.atoms[host].room, self.atoms[guest].touched)
+            let (bounds, Some((low, high))) = (self.atoms[host].bounds, self.atoms[guest].touched)
             else {
                 return true;
             };
-            let (least, most) = (-room.before - low, room.after - high);
-            let between_bases =
-                || Steps::up_to((most - least) as u64, 1).plus(Steps::constant(least)).times(sign);
+            let least = -bounds.before - low;
+            let most = bounds.after - high;
+            let between_bases = || {
+                StridedInterval::up_to((most - least) as u64, 1)
+                    .plus(StridedInterval::constant(least))
+                    .times(sign)
+            };
             let between = || between_bases().plus(rest(b, b_base)).plus(rest(a, a_base).times(-1));
             // Accesses that seem not to fit at all may be what the program does.
-            room == Room::UNBOUNDED || least > most || is_near(self.wrapped(between()))
+            bounds == ObjectBounds::UNBOUNDED || least > most || is_near(self.wrapped(between()))
         };
         fits(a_base, b_base, 1) && fits(b_base, a_base, -1)
     }
 
     /// A distance as the machine's addresses, which may be narrow, have it.
-    fn wrapped(&self, distance: Steps) -> Steps {
+    fn wrapped(&self, distance: StridedInterval) -> StridedInterval {
         if distance.span.is_some() {
             distance.extended(self.pointer.bits(), true)
         } else if self.may_wrap {
@@ -356,11 +364,13 @@ impl Forms {
     }
 
     /// What `b - a` may be, at one moment or with each taken at any moment.
-    pub(crate) fn distance(&self, a: Value, b: Value, at_one_moment: bool) -> Steps {
-        let (Some(a), Some(b)) = (&self.forms[a], &self.forms[b]) else { return Steps::ANY };
-        let scale_in = |form: &Form, atom: Atom| {
+    pub(crate) fn distance(&self, a: Value, b: Value, at_one_moment: bool) -> StridedInterval {
+        let (Some(a), Some(b)) = (&self.exprs[a], &self.exprs[b]) else {
+            return StridedInterval::ANY;
+        };
+        let scale_in = |expr: &AffineExpr, atom: Atom| {
             let cancels = at_one_moment || self.atoms[atom].is_invariant;
-            form.terms.iter().find(|&&(other, _)| cancels && other == atom).map(|&(_, scale)| scale)
+            expr.terms.iter().find(|&&(other, _)| cancels && other == atom).map(|&(_, scale)| scale)
         };
         let of_b = b
             .terms
@@ -368,10 +378,10 @@ impl Forms {
             .map(|&(atom, scale)| (atom, scale.wrapping_sub(scale_in(a, atom).unwrap_or(0))));
         let of_a = a.terms.iter().filter(|&&(atom, _)| scale_in(b, atom).is_none());
         let terms = of_b.chain(of_a.map(|&(atom, scale)| (atom, scale.wrapping_neg())));
-        let offset =
-            Steps::constant(b.offset.wrapping_sub(a.offset)).extended(self.pointer.bits(), true);
-        let distance =
-            terms.fold(offset, |sum, (atom, scale)| sum.plus(self.atoms[atom].steps.times(scale)));
+        let offset = StridedInterval::constant(b.offset.wrapping_sub(a.offset))
+            .extended(self.pointer.bits(), true);
+        let distance = terms
+            .fold(offset, |sum, (atom, scale)| sum.plus(self.atoms[atom].interval.times(scale)));
         self.wrapped(distance)
     }
 }

@@ -1,31 +1,17 @@
 //! The table from entities to their users, gathered from the scans of all functions.
 
+mod report;
+
 use std::sync::{Arc, OnceLock};
 
 use clipo_ir::{Item, Module, Symbol, Symbols};
 use clipo_manager::{Context, Hooks, ModuleAnalysis, ReportRequest, Upkeep, map_bodies};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
-use cranelift_codegen::ir::{Inst, StackSlot};
+use cranelift_codegen::ir::Inst;
 
 use crate::scan::FunctionUses;
 use crate::users::Finding;
-use crate::{Escape, EscapeCause, Site, Users, report};
-
-/// Something that has an address. A [`Symbol`] converts into one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Entity {
-    /// A function, a data object or an import.
-    Symbol(Symbol),
-    /// A sized stack slot of a function.
-    Slot(Symbol, StackSlot),
-}
-
-impl From<Symbol> for Entity {
-    fn from(symbol: Symbol) -> Self {
-        Self::Symbol(symbol)
-    }
-}
+use crate::{Entity, Escape, EscapeCause, Site, Users};
 
 /// The users of every entity.
 #[derive(Clone, Debug)]
@@ -50,7 +36,8 @@ impl Declarations {
         let is_immutable = |&symbol: &Symbol| {
             symbols.is_exact(symbol) && symbols.data(symbol).is_none_or(|data| data.readonly)
         };
-        let (mut visible_outside, mut immutable) = (EntitySet::new(), EntitySet::new());
+        let mut visible_outside = EntitySet::new();
+        let mut immutable = EntitySet::new();
         visible_outside.extend(symbols.iter().filter(|&it| symbols.is_visible_outside(it)));
         immutable.extend(symbols.iter().filter(is_immutable));
         let relocs = symbols.data_objects().flat_map(|(holder, data)| {
@@ -170,7 +157,8 @@ impl Hooks for Trouts {
         for (function, uses) in map_bodies(module, stale, scan) {
             self.functions[function] = Some(uses);
         }
-        (self.declarations, self.symbols) = (Declarations::of(symbols), OnceLock::new());
+        self.declarations = Declarations::of(symbols);
+        self.symbols = OnceLock::new();
     }
 
     fn check(&self, fresh: &Self, module: &Module) -> Result<(), String> {

@@ -17,17 +17,17 @@ const FAR: i64 = 1 << 50;
 
 /// At most how many bytes of its object come before a pointer, and how many from there on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Room {
+pub(crate) struct ObjectBounds {
     pub(crate) before: i64,
     pub(crate) after: i64,
 }
 
-impl Room {
+impl ObjectBounds {
     pub(crate) const UNBOUNDED: Self = Self { before: FAR, after: FAR };
     /// For a pointer to no object.
     const NOWHERE: Self = Self { before: -FAR, after: -FAR };
 
-    /// The room round a base that is the start of an object.
+    /// The bounds round a base that is the start of an object.
     pub(crate) fn of(base: Base, body: &Body, symbols: &Symbols) -> Self {
         let func = body.func();
         let word = symbols.target().pointer_type().bytes().into();
@@ -71,7 +71,7 @@ impl Room {
 /// Where an argument comes from.
 #[derive(Clone, Copy, Debug)]
 enum Source {
-    Known(Room),
+    Known(ObjectBounds),
     /// The caller's parameter at this position, plus this distance.
     Parameter(usize, i64),
 }
@@ -83,18 +83,19 @@ impl FunctionAnalysis for Arguments {
     const NAME: &'static str = "td-dsa.arguments";
 
     fn compute(cx: &Context<'_>, function: Symbol) -> Self {
-        let (body, symbols) = (cx.body(function), cx.symbols());
+        let body = cx.body(function);
+        let symbols = cx.symbols();
         let source = |&arg: &Value| {
             if body.func().dfg.value_type(arg) != symbols.target().pointer_type() {
-                return Source::Known(Room::UNBOUNDED);
+                return Source::Known(ObjectBounds::UNBOUNDED);
             }
             if int_constant(body.func(), arg) == Some(0) {
-                return Source::Known(Room::NOWHERE);
+                return Source::Known(ObjectBounds::NOWHERE);
             }
             let Pointer { base, offset } = Pointer::of(body, arg);
             match body.params().iter().position(|&param| base == Base::Value(param)) {
                 Some(position) => Source::Parameter(position, offset),
-                None => Source::Known(Room::of(base, body, symbols).moved(offset)),
+                None => Source::Known(ObjectBounds::of(base, body, symbols).moved(offset)),
             }
         };
         let calls = body.insts().filter_map(|inst| body.call(inst)).filter_map(|call| {
@@ -106,50 +107,52 @@ impl FunctionAnalysis for Arguments {
     }
 }
 
-/// The room round each parameter of each function, over all its calls.
+/// The bounds round each parameter of each function, over all its calls.
 #[derive(Debug)]
-pub(crate) struct Rooms(SecondaryMap<Symbol, SmallVec<[(Value, Room); 4]>>);
+pub(crate) struct ParameterBounds(SecondaryMap<Symbol, SmallVec<[(Value, ObjectBounds); 4]>>);
 
-impl Rooms {
+impl ParameterBounds {
     pub(crate) fn new(cx: &Context<'_>, graphs: &Graphs) -> Self {
-        let (module, arguments, sccs) =
-            (cx.module(), cx.functions::<Arguments>(), graphs.sccs.condensation());
+        let module = cx.module();
+        let arguments = cx.functions::<Arguments>();
+        let sccs = graphs.sccs.condensation();
         let mut has_hidden_calls = graphs.globals.entry_points.clone();
         graphs
             .resolutions()
             .for_each(|found| has_hidden_calls.extend(found.callees.iter().copied()));
-        let mut rooms = SecondaryMap::<Symbol, SmallVec<[(Value, Room); 4]>>::new();
+        let mut all = SecondaryMap::<Symbol, SmallVec<[(Value, ObjectBounds); 4]>>::new();
         for (function, body) in module.bodies() {
             let is_cyclic = sccs.scc_of(function).is_none_or(|scc| sccs.is_cyclic(scc));
             let is_unknown = is_cyclic || has_hidden_calls.contains(function);
             let start = |purpose| match purpose {
-                ArgumentPurpose::StructArgument(_) => Room::UNBOUNDED,
-                _ if is_unknown => Room::UNBOUNDED,
-                _ => Room::NOWHERE,
+                ArgumentPurpose::StructArgument(_) => ObjectBounds::UNBOUNDED,
+                _ if is_unknown => ObjectBounds::UNBOUNDED,
+                _ => ObjectBounds::NOWHERE,
             };
             let purposes = body.func().signature.params.iter().map(|param| param.purpose);
-            rooms[function] = body.params().iter().copied().zip(purposes.map(start)).collect();
+            all[function] = body.params().iter().copied().zip(purposes.map(start)).collect();
         }
         for &caller in sccs.iter().rev().flat_map(|scc| sccs.members(scc)) {
-            let own = rooms[caller].clone();
+            let own = all[caller].clone();
             for (callee, sources) in
                 arguments.get(caller).into_iter().flat_map(|arguments| &arguments.0)
             {
-                for (position, (_, room)) in rooms[*callee].iter_mut().enumerate() {
-                    *room = room.union(match sources.get(position) {
+                for (position, (_, bounds)) in all[*callee].iter_mut().enumerate() {
+                    *bounds = bounds.union(match sources.get(position) {
                         Some(&Source::Known(known)) => known,
                         Some(&Source::Parameter(from, distance)) => own[from].1.moved(distance),
-                        None => Room::UNBOUNDED,
+                        None => ObjectBounds::UNBOUNDED,
                     });
                 }
             }
         }
-        Self(rooms)
+        Self(all)
     }
 
-    pub(crate) fn of_parameter(&self, function: Symbol, param: Value) -> Room {
-        let known =
-            self.0[function].iter().find(|&&(value, room)| value == param && room != Room::NOWHERE);
-        known.map_or(Room::UNBOUNDED, |&(_, room)| room)
+    pub(crate) fn of_parameter(&self, function: Symbol, param: Value) -> ObjectBounds {
+        let known = self.0[function]
+            .iter()
+            .find(|&&(value, bounds)| value == param && bounds != ObjectBounds::NOWHERE);
+        known.map_or(ObjectBounds::UNBOUNDED, |&(_, bounds)| bounds)
     }
 }

@@ -1,12 +1,20 @@
-//! The pass over a function's instructions. Calls are in `calls.rs`.
+//! The pass over a function's instructions, which gives each address a cell.
+//!
+//! ```text
+//! v1 = stack_addr ss0        n0: stack    v1
+//! v2 = load v1+8        =>     8..16 -> n1
+//! store v0, v2               n1: modified v2
+//! ```
 
-use clipo_analysis::{Access, Arithmetic, Base, Origin, Steps};
+mod calls;
+
+use clipo_analysis::{Access, Arithmetic, Base, Origin, StridedInterval, observed_slots};
 use clipo_dsgraph::{AccessTypes, Cell, Flags, Graph, Interface, Join};
 use clipo_ir::{Assumption, Body, Symbol, Symbols};
 use clipo_manager::Options;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{
-    BlockArg, DebugTag, Function, Inst, InstructionData, Opcode, StackSlot, Type, Value,
+    BlockArg, Function, Inst, InstructionData, Opcode, StackSlot, Type, Value,
 };
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -15,7 +23,7 @@ use crate::choices::Choices;
 use crate::demand::Demand;
 use crate::globals::{number_flags, symbol_cell};
 use crate::written::written_first;
-use crate::{LocalGraph, Shape, Spot};
+use crate::{IndexedCell, LocalGraph, Shape};
 
 const SLOT: Flags = Flags::STACK.union(Flags::MEMORY).union(Flags::UNINITIALIZED);
 
@@ -30,24 +38,24 @@ enum Role {
 }
 
 pub(crate) struct Builder<'a> {
-    pub(crate) function: Symbol,
-    pub(crate) body: &'a Body,
-    pub(crate) func: &'a Function,
-    pub(crate) symbols: &'a Symbols,
-    pub(crate) arithmetic: &'a Arithmetic,
-    pub(crate) demand: Demand,
-    pub(crate) pointer: Type,
-    pub(crate) calls_are_indirect: bool,
-    pub(crate) shape: Shape,
+    function: Symbol,
+    body: &'a Body,
+    func: &'a Function,
+    symbols: &'a Symbols,
+    arithmetic: &'a Arithmetic,
+    demand: Demand,
+    pointer: Type,
+    calls_are_indirect: bool,
+    shape: Shape,
     /// Where returned values go. A declared allocator shows its callers other cells.
-    pub(crate) returns: Vec<Cell>,
-    pub(crate) sites: Vec<(Inst, u32)>,
+    returns: Vec<Cell>,
+    sites: Vec<(Inst, u32)>,
     /// The results of each `try_call`, which reach block parameters rather than values.
-    pub(crate) try_results: FxHashMap<Inst, Interface>,
-    pub(crate) written_first: SmallVec<[Base; 8]>,
+    try_results: FxHashMap<Inst, Interface>,
+    written_first: SmallVec<[Base; 8]>,
     choices: Choices,
     cells: SecondaryMap<Value, Option<Cell>>,
-    spreads: FxHashMap<Value, Steps>,
+    spreads: FxHashMap<Value, StridedInterval>,
     roles: SecondaryMap<Value, Role>,
     slots: SecondaryMap<StackSlot, Option<Cell>>,
     dynamic_slots: Option<Cell>,
@@ -62,7 +70,7 @@ impl<'a> Builder<'a> {
         options: &Options,
     ) -> LocalGraph {
         let pointer = symbols.target().pointer_type();
-        let arithmetic = Arithmetic::new(body, symbols);
+        let arithmetic = Arithmetic::of(body, symbols);
         let demand = Demand::new(body, symbols, &arithmetic);
         let mut builder = Builder {
             function,
@@ -104,13 +112,14 @@ impl<'a> Builder<'a> {
     }
 
     fn visit_all(&mut self) {
-        let (func, blocks) = (self.func, self.arithmetic.blocks());
+        let func = self.func;
+        let blocks = self.arithmetic.blocks();
         self.enter();
         for (position, &block) in blocks.iter().enumerate() {
             for &param in func.dfg.block_params(block) {
                 if position != 0 && self.demand.is_needed(param) {
                     let cell = self.define_fresh(param, Flags::empty());
-                    self.define(param, Spot { cell, spread: self.choices.spread(param) });
+                    self.define(param, IndexedCell { cell, spread: self.choices.spread(param) });
                 }
             }
             func.layout.block_insts(block).for_each(|inst| self.visit(inst));
@@ -131,9 +140,12 @@ impl<'a> Builder<'a> {
         if let Some(cell) = self.dynamic_slots.filter(|_| self.reads_own_frame) {
             self.shape.graph.mark(cell, Flags::ESCAPED);
         }
-        for (slot, data) in func.sized_stack_slots.iter() {
-            if self.reads_own_frame || data.key.is_some() {
-                self.expose_slot(slot);
+        // A collector, a debugger or a stack walker is unknown code.
+        let observed = observed_slots(self.body);
+        for slot in func.sized_stack_slots.keys() {
+            if self.reads_own_frame || observed.contains(slot) {
+                let cell = self.slot(slot);
+                self.shape.graph.mark(cell, Flags::ESCAPED);
             }
         }
     }
@@ -154,7 +166,7 @@ impl<'a> Builder<'a> {
     }
 
     fn receive(&mut self, param: Value, cell: Cell, value: Value) {
-        let spread = self.spreads.get(&value).copied().unwrap_or(Steps::ZERO);
+        let spread = self.spreads.get(&value).copied().unwrap_or(StridedInterval::ZERO);
         match self.cells[value].zip(self.choices.distance(self.body, param, value, spread)) {
             Some((own, distance)) => {
                 let place = self.shape.graph.shift(cell, distance);
@@ -165,13 +177,10 @@ impl<'a> Builder<'a> {
     }
 
     fn visit(&mut self, inst: Inst) {
-        let (func, dfg) = (self.func, &self.func.dfg);
-        for tag in func.debug_tags.get(inst) {
-            if let DebugTag::StackSlot(slot) = tag {
-                self.expose_slot(*slot);
-            }
-        }
-        let (opcode, results) = (dfg.insts[inst].opcode(), dfg.inst_results(inst));
+        let func = self.func;
+        let dfg = &self.func.dfg;
+        let opcode = dfg.insts[inst].opcode();
+        let results = dfg.inst_results(inst);
         if let Some(access) = Access::of(func, inst) {
             return self.access(access, opcode);
         }
@@ -227,9 +236,9 @@ impl<'a> Builder<'a> {
     }
 
     fn access(&mut self, access: Access, opcode: Opcode) {
-        let spot = self
+        let place = self
             .address(access.address)
-            .plus(&mut self.shape.graph, Steps::constant(access.offset));
+            .plus(&mut self.shape.graph, StridedInterval::constant(access.offset));
         let mut effects = Flags::empty();
         effects.set(Flags::READ, access.reads());
         effects.set(Flags::MODIFIED, access.writes());
@@ -238,28 +247,28 @@ impl<'a> Builder<'a> {
             && Origin::of_constant(access.offset, self.pointer) != Origin::Number
             && !self.symbols.assumes(Assumption::NoConstantAddresses);
         effects.set(Flags::DISPLACED, is_displaced);
-        self.shape.graph.mark(spot.cell, effects);
+        self.shape.graph.mark(place.cell, effects);
         self.shape.synchronizes |= access.is_atomic;
 
         let word = self.pointer.bytes();
         let loaded = access.loaded.filter(|&value| self.demand.is_needed(value));
         let is_plain =
             |value| !self.arithmetic.may_carry(value) && self.origin(value) == Origin::Number;
-        if loaded.is_none() && spot.spread.stride != 0 {
+        if loaded.is_none() && place.spread.stride != 0 {
             // No address moves, so the index need not cost the node its fields.
             let is_ragged =
-                spot.spread.span.is_none() && !spot.spread.stride.is_multiple_of(word.into());
+                place.spread.span.is_none() && !place.spread.stride.is_multiple_of(word.into());
             match access.stored {
                 None => return,
                 Some(value) if is_plain(value) && is_ragged => {
-                    return self.shape.graph.mark(spot.cell, Flags::SMEARED);
+                    return self.shape.graph.mark(place.cell, Flags::SMEARED);
                 }
                 Some(_) => {}
             }
         }
         let carried = access.stored.filter(|&value| self.arithmetic.may_carry(value));
         let carried = carried.map(|value| self.operand(value));
-        let link = spot.link(
+        let link = place.link(
             &mut self.shape.graph,
             access.size as i32,
             AccessTypes::of(access.ty),
@@ -274,6 +283,7 @@ impl<'a> Builder<'a> {
             .is_some_and(|order| order != self.symbols.target().endianness());
         let value_type =
             access.loaded.or(access.stored).map(|value| self.func.dfg.value_type(value));
+        // What is there may be a piece of an address, or an address in disguise.
         if access.size < word
             || is_swapped
             || value_type != Some(access.ty)
@@ -294,23 +304,23 @@ impl<'a> Builder<'a> {
         if !results.iter().any(|&result| self.demand.is_needed(result)) {
             return;
         }
-        let spot = match opcode {
+        let place = match opcode {
             _ if is_sum => self.sum(result, source(0), source(1), opcode == Opcode::Isub),
             Opcode::Select | Opcode::SelectSpectreGuard => {
                 let cell = self.shape.graph.add_node(Flags::empty());
                 (0..2).for_each(|index| {
                     self.receive(result, cell, self.func.dfg.resolve_aliases(sources[index]))
                 });
-                Some(Spot { cell, spread: self.choices.spread(result) })
+                Some(IndexedCell { cell, spread: self.choices.spread(result) })
             }
             Opcode::Bitcast
                 if !ty.is_vector() && !self.func.dfg.value_type(source(0)).is_vector() =>
             {
-                Some(self.spot(source(0)))
+                Some(self.place(source(0)))
             }
             _ => None,
         };
-        let spot = spot.unwrap_or_else(|| {
+        let place = place.unwrap_or_else(|| {
             self.roles[result] = Role::Index;
             self.scramble(sources).into()
         });
@@ -320,27 +330,28 @@ impl<'a> Builder<'a> {
         match origins.max().filter(|_| self.roles[result] != Role::Object) {
             None | Some(Origin::Number) => {}
             Some(Origin::Address) if is_sum => {
-                self.shape.graph.mark(spot.cell, Flags::FROM_OUTSIDE)
+                self.shape.graph.mark(place.cell, Flags::FROM_OUTSIDE)
             }
-            Some(_) => self.shape.graph.mark(spot.cell, Flags::DISPLACED),
+            Some(_) => self.shape.graph.mark(place.cell, Flags::DISPLACED),
         }
-        results.iter().for_each(|&result| self.define(result, spot));
+        results.iter().for_each(|&result| self.define(result, place));
     }
 
     /// Where `a + b` or `a - b` points, unless neither looks like an address.
-    fn sum(&mut self, result: Value, a: Value, b: Value, subtracts: bool) -> Option<Spot> {
+    fn sum(&mut self, result: Value, a: Value, b: Value, subtracts: bool) -> Option<IndexedCell> {
         let role = |value| match self.roles[value] {
             _ if !self.arithmetic.may_carry(value) => None,
             role if self.demand.is_dereferenced(value) => Some(role.max(Role::Dereferenced)),
             role => Some(role),
         };
         let (base, index) = if subtracts || role(a) >= role(b) { (a, b) } else { (b, a) };
-        let (base_role, index_role) =
-            (role(base).filter(|&role| role != Role::Index)?, role(index));
+        let base_role = role(base).filter(|&role| role != Role::Index)?;
+        let index_role = role(index);
         self.roles[result] = base_role;
-        let spot = self.spot(base);
+        let place = self.place(base);
         if index_role.is_some() {
-            let (base, index) = (spot.cell, self.spot(index).cell);
+            let base = place.cell;
+            let index = self.place(index).cell;
             if subtracts {
                 self.shape.graph.mark(index, Flags::SCRAMBLED);
                 if index_role != Some(Role::Index) {
@@ -354,8 +365,8 @@ impl<'a> Builder<'a> {
             }
             self.shape.joins.push(Join { from: index, to: base, rival: base });
         }
-        let steps = self.arithmetic.steps(index);
-        Some(spot.plus(&mut self.shape.graph, if subtracts { steps.times(-1) } else { steps }))
+        let steps = self.arithmetic.interval(index);
+        Some(place.plus(&mut self.shape.graph, if subtracts { steps.times(-1) } else { steps }))
     }
 
     /// The cell of a value that is some unknown function of `sources`.
@@ -377,15 +388,15 @@ impl<'a> Builder<'a> {
         }
     }
 
-    pub(crate) fn define(&mut self, value: Value, spot: Spot) {
-        self.cells[value] = Some(spot.cell);
-        if spot.spread != Steps::ZERO {
-            self.spreads.insert(value, spot.spread);
+    fn define(&mut self, value: Value, place: IndexedCell) {
+        self.cells[value] = Some(place.cell);
+        if place.spread != StridedInterval::ZERO {
+            self.spreads.insert(value, place.spread);
         }
     }
 
     /// Gives `value` a node of its own. A value narrower than an address can hold only a piece of one.
-    pub(crate) fn define_fresh(&mut self, value: Value, mut flags: Flags) -> Cell {
+    fn define_fresh(&mut self, value: Value, mut flags: Flags) -> Cell {
         if self.func.dfg.value_type(value).bytes() < self.pointer.bytes() {
             flags |= Flags::TORN;
         }
@@ -395,12 +406,13 @@ impl<'a> Builder<'a> {
     }
 
     /// Where `value` points. A number gets a new node each time, so nothing is unified through it.
-    pub(crate) fn spot(&mut self, value: Value) -> Spot {
+    fn place(&mut self, value: Value) -> IndexedCell {
         let value = self.func.dfg.resolve_aliases(value);
         match self.cells[value] {
-            Some(cell) => {
-                Spot { cell, spread: self.spreads.get(&value).copied().unwrap_or(Steps::ZERO) }
-            }
+            Some(cell) => IndexedCell {
+                cell,
+                spread: self.spreads.get(&value).copied().unwrap_or(StridedInterval::ZERO),
+            },
             None => {
                 debug_assert!(
                     !self.arithmetic.may_carry(value),
@@ -411,18 +423,18 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Like [`spot`](Self::spot), for a value that is used as an address. A constant one is outside memory.
-    pub(crate) fn address(&mut self, value: Value) -> Spot {
-        let spot = self.spot(value);
+    /// Like [`place`](Self::place), for a value that is used as an address. A constant one is outside memory.
+    fn address(&mut self, value: Value) -> IndexedCell {
+        let place = self.place(value);
         if self.cells[value].is_none() {
-            self.shape.graph.mark(spot.cell, Flags::FROM_OUTSIDE);
+            self.shape.graph.mark(place.cell, Flags::FROM_OUTSIDE);
         }
-        spot
+        place
     }
 
     /// The cell of a value that goes somewhere else.
-    pub(crate) fn operand(&mut self, value: Value) -> Cell {
-        self.spot(value).settle(&mut self.shape.graph)
+    fn operand(&mut self, value: Value) -> Cell {
+        self.place(value).settle(&mut self.shape.graph)
     }
 
     /// Makes `value` one of the values of `cell`.
@@ -436,7 +448,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    pub(crate) fn escape(&mut self, value: Value) {
+    fn escape(&mut self, value: Value) {
         if let Some(cell) = self.cells[self.func.dfg.resolve_aliases(value)] {
             self.shape.graph.mark(cell, Flags::ESCAPED);
         }
@@ -446,11 +458,5 @@ impl<'a> Builder<'a> {
         let is_written_first = self.written_first.contains(&Base::Slot(slot));
         let flags = if is_written_first { SLOT } else { SLOT | Flags::READ_UNWRITTEN };
         *self.slots[slot].get_or_insert_with(|| self.shape.graph.add_node(flags))
-    }
-
-    /// Lets a collector, a debugger or a stack walker at `slot`.
-    pub(crate) fn expose_slot(&mut self, slot: StackSlot) {
-        let cell = self.slot(slot);
-        self.shape.graph.mark(cell, Flags::ESCAPED);
     }
 }

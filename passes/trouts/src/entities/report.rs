@@ -46,7 +46,8 @@ impl Report<'_> {
     /// `symbol` and its slots, each with its kind and name.
     fn entities_of(&self, symbol: Symbol) -> Vec<(&'static str, String, &Users)> {
         let symbols = self.module.symbols();
-        let (name, users) = (symbols.name(symbol).to_string(), self.trouts.users(symbol));
+        let name = symbols.name(symbol).to_string();
+        let users = self.trouts.users(symbol);
         let Some(body) = self.module.body(symbol) else {
             return vec![(if symbols.is_import(symbol) { "import" } else { "data" }, name, users)];
         };
@@ -68,7 +69,8 @@ impl Report<'_> {
     fn text(&self) -> Result<String, fmt::Error> {
         let mut out = String::new();
         for (kind, name, users) in self.shown.iter().flat_map(|&symbol| self.entities_of(symbol)) {
-            let (accesses, references) = (users.accesses(), users.references());
+            let accesses = users.accesses();
+            let references = users.references();
             write!(
                 out,
                 "{kind} {name}: accesses={} references={}",

@@ -2,28 +2,21 @@
 
 use std::sync::Arc;
 
-use clipo_analysis::{Base, Steps, call_returns_twice, model_of_call};
+use clipo_analysis::{Base, StridedInterval, call_returns_twice, model_of_call};
 use clipo_dsgraph::{Cell, Flags, IndirectCall, Interface, Site};
 use clipo_ir::{Call, Callee, Contents, Effect, Model, Symbol};
-use cranelift_codegen::ir::{ArgumentPurpose, ExceptionTableData, ExceptionTableItem, Inst, Value};
+use cranelift_codegen::ir::{ArgumentPurpose, Inst, Value};
 use smallvec::{SmallVec, smallvec};
 
-use crate::builder::Builder;
+use super::Builder;
+use crate::demand::contexts;
 use crate::format::constant_string;
 use crate::library::{allocation_flags, copy, uses_argument};
 use crate::{Argument, CallSite, DirectCall, ModelledCall, signatures_agree};
 
-/// The values that an unwinder reads to choose a handler.
-pub(crate) fn contexts(table: &ExceptionTableData) -> impl Iterator<Item = Value> {
-    table.items().filter_map(|item| match item {
-        ExceptionTableItem::Context(value) => Some(value),
-        _ => None,
-    })
-}
-
 impl Builder<'_> {
     /// Makes the cells of the parameters and results.
-    pub(crate) fn enter(&mut self) {
+    pub(super) fn enter(&mut self) {
         let signature = &self.func.signature;
         for (&param, abi) in self.body.params().iter().zip(&signature.params) {
             let own =
@@ -33,7 +26,12 @@ impl Builder<'_> {
                     let graph = &mut self.shape.graph;
                     let original = graph.add_node(Flags::READ);
                     graph.mark(own, Flags::STACK | Flags::MEMORY | Flags::OVERWRITTEN);
-                    copy(graph, own.into(), original.into(), Steps::constant(size.into()));
+                    copy(
+                        graph,
+                        own.into(),
+                        original.into(),
+                        StridedInterval::constant(size.into()),
+                    );
                     Some(original)
                 }
                 _ => own,
@@ -51,8 +49,8 @@ impl Builder<'_> {
     /// Shows the callers of a declared allocator only new and freed objects. The body sees its blocks
     /// leave for unknown code and come back from it.
     fn hide_pool(&mut self, model: &Model) {
-        let (graph, Interface { inputs, outputs }) =
-            (&mut self.shape.graph, &mut self.shape.interface);
+        let graph = &mut self.shape.graph;
+        let Interface { inputs, outputs } = &mut self.shape.interface;
         let mut block = None;
         for effect in model.effects() {
             if let Effect::Frees(index) | Effect::Reallocates(index) = effect
@@ -74,7 +72,7 @@ impl Builder<'_> {
         }
     }
 
-    pub(crate) fn call(&mut self, inst: Inst, call: Call<'_>) {
+    pub(super) fn call(&mut self, inst: Inst, call: Call<'_>) {
         let dfg = &self.func.dfg;
         let site = Site { function: self.function, index: self.shape.sites.len() as u32 };
         self.sites.push((inst, site.index));
@@ -94,15 +92,14 @@ impl Builder<'_> {
                 CallSite { runs_outside: true, ..CallSite::default() }
             }
             (None, Callee::Indirect(target)) => {
-                let (target, operands) = (self.address(target).cell, self.operands(call, outputs));
+                let target = self.address(target).cell;
+                let operands = self.operands(call, outputs);
                 self.indirect_call(site, target, call, operands)
             }
         };
         facts.returns_twice = call_returns_twice(self.symbols, self.body, inst);
-        for entry in dfg.user_stack_map_entries(inst).unwrap_or_default() {
-            self.expose_slot(entry.slot);
-            facts.runs_outside = true;
-        }
+        // At a safepoint a collector runs.
+        facts.runs_outside |= dfg.user_stack_map_entries(inst).is_some_and(|map| !map.is_empty());
         if let Some(table) = dfg.insts[inst].exception_table() {
             contexts(&dfg.exception_tables[table]).for_each(|context| self.escape(context));
         }
@@ -185,8 +182,8 @@ impl Builder<'_> {
         let argument = |(index, &arg): (usize, &Value)| {
             let arg = self.func.dfg.resolve_aliases(arg);
             Argument {
-                spot: uses_argument(model, index).then(|| self.spot(arg)),
-                value: self.arithmetic.steps(arg),
+                place: uses_argument(model, index).then(|| self.place(arg)),
+                value: self.arithmetic.interval(arg),
                 may_carry: self.arithmetic.may_carry(arg),
                 ty: self.func.dfg.value_type(arg),
             }
