@@ -313,7 +313,7 @@ impl<'a> Closure<'a> {
                 return open;
             } else if self.rounds_of_sums.run_out(size) && !self.joins.is_empty() {
                 self.reach(Limit::Sums);
-                self.joins.drain(..).for_each(|join| join.fire(&mut self.graph));
+                Join::fire_all(std::mem::take(&mut self.joins), &mut self.graph);
             }
         }
     }
@@ -365,9 +365,10 @@ impl<'a> Closure<'a> {
             may_be_address && !flags.contains(Flags::UNKNOWN) && is_complete(*cell)
         };
         let literals: Vec<_> = used.filter(is_literal).collect();
-        forced.iter().for_each(|join| join.fire(&mut self.graph));
+        let has_forced = !forced.is_empty();
+        Join::fire_all(forced, &mut self.graph);
         literals.iter().for_each(|&cell| self.graph.mark(cell, Flags::FROM_OUTSIDE));
-        !forced.is_empty() || !literals.is_empty()
+        has_forced || !literals.is_empty()
     }
 
     /// Follows each call whose target is complete to its new callees, and says whether there were any.

@@ -29,9 +29,16 @@ impl Join {
     }
 
     /// Joins the operand and the sum, at an unknown distance.
-    pub fn fire(self, graph: &mut Graph) {
+    fn fire(self, graph: &mut Graph) {
         graph.mark(self.from, Flags::FOLDED);
         graph.unify(self.from, self.to);
+    }
+
+    /// Fires every one of `joins`.
+    pub fn fire_all(joins: Vec<Self>, graph: &mut Graph) {
+        joins.iter().for_each(|join| join.fire(graph));
+        // A chain of sums leaves a chain of merged nodes, which each later question would walk.
+        joins.iter().for_each(|join| _ = join.map(|cell| graph.find(cell)));
     }
 
     /// Acts on what is known so far, and says whether that changed the graph.
@@ -67,7 +74,8 @@ impl Join {
         const MAX_ROUNDS: usize = 24;
         for _ in 0..MAX_ROUNDS {
             let mut changed = false;
-            joins.retain(|join| {
+            joins.retain_mut(|join| {
+                *join = join.map(|cell| graph.find(cell));
                 changed |= !join.is_spent(graph) && join.advance(graph);
                 !join.is_spent(graph)
             });
@@ -80,7 +88,7 @@ impl Join {
             }
             joins.reverse();
         }
-        joins.drain(..).for_each(|join| join.fire(graph));
+        Self::fire_all(std::mem::take(joins), graph);
     }
 }
 

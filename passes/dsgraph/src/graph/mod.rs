@@ -7,7 +7,6 @@ use cranelift_codegen::entity::PrimaryMap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use self::unify::Step;
 use crate::{Cell, Field, Flags, Label, Node};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -17,6 +16,13 @@ pub(crate) struct NodeData {
     pub(crate) flags: Flags,
     pub(crate) stride: u32,
     pub(crate) fields: SmallVec<[Field; 1]>,
+}
+
+/// A step that a change has made necessary. They are queued, so that nothing recurses.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Step {
+    Unify(Cell, Cell),
+    Mark(Cell, Flags),
 }
 
 /// A DS graph.

@@ -5,18 +5,11 @@ use clipo_ir::Symbol;
 use cranelift_codegen::entity::EntityRef;
 use smallvec::SmallVec;
 
-use super::{Graph, NodeData};
+use super::{Graph, NodeData, Step};
 use crate::{AccessTypes, Cell, Field, Flags, Label, Node, TO_THE_END};
 
 /// A node folds rather than track an offset this large, so no sum of two overflows or wraps.
 const OFFSET_LIMIT: i64 = 1 << 29;
-
-/// A step that a change has made necessary. They are queued, so that nothing recurses.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Step {
-    Unify(Cell, Cell),
-    Mark(Cell, Flags),
-}
 
 impl Graph {
     /// The origin of a new node.
