@@ -1,4 +1,4 @@
-//! Builds a folder of programs from the packages that hold zlib, Lua and SQLite.
+//! Builds a folder of programs from the packages that hold zlib, bzip2, Expat, Lua and SQLite.
 //!
 //! Cargo fetches the sources. clang turns them and a workload into LLVM IR, which is linked and put
 //! in SSA form but not optimized, then lowered to CLIF. A program enters the folder only if it prints
@@ -27,7 +27,7 @@ struct Recipe {
     workload: &'static str,
 }
 
-const RECIPES: [Recipe; 3] = [
+const RECIPES: [Recipe; 5] = [
     Recipe {
         name: "zlib",
         package: "libz-sys",
@@ -36,6 +36,30 @@ const RECIPES: [Recipe; 3] = [
         skip: &["gz"],
         defines: &[],
         workload: include_str!("../workloads/zlib.c"),
+    },
+    Recipe {
+        name: "bzip2",
+        package: "bzip2-sys",
+        version: "0.1.13",
+        folder: "bzip2-1.0.8",
+        skip: &["bzip2", "dlltest", "mk251", "spewG", "unzcrash"],
+        defines: &["-DBZ_NO_STDIO"],
+        workload: include_str!("../workloads/bzip2.c"),
+    },
+    Recipe {
+        name: "expat",
+        package: "expat-sys",
+        version: "2.1.6",
+        folder: "expat/lib",
+        skip: &["xmltok_"],
+        defines: &[
+            "-DHAVE_MEMMOVE",
+            "-DXML_DTD",
+            "-DXML_NS",
+            "-DXML_CONTEXT_BYTES=1024",
+            "-DNDEBUG",
+        ],
+        workload: include_str!("../workloads/expat.c"),
     },
     Recipe {
         name: "lua",
@@ -66,6 +90,9 @@ pub struct Corpus {
     /// Build only these
     #[arg(long, value_delimiter = ',', value_parser = RECIPES.map(|recipe| recipe.name))]
     only: Vec<String>,
+    /// Let clang assume C's rules on aliasing, and keep its type tags
+    #[arg(long)]
+    type_tags: bool,
     #[command(flatten)]
     tools: Tools,
 }
@@ -95,7 +122,9 @@ impl Corpus {
         let clang = || {
             let mut clang = self.tools.llvm("clang");
             clang.current_dir(scratch).arg("-I").arg(&library).args(recipe.defines).args(&sources);
-            clang.args(["-w", "-fno-strict-aliasing", "-ffp-contract=off"]);
+            let aliasing =
+                if self.type_tags { "-fstrict-aliasing" } else { "-fno-strict-aliasing" };
+            clang.args(["-w", aliasing, "-ffp-contract=off"]);
             clang
         };
         run(clang().args(["-lm", "-o", "native"]))?;

@@ -11,7 +11,7 @@ pub enum Assumption {
     /// device to see. Whatever those share is ordered by atomics or by calls.
     NoVolatile,
     /// `no-handlers`: inside a call of the C library, no signal handler or stream callback touches the
-    /// program's memory or leaves by `longjmp`.
+    /// program's memory or leaves by `longjmp`, and no such call waits for a thread that does.
     NoHandlers,
     /// `write-only-stdout`: no address is read back from what `printf` and its kin print.
     WriteOnlyStdout,
@@ -20,6 +20,9 @@ pub enum Assumption {
     NoConstantAddresses,
     /// `no-index-wrap`: no multiplication or counter of pointer width that goes to make an address wraps.
     NoIndexWrap,
+    /// `whole-pointers`: no value narrower than a pointer carries an address, and an address in memory
+    /// is loaded, stored and copied only whole.
+    WholePointers,
 }
 
 /// Each assumption, with its name in text.
@@ -29,6 +32,7 @@ const NAMES: &[(Assumption, &str)] = &[
     (Assumption::WriteOnlyStdout, "write-only-stdout"),
     (Assumption::NoConstantAddresses, "no-constant-addresses"),
     (Assumption::NoIndexWrap, "no-index-wrap"),
+    (Assumption::WholePointers, "whole-pointers"),
 ];
 
 /// A name that no [`Assumption`] has.

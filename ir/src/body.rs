@@ -7,12 +7,13 @@ use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{PrimaryMap, SecondaryMap};
 use cranelift_codegen::ir::function::FunctionParameters;
 use cranelift_codegen::ir::{
-    ExternalName, FuncRef, Function, GlobalValue, GlobalValueData, Inst, InstructionData,
-    RelSourceLoc, Signature, SourceLoc, UserExternalName, Value,
+    ExternalName, FuncRef, Function, GlobalValue, GlobalValueData, Inst, InstructionData, Opcode,
+    RelSourceLoc, Signature, SourceLoc, Type, UserExternalName, Value,
 };
+use rustc_hash::FxHashMap;
 
 use crate::derived::Cache;
-use crate::{Edit, Name, Symbol, Symbols};
+use crate::{Edit, Name, Symbol, Symbols, TypeTag};
 
 /// A line of an input file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,6 +63,8 @@ pub struct Body {
     pub(crate) place: Option<Place>,
     /// The input line of each instruction, or 0.
     pub(crate) lines: SecondaryMap<Inst, u32>,
+    /// Each tag, with the opcode and type that its access had when it was given.
+    pub(crate) type_tags: FxHashMap<Inst, (TypeTag, Opcode, Type)>,
     /// Edits that the module's log has yet to collect. Each body has its own, for parallel passes.
     pub(crate) log: Vec<Edit>,
     pub(crate) is_rewritten: bool,
@@ -80,6 +83,7 @@ impl Body {
             globals: PrimaryMap::new(),
             place: None,
             lines: SecondaryMap::new(),
+            type_tags: FxHashMap::default(),
             log: Vec::new(),
             is_rewritten: false,
             is_as_read: false,
@@ -243,6 +247,31 @@ impl Body {
         };
         let is_patchable = func_ref.is_some_and(|func_ref| dfg.ext_funcs[func_ref].patchable);
         Some(Call { callee, args, signature: &dfg.signatures[signature], is_patchable })
+    }
+
+    /// The type that the front end gave to `access`. A copy of it has none, and nor has another kind
+    /// of access that a rewrite has put in its place.
+    pub fn type_tag(&self, access: Inst) -> Option<&TypeTag> {
+        let (tag, opcode, ty) = self.type_tags.get(&access)?;
+        let dfg = &self.func.dfg;
+        (dfg.insts[access].opcode() == *opcode && dfg.ctrl_typevar(access) == *ty).then_some(tag)
+    }
+
+    /// Whether any access may have a type tag.
+    pub fn has_type_tags(&self) -> bool {
+        !self.type_tags.is_empty()
+    }
+
+    /// Tags `access`, and says whether it is a load, a store or an atomic instruction.
+    pub(crate) fn set_type_tag(&mut self, access: Inst, tag: TypeTag) -> bool {
+        let dfg = &self.func.dfg;
+        let opcode = dfg.inst_is_valid(access).then(|| dfg.insts[access].opcode());
+        let is_access = |opcode: &Opcode| {
+            (opcode.can_load() || opcode.can_store()) && dfg.insts[access].memflags().is_some()
+        };
+        let Some(opcode) = opcode.filter(is_access) else { return false };
+        self.type_tags.insert(access, (tag, opcode, dfg.ctrl_typevar(access)));
+        true
     }
 
     /// Where `inst` was in the input. For `None` or a new instruction, where the function was.

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use cranelift_codegen::ir::{Function, Signature};
+use cranelift_codegen::ir::{Function, Inst, Signature};
 
 use crate::body::count_srclocs_from_zero;
 use crate::{
-    Assumption, Body, DataObject, Declaration, Definition, Edit, FunctionEditor, Item, Linkage,
-    Model, Module, Name, Symbol, Target,
+    Assumption, Attributes, Body, DataObject, Declaration, Definition, Edit, FunctionEditor, Item,
+    Linkage, Model, Module, Name, Position, Symbol, Target, TypeTag,
 };
 
 /// Changes a module, and logs each change.
@@ -112,6 +112,26 @@ impl<'m> Editor<'m> {
         self.module.symbols.target = target;
     }
 
+    /// Promises `attributes` of one parameter or result of `function`, in place of any others.
+    pub fn set_attributes(&mut self, function: Symbol, position: Position, attributes: Attributes) {
+        self.log(Edit::Redefine);
+        self.declaration(function).set_attributes(position, attributes);
+    }
+
+    /// Promises that `access`, a load or store of the defined `function`, has the type `tag`.
+    pub fn set_type_tag(&mut self, function: Symbol, access: Inst, tag: TypeTag) {
+        self.log(Edit::Redefine);
+        if let Some(body) = &mut self.module.bodies[function] {
+            body.set_type_tag(access, tag);
+        }
+    }
+
+    /// Takes `assumption` back.
+    pub fn withdraw(&mut self, assumption: Assumption) {
+        self.log(Edit::Redefine);
+        self.module.symbols.assumptions.remove(&assumption);
+    }
+
     /// Turns the built-in models of library functions on or off. Declared models stay.
     pub fn use_library_models(&mut self, enabled: bool) {
         self.log(Edit::Redefine);
@@ -147,9 +167,11 @@ impl Editor<'_> {
         let symbols = &self.module.symbols;
         let name = symbols.fresh_name(symbols.name(original), symbols.declarations.next_key());
         let copy = self.add_symbol(name.clone());
-        let Declaration { definition, model, copy_of, .. } = self.module.symbols[original].clone();
+        let Declaration { definition, model, attributes, copy_of, .. } =
+            self.module.symbols[original].clone();
         let declaration = self.declaration(copy);
         (declaration.definition, declaration.model) = (definition, model);
+        declaration.attributes = attributes;
         declaration.linkage = Linkage::Local;
         declaration.copy_of = copy_of.or(Some(original));
         let mut body = self.module.bodies[original].clone();
@@ -173,6 +195,8 @@ impl Editor<'_> {
         if let Some(mut editor) = self.function(function) {
             editor.func_mut().signature = signature.clone();
             self.declaration(function).definition = Definition::Function(signature);
+            // The positions have moved.
+            self.declaration(function).attributes.clear();
             self.log(Edit::Refine(function));
         }
     }

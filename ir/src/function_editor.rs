@@ -142,6 +142,15 @@ impl<'m> FunctionEditor<'m> {
         self.log(Edit::DeleteValue(Item::Value(self.symbol, value)));
     }
 
+    /// Forgets the type tags. They speak of one object, so a pass that puts several objects in one
+    /// place, one after another, must call this.
+    pub fn drop_type_tags(&mut self) {
+        if self.body.has_type_tags() {
+            self.func_mut();
+            self.body.type_tags.clear();
+        }
+    }
+
     /// A reference to `signature`, which is declared if need be.
     pub fn import_signature(&mut self, signature: &Signature) -> SigRef {
         let known = &self.body.func.dfg.signatures;

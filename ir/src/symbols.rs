@@ -9,7 +9,7 @@ use cranelift_codegen::entity::{PrimaryMap, entity_impl};
 use cranelift_codegen::ir::Signature;
 use rustc_hash::FxHashMap;
 
-use crate::{Assumption, DataObject, Hosting, Model, Name, Target};
+use crate::{Assumption, Attributes, DataObject, Hosting, Model, Name, Position, Target};
 
 /// The namespace of numbered names that clipo makes up, far from those that front ends use.
 const FRESH_NAMESPACE: u32 = 0xc11f;
@@ -81,6 +81,8 @@ pub struct Declaration {
     pub is_root: bool,
     /// What the user declares that a call of it does.
     pub model: Option<Arc<Model>>,
+    /// What the front end promises of its parameters and results, in order.
+    pub attributes: Vec<(Position, Attributes)>,
     /// The symbol of the input that a pass copied to make this one.
     pub copy_of: Option<Symbol>,
     /// What it stands for.
@@ -88,6 +90,14 @@ pub struct Declaration {
 }
 
 impl Declaration {
+    pub(crate) fn set_attributes(&mut self, position: Position, attributes: Attributes) {
+        self.attributes.retain(|&(other, _)| other != position);
+        if attributes != Attributes::default() {
+            let at = self.attributes.partition_point(|&(other, _)| other < position);
+            self.attributes.insert(at, (position, attributes));
+        }
+    }
+
     pub(crate) fn import(name: Name) -> Self {
         Self {
             name,
@@ -95,6 +105,7 @@ impl Declaration {
             linkage: Linkage::Export,
             is_root: false,
             model: None,
+            attributes: Vec::new(),
             copy_of: None,
             definition: Definition::Import,
         }
@@ -181,6 +192,13 @@ impl Symbols {
             Definition::Function(signature) => Some(signature),
             _ => None,
         }
+    }
+
+    /// What the front end promises of one parameter or result of `function`.
+    pub fn attributes(&self, function: Symbol, position: Position) -> Attributes {
+        let all = &self[function].attributes;
+        all.binary_search_by_key(&position, |it| it.0)
+            .map_or_else(|_| Attributes::default(), |at| all[at].1)
     }
 
     /// The contents of `symbol`, if it is a defined data object.

@@ -19,7 +19,7 @@ impl Run<'_> {
     pub(super) fn precision(&mut self) -> Result<()> {
         let columns = ["program", "branches", "LLVM's ipsccp", "`ipsccp`", "`bu-dsa,ipsccp`"];
         let mut removed = Table::new("`brif` and `br_table` instructions removed", &columns);
-        let columns = ["program", "LLVM's basic-aa and globals-aa", "`td-dsa`"];
+        let columns = ["program", "LLVM's basic-aa, tbaa and globals-aa", "`td-dsa`"];
         let mut apart = Table::new("Load-store and store-store pairs shown not to alias", &columns);
         for program in self.programs {
             let module = read_module(&program.clif)?;
@@ -64,7 +64,7 @@ impl Run<'_> {
         for with_accesses in ["-evaluate-aa-metadata=false", "-evaluate-aa-metadata=true"] {
             let passes = "-passes=require<globals-aa>,function(aa-eval)";
             let args =
-                [passes, "-aa-pipeline=basic-aa,globals-aa", with_accesses, "-disable-output"];
+                [passes, "-aa-pipeline=basic-aa,tbaa,globals-aa", with_accesses, "-disable-output"];
             let Some(mut opt) = self.opt(program, &args) else { return Ok(Err(Absent::Missing)) };
             let report = String::from_utf8(run(&mut opt)?.stderr)?;
             let count = |words| {

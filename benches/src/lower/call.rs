@@ -5,7 +5,7 @@
 //! all but floats; a call with one goes to the import's `va_list` form.
 
 use anyhow::{Context, Result, bail, ensure};
-use clipo::ir::Linkage;
+use clipo::ir::{Attributes, Linkage, Position};
 use cranelift_codegen::ir::types::{I8, I32, I64};
 use cranelift_codegen::ir::{
     AbiParam, ArgumentExtension, ExtFuncData, ExternalName, FuncRef, InstBuilder, MemFlagsData,
@@ -16,7 +16,7 @@ use cranelift_codegen::isa::CallConv;
 use super::function::Lowering;
 use super::tokens::Tokens;
 use super::types::Ty;
-use super::{Program, linkage};
+use super::{Program, facts, linkage};
 
 const VA_LIST_SIZE: u64 = 24;
 
@@ -27,6 +27,7 @@ pub(super) struct Header<'t> {
     pub(super) signature: Signature,
     /// The names of a definition's parameters, with `...` for the address of its other arguments.
     pub(super) params: Vec<&'t str>,
+    pub(super) attributes: Vec<(Position, Attributes)>,
 }
 
 /// The arguments of a call, each with the way that it is passed.
@@ -35,6 +36,7 @@ type Arguments = Vec<(AbiParam, Value)>;
 impl<'t> Program<'t> {
     pub(super) fn header(&self, tokens: &mut Tokens<'t>) -> Result<Header<'t>> {
         let is_definition = tokens.next() == "define";
+        let mut attributes = vec![(Position::Result(0), facts::attributes(tokens.clone()))];
         let linkage = linkage(tokens);
         let mut signature = Signature::new(CallConv::SystemV);
         signature.returns.extend(self.result(tokens)?);
@@ -45,12 +47,14 @@ impl<'t> Program<'t> {
                 signature.params.extend(is_definition.then(|| AbiParam::new(I64)));
                 return Ok("...");
             }
+            let position = Position::Param(signature.params.len() as u32);
+            attributes.push((position, facts::attributes(tokens.clone())));
             signature.params.push(self.param(tokens)?.1);
             let name = if is_definition { tokens.next() } else { "%" };
             ensure!(name.starts_with('%'), "`{name}` is not supported");
             Ok(name)
         })?;
-        Ok(Header { name, linkage, signature, params })
+        Ok(Header { name, linkage, signature, params, attributes })
     }
 
     fn result(&self, tokens: &mut Tokens<'t>) -> Result<Option<AbiParam>> {

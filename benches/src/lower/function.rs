@@ -6,12 +6,14 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
+use clipo::ir::TypeTag;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use cranelift_codegen::ir::types::{F32, F64, I64, I128};
 use cranelift_codegen::ir::{
-    Block, ExternalName, FuncRef, Function, GlobalValue, GlobalValueData, InstBuilder,
-    MemFlagsData, SigRef, Signature, StackSlot, StackSlotData, StackSlotKind, Type, Value,
+    Block, DataFlowGraph, ExternalName, FuncRef, Function, GlobalValue, GlobalValueData, Inst,
+    InstBuilder, MemFlagsData, SigRef, Signature, StackSlot, StackSlotData, StackSlotKind, Type,
+    Value,
 };
 
 use super::call::Header;
@@ -42,13 +44,14 @@ pub(super) struct Lowering<'a, 't> {
     pub(super) callees: HashMap<(&'t str, SigRef), FuncRef>,
     data: HashMap<&'t str, GlobalValue>,
     locals: HashMap<&'t str, Operand<'t>>,
+    tags: Vec<(Inst, TypeTag)>,
 }
 
 pub(super) fn lower<'t>(
     program: &Program<'t>,
     header: &Header<'t>,
     body: &[Statement<'t>],
-) -> Result<Function> {
+) -> Result<(Function, Vec<(Inst, TypeTag)>)> {
     let mut func = Function::new();
     let mut lowering = Lowering {
         program,
@@ -61,11 +64,13 @@ pub(super) fn lower<'t>(
         callees: HashMap::new(),
         data: HashMap::new(),
         locals: HashMap::new(),
+        tags: Vec::new(),
     };
     lowering.enter(header);
     lowering.split_into_blocks(body)?;
     lowering.fill_blocks()?;
-    Ok(func)
+    let tags = lowering.tags;
+    Ok((func, tags))
 }
 
 /// Stands for the label of the entry block, which is seldom written. Phis call it by a name that no
@@ -211,13 +216,19 @@ impl<'t> Lowering<'_, 't> {
             _ => (self.value(I64, address)?, 0),
         };
         let ins = self.cursor.ins();
-        match (stored, is_atomic) {
-            (None, false) => return Ok(Some(ins.load(ty.clif()?, flags, address, offset))),
-            (None, true) => return Ok(Some(ins.atomic_load(ty.clif()?, flags, address))),
+        let loaded = |value, dfg: &DataFlowGraph| dfg.value_def(value).unwrap_inst();
+        let inst = match (stored, is_atomic) {
+            (None, false) => {
+                loaded(ins.load(ty.clif()?, flags, address, offset), &self.cursor.func.dfg)
+            }
+            (None, true) => {
+                loaded(ins.atomic_load(ty.clif()?, flags, address), &self.cursor.func.dfg)
+            }
             (Some(value), false) => ins.store(flags, value, address, offset),
             (Some(value), true) => ins.atomic_store(flags, value, address),
         };
-        Ok(None)
+        self.tags.extend(self.program.metadata.type_tag(tokens)?.map(|tag| (inst, tag)));
+        Ok(self.cursor.func.dfg.inst_results(inst).first().copied())
     }
 
     /// Reads an operand of type `ty`, and computes it.

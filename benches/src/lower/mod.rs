@@ -6,6 +6,7 @@
 mod arithmetic;
 mod call;
 mod control;
+mod facts;
 mod function;
 mod operand;
 mod tokens;
@@ -16,6 +17,7 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, bail, ensure};
 use clipo::ir::{DataObject, Editor, Linkage, Module, Name, Symbol, Target};
 
+use self::facts::Metadata;
 use self::tokens::Tokens;
 use self::types::Types;
 
@@ -31,6 +33,7 @@ struct Statement<'t> {
 struct Program<'t> {
     types: Types<'t>,
     globals: HashMap<&'t str, Global<'t>>,
+    metadata: Metadata<'t>,
 }
 
 #[derive(Clone, Copy)]
@@ -61,8 +64,21 @@ pub fn lower(text: &str) -> Result<Module> {
             let body = &rest[..end.context("the last function does not end")?];
             let header = statement.read(|tokens| program.header(tokens))?;
             let symbol = program.global(header.name)?.symbol;
-            editor.define_function(symbol, function::lower(&program, &header, body)?);
+            let (func, tags) = function::lower(&program, &header, body)?;
+            editor.define_function(symbol, func);
+            tags.into_iter().for_each(|(access, tag)| editor.set_type_tag(symbol, access, tag));
+            for &(position, attributes) in &header.attributes {
+                editor.set_attributes(symbol, position, attributes);
+            }
             editor.set_linkage(symbol, header.linkage);
+        } else if statement.text.starts_with("declare ")
+            // A declaration that cannot be lowered is refused where it is called.
+            && let Ok(header) = statement.read(|tokens| program.header(tokens))
+            && let Ok(Global { symbol, .. }) = program.global(header.name)
+        {
+            for (position, attributes) in header.attributes {
+                editor.set_attributes(symbol, position, attributes);
+            }
         }
     }
     module.verify()?;
@@ -130,7 +146,11 @@ impl<'t> Program<'t> {
                 return Ok(());
             }
             ["target" | "source_filename" | "attributes" | "}", ..] | [_, ":"] => return Ok(()),
-            [metadata, ..] if metadata.starts_with('!') => return Ok(()),
+            [metadata, ..] if metadata.starts_with('!') => {
+                let [name, _] = [(); 2].map(|()| tokens.next());
+                self.metadata.0.insert(name, tokens.clone());
+                return Ok(());
+            }
             _ => bail!("this kind of definition is not supported"),
         };
         let name = all.iter().find_map(|token| token.strip_prefix('@')).context("no name")?;

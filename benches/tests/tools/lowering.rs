@@ -59,3 +59,33 @@ fn unknown_constructs_are_refused_with_their_line() {
         assert!(format!("{:#}", lower(definition).unwrap_err()).starts_with("line 1,"));
     }
 }
+
+#[test]
+fn type_tags_and_attributes_are_passed_on() {
+    let text = r#"
+define nonnull ptr @f(ptr noalias noundef dereferenceable(8) %p, i64 %n) {
+  %x = load i32, ptr %p, align 4, !tbaa !5
+  store i8 0, ptr %p, align 1, !tbaa !6
+  ret ptr %p
+}
+declare void @g(ptr readonly captures(none), ptr captures(address))
+!0 = !{!"Simple C/C++ TBAA"}
+!1 = !{!"omnipotent char", !0, i64 0}
+!2 = !{!"int", !1, i64 0}
+!3 = !{!"Point", !2, i64 0, !2, i64 4}
+!4 = !{!"Line", !3, i64 0, !3, i64 8}
+!5 = !{!4, !2, i64 12}
+!6 = !{!1, !1, i64 0}
+"#;
+    let lowered = lower(text).unwrap().to_text();
+    let facts: Vec<_> =
+        lowered.lines().filter_map(|line| Some(line.split_once(";! ")?.1)).collect();
+    let expected = [
+        "param %f 0 noalias dereferenceable(8)",
+        "result %f 0 nonnull",
+        "param %g 0 readonly nocapture",
+        "tag int/Point.4/Line.12",
+    ];
+    assert_eq!(facts, expected);
+    assert_eq!(clipo::ir::Module::parse("lowered", &lowered).unwrap().to_text(), lowered);
+}

@@ -5,15 +5,17 @@ use std::sync::Arc;
 
 use super::limits::{MAX_ALIGNMENT, MAX_OBJECT_SIZE};
 use super::{At, ReadError};
-use crate::{Assumption, DataObject, Linkage, Model, Name};
+use crate::{Assumption, Attributes, DataObject, Linkage, Model, Name, Position};
 
-const FORMS: [(&str, &str); 7] = [
+const FORMS: [(&str, &str); 9] = [
     ("linkage", "NAME local|hidden|export|preemptible"),
     ("data", "NAME size=N align=N [readonly] [tls]"),
     ("bytes", "NAME+OFFSET HEX"),
     ("reloc", "NAME+OFFSET TARGET[+ADDEND]"),
     ("symbol", "NAME \"TEXT\""),
     ("model", "NAME CLAUSES..."),
+    ("param", "NAME POSITION ATTRIBUTES..."),
+    ("result", "NAME POSITION ATTRIBUTES..."),
     ("assume", "NAME..."),
 ];
 
@@ -36,6 +38,7 @@ pub(super) enum Says {
     Reloc { offset: u64, target: Name, addend: i64 },
     LinkName(Arc<str>),
     Model(Arc<Model>),
+    Attributes(Position, Attributes),
 }
 
 /// To skip a directive that is in the wrong place would change the program in silence.
@@ -83,6 +86,20 @@ impl FromStr for Line {
                     operands.split_at(operands.find(['+', '-']).unwrap_or(operands.len()));
                 let addend = if addend.is_empty() { 0 } else { number("addend", addend)? };
                 Says::Reloc { offset, target: parse_name(target)?, addend }
+            }
+            "param" | "result" => {
+                let (index, attributes) = first_word(operands);
+                let index =
+                    index.parse().ok().filter(|_| !attributes.is_empty()).ok_or_else(wrong_form)?;
+                let position = if keyword == "param" {
+                    Position::Param(index)
+                } else {
+                    Position::Result(index)
+                };
+                Says::Attributes(
+                    position,
+                    Attributes::from_str(attributes).map_err(|e| e.to_string())?,
+                )
             }
             "symbol" => Says::LinkName(link_name(quoted).ok_or_else(wrong_form)?.into()),
             _ => Says::Model(Arc::new(Model::from_str(operands).map_err(|e| e.to_string())?)),

@@ -1,6 +1,7 @@
 //! One function, through Cranelift's reader and verifier.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::str::FromStr;
 use std::sync::Arc;
 
 use cranelift_codegen::entity::packed_option::ReservedValue;
@@ -8,6 +9,7 @@ use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::entities::AnyEntity;
 use cranelift_codegen::ir::{ConstantPool, Function, Inst, InstructionData, SourceLoc};
 use cranelift_reader::{ParseOptions, SourceMap, parse_test};
+use rustc_hash::FxHashMap;
 
 use super::outline::FunctionText;
 use super::upgrade::{Mends, TrapCodes, Upgraded, mend, needs_shortcuts, upgrade};
@@ -15,7 +17,7 @@ use super::{At, ReadError, directive};
 use crate::body::count_srclocs_from_zero;
 use crate::trivia::run_line_callee;
 use crate::verify::{Verifier, panic_message};
-use crate::{Body, Name};
+use crate::{Body, Name, TypeTag};
 
 /// `userextnameN` is read as this entry plus N of a function's table of names, which no table has.
 /// Cranelift's reader would take it for the function's Nth name, which is some other symbol.
@@ -181,11 +183,15 @@ fn read_comments<'t>(
     source: &FunctionText<'t>,
     function: &mut ReadFunction<'t>,
 ) -> Result<(), ReadError> {
+    let mut tags = FxHashMap::default();
     for (index, line) in source.text.lines().enumerate() {
         let Some(start) = line.find(';') else { continue };
         let (at, comment) = (source.at.down(index), line[start..].trim_end());
         directive::refuse_if_misplaced(at, comment)?;
-        if run_line_callee(comment).is_some() {
+        if let Some(text) = comment.strip_prefix(";! tag ") {
+            let text = text.split(';').next().unwrap_or_default().trim();
+            tags.insert(at.line, TypeTag::from_str(text).map_err(|e| at.error(e.to_string()))?);
+        } else if run_line_callee(comment).is_some() {
             function.run_lines.push((at, comment));
         } else if let (1, Name::User(_)) = (index, &function.name)
             && let Some(name) = comment.strip_prefix("; symbol ").filter(|name| !name.contains(' '))
@@ -193,5 +199,23 @@ fn read_comments<'t>(
             function.link_name = Some(name.into());
         }
     }
-    Ok(())
+    attach_tags(source, &mut function.body, tags)
+}
+
+/// Gives each tag to the access on its line. An old form may have become several instructions there.
+fn attach_tags(
+    source: &FunctionText,
+    body: &mut Body,
+    mut tags: FxHashMap<u32, TypeTag>,
+) -> Result<(), ReadError> {
+    for inst in (0..body.func.dfg.num_insts()).map(Inst::new) {
+        let line = body.lines[inst];
+        if tags.get(&line).is_some_and(|tag| body.set_type_tag(inst, tag.clone())) {
+            tags.remove(&line);
+        }
+    }
+    match tags.into_keys().min() {
+        Some(line) => Err(At { line, ..source.at }.error("a type tag follows a load or a store")),
+        None => Ok(()),
+    }
 }

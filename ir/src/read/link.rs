@@ -12,7 +12,7 @@ use super::directive::{Directive, Says};
 use super::function::ReadFunction;
 use super::outline::Outline;
 use super::{At, ReadError, comments, data};
-use crate::{Declaration, Definition, Linkage, Module, Name, Symbol};
+use crate::{Attributes, Declaration, Definition, Linkage, Module, Name, Position, Symbol};
 
 /// `functions` are those of all the outlines, in order.
 pub(super) fn link<'t>(
@@ -264,6 +264,26 @@ impl Linker<'_> {
                         .filter(|&symbol| !self.module.symbols.is_import(symbol))
                         .ok_or_else(|| at.error(format!("{name} has linkage but no definition")))?;
                     self.module.symbols.declarations[symbol].linkage = *linkage;
+                }
+                &Says::Attributes(position, attributes) => {
+                    let symbol = self.resolve(file, name.clone());
+                    let symbols = &mut self.module.symbols;
+                    let exists = match (symbols.signature(symbol), position) {
+                        (Some(own), Position::Param(index)) => (index as usize) < own.params.len(),
+                        (Some(own), Position::Result(index)) => {
+                            (index as usize) < own.returns.len()
+                        }
+                        (None, _) => symbols.is_import(symbol),
+                    };
+                    if !exists {
+                        return Err(at.error(format!("{name} has no such parameter or result")));
+                    }
+                    if ![attributes, Attributes::default()]
+                        .contains(&symbols.attributes(symbol, position))
+                    {
+                        return Err(at.error(format!("{name} has other attributes there already")));
+                    }
+                    symbols.declarations[symbol].set_attributes(position, attributes);
                 }
                 Says::Model(model) => {
                     let symbol = self.resolve(file, name.clone());

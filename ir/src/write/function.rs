@@ -54,7 +54,7 @@ pub(super) fn write(out: &mut String, module: &Module, symbol: Symbol, body: &Bo
         if p.out.len() > start {
             put!(p, "\n");
         }
-        code.block(p, block);
+        code.block(p, body, block);
     }
     put!(p, "}\n");
 }
@@ -227,7 +227,7 @@ impl Code {
         Self { indent: if is_wide { WIDE_INDENT } else { 4 }, defined_in, aliases }
     }
 
-    fn block(&mut self, p: &mut Printer, block: Block) {
+    fn block(&mut self, p: &mut Printer, body: &Body, block: Block) {
         let (func, dfg) = (p.func, &p.func.dfg);
         p.out.extend(std::iter::repeat_n(' ', self.indent - 4));
         put!(p, block);
@@ -239,6 +239,10 @@ impl Code {
         self.define(p, params, block);
         for inst in func.layout.block_insts(block) {
             inst::write(p, inst, self.indent, self.suffix(p, inst, block));
+            if let Some(tag) = body.type_tag(inst) {
+                put!(p, " ;! tag ", Shown(tag));
+            }
+            put!(p, "\n");
             self.define(p, dfg.inst_results(inst), block);
         }
     }

@@ -7,7 +7,7 @@ use super::printer::{List, Piece, Printer, Shown, put};
 /// The column at which the code of a function with source locations starts, as in Cranelift.
 pub(super) const WIDE_INDENT: usize = 36;
 
-/// Writes `inst`, with the controlling type after its opcode if one is given.
+/// Writes `inst` up to the end of its line, with the controlling type after its opcode if one is given.
 pub(super) fn write(p: &mut Printer, inst: Inst, indent: usize, suffix: Option<Type>) {
     let (func, start) = (p.func, p.out.len());
     if indent == WIDE_INDENT {
@@ -33,7 +33,6 @@ pub(super) fn write(p: &mut Printer, inst: Inst, indent: usize, suffix: Option<T
         let entries = entries.iter().map(|e| Shown(format!("{} @ {}+{}", e.ty, e.slot, e.offset)));
         put!(p, ", stack_map=[", List(entries), "]");
     }
-    put!(p, "\n");
 }
 
 fn operands(p: &mut Printer, inst: Inst) {

@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use crate::trivia::Trivia;
-use crate::{DataObject, FUNCTIONS_PER_TASK, Linkage, Module, Name, Symbol, Symbols};
+use crate::{DataObject, FUNCTIONS_PER_TASK, Linkage, Module, Name, Position, Symbol, Symbols};
 
 /// How many bytes go on one `;! bytes` line.
 const BYTES_PER_LINE: usize = 64;
@@ -110,6 +110,14 @@ impl fmt::Display for Directives<'_> {
             };
             if linkage != Linkage::Export && !symbols.is_import(symbol) {
                 writeln!(f, ";! linkage {name} {linkage}")?;
+            }
+            for (position, attributes) in &declaration.attributes {
+                match position {
+                    Position::Param(index) => writeln!(f, ";! param {name} {index} {attributes}")?,
+                    Position::Result(index) => {
+                        writeln!(f, ";! result {name} {index} {attributes}")?
+                    }
+                }
             }
             if let Some(model) = &declaration.model {
                 writeln!(f, ";! model {name} {model}")?;

@@ -36,8 +36,8 @@ pub use eval::{Detail, Evaluation, Operation, fits, is_nan, literal, mask, signe
 pub use integer::*;
 pub use memory::*;
 pub use models::{
-    LibraryCall, call_returns_twice, has_model, is_library_data, is_standalone, model_of,
-    model_of_call, returns_twice,
+    LibraryCall, call_returns_twice, has_model, is_library_data, is_standalone,
+    model_despite_signature, model_of, model_of_call, returns_twice,
 };
 pub use operands::{
     constant_bits, copy_srcloc, defining_block, definition, find_insts, for_each_resolved_operand,

@@ -163,6 +163,13 @@ pub fn model_of<'a>(
     row.fits(signature, symbols.target()).then(|| row.model(symbols))
 }
 
+/// The model of a function of the C library, for a call that does not fit it. Only in a standalone
+/// program is the import surely the library's.
+pub fn model_despite_signature(symbols: &Symbols, callee: Symbol) -> Option<&'static Model> {
+    let row = library_row(symbols, callee).filter(|_| symbols[callee].model.is_none())?;
+    is_standalone(symbols).then(|| row.model(symbols))
+}
+
 /// Whether some signature would give `symbol` a model, so that it is known to be a function.
 pub fn has_model(symbols: &Symbols, symbol: Symbol) -> bool {
     symbols[symbol].model.is_some() || library_row(symbols, symbol).is_some()

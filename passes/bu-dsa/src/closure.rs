@@ -1,6 +1,6 @@
 //! Cloning callees into a graph and resolving its indirect calls, until nothing more follows.
 
-use clipo_analysis::{StridedInterval, is_standalone, model_of};
+use clipo_analysis::{StridedInterval, is_standalone, model_despite_signature, model_of};
 use clipo_dsgraph::{
     AccessTypes, Cell, Embedding, Flags, Graph, IndirectCall, Interface, Join, Node, Site,
 };
@@ -364,11 +364,20 @@ impl<'a> Closure<'a> {
                 flags.has_literal_address() || has_host && flags.may_hide_literal_address();
             may_be_address && !flags.contains(Flags::UNKNOWN) && is_complete(*cell)
         };
-        let literals: Vec<_> = used.filter(is_literal).collect();
+        // Code in data is unknown code: a symbol in a text section, or memory that was made executable.
+        let may_run_data = |target: &Cell| {
+            let flags = graph.flags(target.node);
+            let is_code = flags.contains(Flags::GLOBAL) && !flags.contains(Flags::CODE)
+                || flags.contains(Flags::ESCAPED)
+                    && flags.intersects(Flags::GLOBAL | Flags::HEAP | Flags::STACK);
+            is_code && !flags.contains(Flags::UNKNOWN) && is_complete(*target)
+        };
+        let targets = self.calls.iter().map(|pending| pending.call.target);
+        let outside: Vec<_> = used.filter(is_literal).chain(targets.filter(may_run_data)).collect();
         let has_forced = !forced.is_empty();
         Join::fire_all(forced, &mut self.graph);
-        literals.iter().for_each(|&cell| self.graph.mark(cell, Flags::FROM_OUTSIDE));
-        has_forced || !literals.is_empty()
+        outside.iter().for_each(|&cell| self.graph.mark(cell, Flags::FROM_OUTSIDE));
+        has_forced || !outside.is_empty()
     }
 
     /// Follows each call whose target is complete to its new callees, and says whether there were any.
@@ -465,20 +474,27 @@ impl<'a> Closure<'a> {
             self.call_function(callee, &call.operands, fits, depth);
             return;
         }
-        let signature = call.signature.as_deref().filter(|_| symbols.is_import(callee));
-        let Some((model, signature)) =
-            signature.and_then(|s| Some((model_of(symbols, callee, s)?, s)))
-        else {
-            return self.call_unknown(position);
-        };
-        let argument = |(cell, param): (&Option<Cell>, &AbiParam)| Argument {
-            place: Some(cell.unwrap_or_else(|| self.graph.add_node(Flags::TORN)).into()),
+        let argument = |cell: Option<Cell>, ty, graph: &mut Graph| Argument {
+            place: Some(cell.unwrap_or_else(|| graph.add_node(Flags::TORN)).into()),
             value: StridedInterval::ANY,
             may_carry: cell.is_some(),
-            ty: param.value_type,
+            ty,
         };
-        let args: Vec<_> =
-            call.operands.inputs.iter().zip(&signature.params).map(argument).collect();
+        let signature = call.signature.as_deref().filter(|_| symbols.is_import(callee));
+        let fitting = signature.and_then(|s| Some((model_of(symbols, callee, s)?, s)));
+        let (model, args): (_, Vec<_>) = if let Some((model, signature)) = fitting {
+            let args = call.operands.inputs.iter().zip(&signature.params);
+            (model, args.map(|(&cell, p)| argument(cell, p.value_type, &mut self.graph)).collect())
+        } else if let Some(model) = model_despite_signature(symbols, callee) {
+            // It does what it always does, to whichever operands it finds. One more stands for the
+            // variadic ones.
+            let mixed = self.graph.add_node(Flags::empty());
+            mix(&mut self.graph, call.operands.cells().chain([mixed]));
+            let any = argument(Some(mixed), symbols.target().pointer_type(), &mut self.graph);
+            (model, vec![any; model.arity() + 1])
+        } else {
+            return self.call_unknown(position);
+        };
         let modelled = ModelledCall {
             sites: &call.sites,
             args: &args,

@@ -66,8 +66,7 @@ impl SccAnalysis for SccGraph {
     fn compute(cx: &SccContext<'_, Self>) -> Self {
         let symbols = cx.symbols();
         let summary_of = |callee| &cx.callee(callee).exports.summary;
-        let mut closure =
-            Closure::new(Graph::new(symbols.target().pointer_type().bytes()), symbols, &summary_of);
+        let mut closure = Closure::new(Graph::for_module(symbols), symbols, &summary_of);
         let shapes: Vec<_> =
             cx.members().iter().map(|&function| cx.function::<SharedShape>(function)).collect();
         let mut members = Vec::new();

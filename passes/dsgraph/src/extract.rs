@@ -47,7 +47,7 @@ impl<'a> Extraction<'a> {
     /// The new graph, which is tidy, and the original of each of its nodes.
     pub fn finish(mut self, extent: Extent) -> (Graph, Vec<Node>) {
         let source = self.source;
-        let mut graph = Graph::new(source.word());
+        let mut graph = source.emptied();
         graph.nodes.reserve(self.originals.len());
         while let Some(&original) = self.originals.get(graph.capacity()) {
             let data = &source.nodes[original];

@@ -25,7 +25,7 @@ pub(crate) struct Demand {
 }
 
 /// The values that an unwinder reads to choose a handler.
-pub(crate) fn contexts(table: &ExceptionTableData) -> impl Iterator<Item = Value> {
+pub fn contexts(table: &ExceptionTableData) -> impl Iterator<Item = Value> {
     table.items().filter_map(|item| match item {
         ExceptionTableItem::Context(value) => Some(value),
         _ => None,

@@ -47,7 +47,10 @@ pub(crate) fn symbol_cell(graph: &mut Graph, symbols: &Symbols, symbol: Symbol) 
 }
 
 /// The offsets of the words whose initial bytes could be an outside address.
-fn literal_words<'a>(data: &'a DataObject, symbols: &'a Symbols) -> impl Iterator<Item = u64> + 'a {
+pub fn literal_words<'a>(
+    data: &'a DataObject,
+    symbols: &'a Symbols,
+) -> impl Iterator<Item = u64> + 'a {
     let pointer = symbols.target().pointer_type();
     let order = symbols.target().endianness();
     let word = u64::from(pointer.bytes());
@@ -72,7 +75,7 @@ impl ModuleAnalysis for InitialGlobals {
     fn compute(cx: &Context<'_>) -> Self {
         let symbols = cx.symbols();
         let word = symbols.target().pointer_type().bytes();
-        let mut graph = Graph::new(word);
+        let mut graph = Graph::for_module(symbols);
         let library = library_cell(&mut graph);
         let held = IndexedCell::from(library).contents(&mut graph);
         graph.unify(library, held);

@@ -4,7 +4,7 @@
 //! merged with another does its stride spread to the whole node.
 
 use clipo_analysis::StridedInterval;
-use clipo_dsgraph::{AccessTypes, Cell, Flags, Graph, TO_THE_END};
+use clipo_dsgraph::{AccessTypes, Cell, Graph, TO_THE_END};
 
 /// An array with no more elements than this gets a field for each.
 const FEW_ELEMENTS: u64 = 16;
@@ -71,7 +71,7 @@ impl IndexedCell {
                 let extent = i32::try_from(span + size as u64).unwrap_or(TO_THE_END);
                 let link = graph.link(self.cell, extent, types, value);
                 if !stride.is_multiple_of(word) {
-                    graph.mark(link, Flags::TORN);
+                    graph.mark(link, graph.torn());
                 }
                 link
             }
@@ -85,7 +85,7 @@ impl IndexedCell {
     /// All that is stored from here to the end of the objects, in pieces of any size.
     pub(crate) fn contents(self, graph: &mut Graph) -> Cell {
         let link = self.link(graph, TO_THE_END, AccessTypes::NONE, None);
-        graph.mark(link, Flags::TORN);
+        graph.mark(link, graph.torn());
         link
     }
 }

@@ -29,10 +29,11 @@ use builder::Builder;
 #[doc(hidden)]
 pub use {
     ancestry::{Ancestry, check_private_nodes},
-    globals::InitialGlobals,
+    demand::contexts,
+    globals::{InitialGlobals, literal_words},
     graph::{CallSite, DirectCall, LocalGraph, Shape, SharedShape, signatures_agree},
     indexed::IndexedCell,
-    library::{Argument, ModelledCall},
+    library::{Argument, ModelledCall, says_what_is_returned},
 };
 
 /// The local DS graph of every function.

@@ -44,7 +44,8 @@ pub struct ModelledCall<'a> {
     pub is_written_first: bool,
 }
 
-fn says_what_is_returned(model: &Model) -> bool {
+/// Whether a clause of `model` says what its first result is.
+pub fn says_what_is_returned(model: &Model) -> bool {
     model.effects().iter().any(|effect| match effect {
         Effect::Allocates(_)
         | Effect::Reallocates(_)
@@ -112,7 +113,7 @@ pub(crate) fn copy(graph: &mut Graph, to: IndexedCell, from: IndexedCell, length
         Some(copy_range(graph, 0, length.unsigned_max().unwrap_or(u64::MAX)))
     };
     if let Some(last) = last.filter(|_| !unit.is_multiple_of(word)) {
-        graph.mark(last, Flags::TORN);
+        graph.mark(last, graph.torn());
     }
 }
 
@@ -189,7 +190,7 @@ impl Applier<'_> {
                 self.touch(freed, Flags::MODIFIED | Flags::FREED);
             }
             Effect::Reads(operands) => self.touch_all(operands, Flags::READ),
-            Effect::Writes(operands) => self.touch_all(operands, WRITTEN | Flags::SMEARED),
+            Effect::Writes(operands) => self.touch_all(operands, WRITTEN | self.graph.smeared()),
             Effect::Keeps(operands) => {
                 for place in
                     operands.iter().flat_map(|&operand| self.places(operand)).collect::<Places>()
@@ -302,7 +303,7 @@ impl Applier<'_> {
                 None,
             );
             if size < word {
-                self.graph.mark(held, Flags::TORN);
+                self.graph.mark(held, self.graph.torn());
             }
         };
         match (length.as_constant(), length.divisor().is_multiple_of(word as u64)) {
@@ -313,7 +314,7 @@ impl Applier<'_> {
                 cut(last, length - last);
             }
             (_, true) if to.spread.stride.is_multiple_of(word as u64) => cut(0, word),
-            _ => self.graph.mark(to.cell, Flags::SMEARED),
+            _ => self.graph.mark(to.cell, self.graph.smeared()),
         }
     }
 
@@ -394,7 +395,7 @@ impl Applier<'_> {
             if may_be(true) && args.is_none_or(|args| args[position].ty.bytes() >= word) {
                 // An unknown format may have a `%n`.
                 let written =
-                    if known.is_none() { WRITTEN | Flags::SMEARED } else { Flags::empty() };
+                    if known.is_none() { WRITTEN | self.graph.smeared() } else { Flags::empty() };
                 self.touch(place, Flags::READ | written);
                 printed.push((place, Conversion::String));
             }

@@ -23,7 +23,8 @@ pub fn registry() -> Registry {
     passes
         .add_analysis::<LocalDsa>("a DS graph for each function", &["no-fields", "indirect-calls"]);
     passes.add_analysis::<BuDsa>("DS graphs with their callees' effects", &["budget=N"]);
-    passes.add_analysis::<TdDsa>("DS graphs with their callers' facts; answers queries", &[]);
+    passes
+        .add_analysis::<TdDsa>("DS graphs with their callers' facts; answers queries", &["refine"]);
     passes.add_analysis::<AliasEval>("how many pairs of accesses get each alias answer", &[]);
 
     // Reverse edges.

@@ -63,6 +63,8 @@ pub fn query(manager: &mut PassManager, text: &str) -> Result<String, QueryError
         return Err(malformed());
     };
     let (dsa, module) = manager.exact_analysis::<TdDsa>();
+    let dsa =
+        &if matches!(words[0], "alias" | "callees") { dsa.refined(module) } else { dsa.clone() };
     let yes_or_no = |is_so| if is_so { "yes" } else { "no" }.to_owned();
     if words[..] == ["escapes", name] {
         return Ok(yes_or_no(dsa.symbol_escapes(symbol(

@@ -6,7 +6,7 @@
 use clipo_analysis::{
     Access, Arithmetic, Base, Cfg, StridedInterval, call_returns_twice, int_constant, model_of_call,
 };
-use clipo_ir::{Assumption, Body, Symbols};
+use clipo_ir::{Assumption, Body, Call, Callee, Position, Symbol, Symbols};
 use cranelift_codegen::entity::{EntitySet, PrimaryMap, SecondaryMap, entity_impl};
 use cranelift_codegen::ir::{
     ArgumentPurpose, Function, Inst, InstructionData, Opcode, Type, Value,
@@ -165,8 +165,13 @@ impl Builder<'_> {
         let body = self.body;
         let symbols = self.symbols;
         let dfg = &self.body.func().dfg;
-        let allocates =
-            || model_of_call(symbols, body, inst).is_some_and(|model| model.allocates().is_some());
+        let allocates = || match (model_of_call(symbols, body, inst), body.call(inst)) {
+            (Some(model), _) => model.allocates().is_some(),
+            (None, Some(Call { callee: Callee::Direct(callee), .. })) => {
+                symbols.attributes(callee, Position::Result(0)).noalias
+            }
+            _ => false,
+        };
         let (base, kind, offset) = match (dfg.insts[inst], body.address_taken(inst)) {
             (InstructionData::StackAddr { stack_slot, offset, .. }, _) => {
                 (Base::Slot(stack_slot), Kind::Fresh, offset.into())
@@ -215,6 +220,7 @@ impl Builder<'_> {
 
 impl AffineExprs {
     pub(crate) fn new(
+        function: Symbol,
         body: &Body,
         symbols: &Symbols,
         bounds_of_parameter: impl Fn(Value) -> ObjectBounds,
@@ -249,6 +255,12 @@ impl AffineExprs {
                 if is_copy { Kind::Fresh } else { Kind::Parameter },
                 bounds_of_parameter(param),
             );
+        }
+        for (index, &param) in (0..).zip(body.params()) {
+            let size = symbols.attributes(function, Position::Param(index)).dereferenceable;
+            if let Some(expr) = builder.exprs.exprs[param].as_ref().filter(|_| size > 0) {
+                builder.exprs.atoms[expr.terms[0].0].touched = Some((0, size.into()));
+            }
         }
         for (position, &block) in arithmetic.blocks().iter().enumerate() {
             builder.runs_once = !reruns && !cfg.may_repeat(block);

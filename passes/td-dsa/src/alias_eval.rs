@@ -3,7 +3,8 @@
 use std::fmt::{self, Write};
 
 use clipo_analysis::Access;
-use clipo_ir::{Body, Module, Symbol, Symbols};
+use clipo_ir::{Body, Callee, Module, Symbol, Symbols};
+use clipo_local_dsa::signatures_agree;
 use clipo_manager::{Context, Format, ModuleAnalysis, ReportRequest};
 use rayon::prelude::*;
 use serde_json::json;
@@ -12,7 +13,11 @@ use crate::{Alias, TdDsa};
 
 /// The answers for every load-store and store-store pair of instructions within each function.
 #[derive(Debug)]
-pub struct AliasEval(Vec<(Symbol, Tally)>);
+pub struct AliasEval {
+    pairs: Vec<(Symbol, Tally)>,
+    /// The indirect calls: all, those whose targets are all known, and of those the ones that at most two fit.
+    calls: [u64; 3],
+}
 
 /// How many pairs got each answer, in the order of [`Alias`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,7 +51,7 @@ impl fmt::Display for Tally {
 
 impl AliasEval {
     fn total(&self, request: &ReportRequest) -> Tally {
-        let shown = self.0.iter().filter(|&&(function, _)| request.includes(function));
+        let shown = self.pairs.iter().filter(|&&(function, _)| request.includes(function));
         Tally([0, 1, 2].map(|answer| shown.clone().map(|(_, tally)| tally.0[answer]).sum()))
     }
 }
@@ -56,21 +61,45 @@ impl ModuleAnalysis for AliasEval {
 
     fn compute(cx: &Context<'_>) -> Self {
         let module = cx.module();
-        let analysis = cx.analysis::<TdDsa>();
+        let analysis = cx.analysis::<TdDsa>().refined(module);
         let bodies: Vec<_> = module.bodies().collect();
         let tally = |&(function, body): &_| {
             (function, Tally::of(&analysis, module.symbols(), function, body))
         };
-        Self(bodies.par_iter().map(tally).collect())
+        let mut calls = [0; 3];
+        for &(function, body) in &bodies {
+            for call in body.insts().filter_map(|inst| body.call(inst)) {
+                let Callee::Indirect(target) = call.callee else { continue };
+                let callees = analysis.callees(function, target);
+                let fits = |&&callee: &&Symbol| {
+                    module
+                        .symbols()
+                        .signature(callee)
+                        .is_none_or(|own| signatures_agree(own, call.signature))
+                };
+                calls[0] += 1;
+                calls[1] += u64::from(callees.is_complete);
+                calls[2] += u64::from(
+                    callees.is_complete && callees.known.iter().filter(fits).nth(2).is_none(),
+                );
+            }
+        }
+        Self { pairs: bodies.par_iter().map(tally).collect(), calls }
     }
 
     fn counters(&self) -> Vec<(&'static str, u64)> {
-        ["no", "may", "must"].into_iter().zip(self.total(&ReportRequest::default()).0).collect()
+        let pairs = ["no", "may", "must"].into_iter().zip(self.total(&ReportRequest::default()).0);
+        let calls = [
+            "indirect calls",
+            "complete indirect calls",
+            "indirect calls with at most two targets",
+        ];
+        pairs.chain(calls.into_iter().zip(self.calls)).collect()
     }
 
     fn report(&self, module: &Module, request: &ReportRequest) -> Option<String> {
         let shown = self
-            .0
+            .pairs
             .iter()
             .filter(|&&(function, tally)| request.includes(function) && tally.0 != [0; 3]);
         let rows = shown.map(|&(function, tally)| (module.symbols().name(function), tally));

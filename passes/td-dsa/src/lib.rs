@@ -14,20 +14,22 @@ mod bounds;
 mod callers;
 mod classes;
 mod effects;
+mod inclusion;
 mod modref;
 mod program;
+mod promises;
 mod provider;
 mod report;
 mod target;
 mod upkeep;
 mod view;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use clipo_bu_dsa::BuDsa;
 use clipo_dsgraph::{Flags, Node};
 use clipo_ir::{Body, Module, Symbol, Symbols};
-use clipo_local_dsa::Ancestry;
+use clipo_local_dsa::{Ancestry, LocalDsa};
 use clipo_manager::{Context, ModuleAnalysis, PassContext, ReportRequest, Upkeep};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::Value;
@@ -38,6 +40,7 @@ pub use classes::{ClassFacts, ObjectClass, ObjectClasses};
 pub use clipo_analysis::{Alias, Location, ModRef};
 pub use view::FunctionView;
 
+use inclusion::{Inclusion, PointsTo};
 use modref::modref_of;
 use program::{Program, Scope};
 
@@ -46,12 +49,23 @@ use program::{Program, Scope};
 pub struct TdDsa {
     program: Arc<Program>,
     ancestry: Ancestry,
+    /// What refines the answers, if that was asked for and finished.
+    inclusion: Option<Arc<Inclusion>>,
+    /// The same, kept for all the copies that ask.
+    solved: Arc<OnceLock<Refinement>>,
     /// The functions that have changed since the graphs were made.
     rewritten: EntitySet<Symbol>,
     /// One of those calls through a value that the graphs do not know.
     has_lost_calls: bool,
     /// The functions of nodes of the globals graph. Many calls may go through one large table.
     global_callees: Arc<Mutex<FxHashMap<Node, Arc<[Symbol]>>>>,
+}
+
+#[derive(Debug)]
+enum Refinement {
+    Off,
+    OutOfSteps,
+    Solved(Arc<Inclusion>),
 }
 
 /// The functions that a value may hold.
@@ -69,13 +83,19 @@ impl ModuleAnalysis for TdDsa {
 
     fn compute(cx: &Context<'_>) -> Self {
         let program = Arc::new(Program::new(cx, cx.analysis::<BuDsa>().graphs().clone()));
-        Self {
+        // That option is there to show what an analysis without fields finds.
+        let has_fields = !cx.options(LocalDsa::NAME).has("no-fields");
+        let solved = if has_fields { OnceLock::new() } else { OnceLock::from(Refinement::Off) };
+        let this = Self {
             program,
+            inclusion: None,
+            solved: Arc::new(solved),
             ancestry: Ancestry::default(),
             rewritten: EntitySet::new(),
             has_lost_calls: false,
             global_callees: Arc::default(),
-        }
+        };
+        if cx.options(Self::NAME).has("refine") { this.refined(cx.module()) } else { this }
     }
 
     fn upkeep() -> Upkeep<Self> {
@@ -83,7 +103,16 @@ impl ModuleAnalysis for TdDsa {
     }
 
     fn limits_reached(&self) -> Vec<(Symbol, String)> {
-        self.program.graphs.limits()
+        let mut limits = self.program.graphs.limits();
+        if let Some((Refinement::OutOfSteps, (first, _))) =
+            self.solved.get().zip(self.program.graphs.locals.iter().next())
+        {
+            limits.push((
+                first,
+                "the inclusion-based solver ran out of steps, and refines nothing".into(),
+            ));
+        }
+        limits
     }
 
     fn counters(&self) -> Vec<(&'static str, u64)> {
@@ -110,6 +139,24 @@ impl TdDsa {
         cx.is_on(BuDsa::NAME) || cx.is_on(Self::NAME)
     }
 
+    /// The same analysis, with `alias` and `callees` refined by an inclusion-based one, which costs about
+    /// as much again. `module` must be the one that was analysed: once that has changed, nothing is gained.
+    pub fn refined(&self, module: &Module) -> Self {
+        if !self.rewritten.is_empty() {
+            return self.clone();
+        }
+        let solve = || match Inclusion::solve(module, &self.program) {
+            Some(inclusion) => Refinement::Solved(Arc::new(inclusion)),
+            None => Refinement::OutOfSteps,
+        };
+        match self.solved.get_or_init(solve) {
+            Refinement::Solved(inclusion) => {
+                Self { inclusion: Some(inclusion.clone()), ..self.clone() }
+            }
+            Refinement::Off | Refinement::OutOfSteps => self.clone(),
+        }
+    }
+
     /// Questions about one function. The view does not borrow `body`, so it can be kept while the
     /// function is edited; it then knows nothing of new values and instructions.
     pub fn function(&self, symbols: &Symbols, function: Symbol, body: &Body) -> FunctionView<'_> {
@@ -130,7 +177,24 @@ impl TdDsa {
             }
             None => list(),
         };
-        Callees { known, is_complete: !target.is_unknown() }
+        let is_complete = !target.is_unknown();
+        let refined = self.inclusion.as_ref().zip(self.points_to(function, value));
+        match refined.and_then(|(inclusion, set)| inclusion.functions(set)) {
+            // Any other object in the set is data, which only the graphs can show not to be code.
+            Some((mut functions, is_all)) if is_all || is_complete => {
+                functions.retain(|callee| match is_complete {
+                    true => known.binary_search(callee).is_ok(),
+                    false => self.ancestry.symbol(*callee).is_some(),
+                });
+                Callees { known: functions.into(), is_complete: true }
+            }
+            _ => Callees { known, is_complete },
+        }
+    }
+
+    fn points_to(&self, function: Symbol, value: Value) -> Option<&PointsTo> {
+        let value = self.ancestry.value(function, value);
+        self.inclusion.as_ref()?.points_to(self.ancestry.symbol(function)?, value)
     }
 
     /// Whether unknown code may get hold of this function or data object. If it may not, a function

@@ -20,7 +20,7 @@ pub(crate) struct CallEffects<'a> {
     footprint: Footprint,
     /// It calls a member of the caller's own SCC, whose effects are those of the whole graph.
     is_recursive: bool,
-    returns_twice: bool,
+    pub(crate) returns_twice: bool,
 }
 
 impl<'a> Scope<'a> {

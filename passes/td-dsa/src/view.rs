@@ -10,8 +10,10 @@ use rustc_hash::FxHashMap;
 
 use crate::affine::AffineExprs;
 use crate::bounds::ObjectBounds;
+use crate::inclusion::{Inclusion, PointsTo};
 use crate::modref::{CallEffects, modref_of};
 use crate::program::Scope;
+use crate::promises::Promises;
 use crate::target::{Region, Target};
 use crate::{Alias, Location, ModRef, TdDsa};
 
@@ -27,6 +29,9 @@ pub struct FunctionView<'a> {
     /// Each value's position in `targets`, counted from 1.
     positions: SecondaryMap<Value, u32>,
     targets: Vec<Target<'a>>,
+    inclusion: Option<&'a Inclusion>,
+    sets: SecondaryMap<Value, Option<&'a PointsTo>>,
+    promises: Promises,
 }
 
 impl<'a> FunctionView<'a> {
@@ -43,12 +48,23 @@ impl<'a> FunctionView<'a> {
                 scope.program.bounds.of_parameter(scope.member.function, param)
             })
         };
-        let exprs = AffineExprs::new(body, symbols, bounds);
-        let mut view = Self { scope, exprs, positions: SecondaryMap::new(), targets: Vec::new() };
+        let exprs = AffineExprs::new(function, body, symbols, bounds);
+        let mut view = Self {
+            scope,
+            exprs,
+            positions: SecondaryMap::new(),
+            targets: Vec::new(),
+            inclusion: analysis.inclusion.as_deref(),
+            sets: SecondaryMap::new(),
+            promises: Promises::of(symbols, function, body),
+        };
         let Some(scope) = scope else { return view };
         view.positions.resize(dfg.num_values());
         let params = body.func().layout.blocks().flat_map(|block| dfg.block_params(block));
         for &value in params.chain(body.insts().flat_map(|inst| dfg.inst_results(inst))) {
+            if let Some(set) = analysis.points_to(function, value) {
+                view.sets[value] = Some(set);
+            }
             if let Some((anchor, spread)) = scope.locate(&analysis.ancestry, function, body, value)
             {
                 view.targets.push(scope.anchored(anchor).plus(spread));
@@ -96,8 +112,11 @@ impl<'a> FunctionView<'a> {
             };
         }
         let targets = self.target(a.address).zip(self.target(b.address));
+        let sets = self.inclusion.zip(self.sets[a.address].zip(self.sets[b.address]));
         if !self.exprs.may_meet(a.address, b.address, is_near)
             || targets.is_some_and(|(a, b)| !a.may_meet(b, is_near))
+            || sets.is_some_and(|(inclusion, (a, b))| !inclusion.may_meet(a, b, is_near))
+            || self.promises.keep_apart(a, b)
         {
             return Alias::No;
         }
@@ -107,7 +126,13 @@ impl<'a> FunctionView<'a> {
     /// What the callee of `call` may do to `location` before it returns or unwinds. This leaves out what
     /// a handler or a trap would see afterwards, and includes a collector and, for `setjmp`, everything.
     pub fn modref(&self, call: Inst, location: Location) -> ModRef {
-        modref_of(self.effects_on(call, location.address))
+        let found = modref_of(self.effects_on(call, location.address));
+        // A second return of `setjmp` shows the function's own later stores.
+        if self.call(call).is_none_or(|call| call.returns_twice) {
+            return found;
+        }
+        let limit = self.promises.limit_on_others(location);
+        ModRef { modifies: found.modifies && limit.modifies, reads: found.reads && limit.reads }
     }
 
     /// Whether the callee of `call` may free or resize what `value` points to.

@@ -30,7 +30,7 @@ enum Command {
     Bisect(Campaign),
     /// Like `run`, in this process, where a debugger can see it
     Work(Campaign),
-    /// Run a C program with probes, and check what `td-dsa` says of it
+    /// Run a C program with probes, and check its promises and what `td-dsa` says of it
     Trace {
         /// A module with a `%main(argc, argv)`
         file: PathBuf,
@@ -91,7 +91,9 @@ fn trace(
     let trace = Trace::of_command(module, argument, coverage)?;
     let wrong = trace.judge_dsa(module, analysis);
     wrong.iter().for_each(|claim| eprintln!("{claim}"));
+    let broken = trace.broken_promises(module);
+    broken.iter().for_each(|promise| eprintln!("{promise}"));
     eprintln!("followed {} of {} accesses", trace.followed, trace.accesses);
     eprintln!("refuted {} claims, of which td-dsa makes {}", trace.refuted().len(), wrong.len());
-    Ok(u8::from(!wrong.is_empty()).into())
+    Ok(u8::from(!wrong.is_empty() || !broken.is_empty()).into())
 }

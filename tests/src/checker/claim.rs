@@ -86,6 +86,10 @@ pub enum Claim {
     NeverApartBy(SiteId, SiteId, i64),
     /// An access is never at this offset in a data object.
     NeverInData(SiteId, Symbol, i64),
+    /// A parameter or a result is never null. Only a front end says this.
+    NonNull(SiteId),
+    /// It always has as many bytes as its front end says.
+    Dereferenceable(SiteId),
 }
 
 impl Claim {
@@ -112,6 +116,8 @@ impl Claim {
             Self::NeverZeroed(_) => "class without zeros",
             Self::NeverApartBy(..) => "place in a class",
             Self::NeverInData(..) => "data of a class",
+            Self::NonNull(_) => "nonnull",
+            Self::Dereferenceable(_) => "dereferenceable",
         }
     }
 
@@ -128,6 +134,7 @@ impl Claim {
             NoEffect(a, _) | SparesPointee(a, _) | NotCallee(a, _) | NoEscape(a) => [Some(a), None],
             StaysInFrame(a) | NeverStored(a) | OnlyStoresWrite(a) => [Some(a), None],
             BornInitialized(a) | NeverZeroed(a) | NeverInData(a, ..) => [Some(a), None],
+            NonNull(a) | Dereferenceable(a) => [Some(a), None],
             SparesData(..) | NoSymbolEscape(_) | NoCallback(_) => [None, None],
         };
         sites.into_iter().flatten()

@@ -71,6 +71,7 @@ impl<'a> Answers<'a> {
                 let is_listed = callee.is_some_and(|callee| callees.known.contains(&callee));
                 !is_listed && (callees.is_complete || callee.is_some_and(|f| !self.escapes(f)))
             }
+            Claim::NonNull(_) | Claim::Dereferenceable(_) => false,
             Claim::NoEscape(a) => !view(a).escapes(at(a).address),
             Claim::NoSymbolEscape(symbol) => !self.escapes(symbol),
             Claim::NoCallback(f) => !self.dsa.is_callback(f) && !self.escapes(f),

@@ -12,6 +12,7 @@ mod claim;
 mod dsa;
 mod library;
 mod probes;
+mod promises;
 mod sampler;
 mod shadow;
 mod tracer;
@@ -25,6 +26,7 @@ use clipo_driver::Jit;
 use cranelift_codegen::data_value::DataValue;
 
 pub use claim::{Claim, Site, SiteId, Touch};
+pub use promises::BrokenPromise;
 pub use sampler::Coverage;
 
 use crate::exceptions;
@@ -106,7 +108,8 @@ impl Trace {
 
     /// The refuted claims that `analysis` makes of `module`, in words.
     pub fn judge_dsa(&self, module: &Module, analysis: &TdDsa) -> Vec<String> {
-        let answers = dsa::Answers::new(self, module, analysis);
+        let refined = analysis.refined(module);
+        let answers = dsa::Answers::new(self, module, &refined);
         self.judge(module, |claim| answers.make(claim))
     }
 }

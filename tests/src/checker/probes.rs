@@ -6,7 +6,8 @@
 use std::collections::HashSet;
 
 use clipo::ir::{
-    Body, Call, Callee, DataObject, FunctionEditor, Module, Name, Reloc, Symbol, Symbols,
+    Attributes, Body, Call, Callee, DataObject, FunctionEditor, Module, Name, Position, Reloc,
+    Symbol, Symbols,
 };
 use clipo::memory::{Access, Base, Pointer};
 use clipo::td_dsa::Location;
@@ -45,6 +46,10 @@ pub(super) enum Probe {
     Call { callee: Option<Symbol> },
     /// The call copies this many bytes at the operand.
     ByValue { size: u32 },
+    /// The call gets the operand for a `nocapture` parameter.
+    Lent,
+    /// The operand is a parameter or a result that is promised to be `nonnull` or `dereferenceable`.
+    Promised(Attributes),
     /// The operand is what a call returned.
     Result,
     /// The activation returns, or gives way to the callee of a tail call.
@@ -91,6 +96,7 @@ struct Prober<'a> {
     cursor: FuncCursor<'a>,
     sites: &'a mut Sites,
     hook: FuncRef,
+    symbols: &'a Symbols,
     /// What the next site has, apart from its probe and its location.
     template: Site,
     depth: Option<Value>,
@@ -107,8 +113,14 @@ fn insert_into(editor: &mut FunctionEditor<'_>, hook: Symbol, is_foreign: bool, 
     let hook = editor.import_function(hook, &signature);
     let probe = Probe::Parameter;
     let template = Site { function, inst: None, location: None, probe, is_foreign, header: None };
-    let mut prober =
-        Prober { cursor: FuncCursor::new(editor.func_mut()), sites, hook, template, depth: None };
+    let mut prober = Prober {
+        cursor: FuncCursor::new(editor.func_mut()),
+        sites,
+        hook,
+        symbols,
+        template,
+        depth: None,
+    };
 
     let cfg = ControlFlowGraph::with_function(func);
     let dominators = DominatorTree::with_function(func, &cfg);
@@ -208,6 +220,13 @@ impl Prober<'_> {
         }
     }
 
+    fn check_attributes(&mut self, function: Symbol, position: Position, value: Value) {
+        let attributes = self.symbols.attributes(function, position);
+        if attributes.nonnull || attributes.dereferenceable > 0 {
+            self.watch(Probe::Promised(attributes), value);
+        }
+    }
+
     fn enter(&mut self, func: &Function, headers: u32, addresses: &HashSet<Value>) {
         let entry = func.layout.entry_block().expect("a body has a block");
         self.cursor.goto_first_inst(entry);
@@ -218,6 +237,9 @@ impl Prober<'_> {
             self.cursor.func.sized_stack_slots[slot].size = size + GAP;
             let address = self.cursor.ins().stack_addr(I64, slot, 0);
             self.watch(Probe::Slot { size, is_copy: false }, address);
+        }
+        for (index, &value) in (0..).zip(func.dfg.block_params(entry)) {
+            self.check_attributes(self.template.function, Position::Param(index), value);
         }
         for (param, &value) in func.signature.params.iter().zip(func.dfg.block_params(entry)) {
             match by_value_size(param) {
@@ -236,6 +258,17 @@ impl Prober<'_> {
         for (param, &value) in call.signature.params.iter().zip(call.args) {
             if let Some(size) = by_value_size(param) {
                 self.watch(Probe::ByValue { size }, value);
+            }
+        }
+        if let Callee::Direct(callee) = call.callee {
+            for (index, &value) in (0..).zip(call.args) {
+                if self.symbols.attributes(callee, Position::Param(index)).nocapture {
+                    self.watch(Probe::Lent, value);
+                }
+            }
+            for (index, &value) in (0..).zip(func.dfg.inst_results(inst)) {
+                self.cursor.goto_after_inst(inst);
+                self.check_attributes(callee, Position::Result(index), value);
             }
         }
         if func.dfg.insts[inst].opcode().is_return() {

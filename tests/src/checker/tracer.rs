@@ -32,6 +32,8 @@ struct Frame {
     slots: Vec<ObjectId>,
     /// The call under way: its site, its callee, and when it began.
     call: Option<(SiteId, Option<Symbol>, Time)>,
+    /// The objects that the call under way may use but not keep.
+    lent: Vec<ObjectId>,
     /// The latest finished calls, with the time that each took up.
     calls: Vec<(SiteId, Range<Time>)>,
     /// The latest sampled accesses, with their addresses.
@@ -158,7 +160,7 @@ impl Tracer {
         let now = self.now;
         match probe {
             Probe::Enter { headers } => return self.enter(site, headers),
-            Probe::ByValue { .. } | Probe::Leave { is_tail_call: true } => {}
+            Probe::ByValue { .. } | Probe::Lent | Probe::Leave { is_tail_call: true } => {}
             _ => self.resume(depth),
         }
         let frame = &mut self.record.frames[depth];
@@ -179,6 +181,19 @@ impl Tracer {
             }
             Probe::ByValue { size } => {
                 self.touch(Actor::Library, operand, size.into(), Touch::Read)
+            }
+            Probe::Lent => frame.lent.extend(self.shadow.object_at(operand)),
+            Probe::Promised(attributes) => {
+                if attributes.nonnull && operand == 0 {
+                    self.record.refute(Claim::NonNull(site));
+                }
+                // Memory that is no object of the program may be the library's.
+                let end =
+                    self.shadow.object_at(operand).map(|id| self.shadow.objects[id].extent.end);
+                let size = u64::from(attributes.dereferenceable);
+                if size > 0 && (operand == 0 || end.is_some_and(|end| end - operand < size)) {
+                    self.record.refute(Claim::Dereferenceable(site));
+                }
             }
             Probe::Parameter | Probe::Result => self.hold(site, operand),
             Probe::Access { reads, writes, is_loaded } => {
@@ -234,6 +249,7 @@ impl Tracer {
     fn resume(&mut self, depth: usize) {
         self.unwind_to(depth + 1);
         let frame = &mut self.record.frames[depth];
+        frame.lent.clear();
         if let Some((site, _, start)) = frame.call.take() {
             remember(&mut frame.calls, (site, start..self.now));
         }
@@ -384,9 +400,11 @@ impl Tracer {
         refuted.extend(of_older.map(|visit| Claim::SparesPointee(visit.site, touch)));
 
         if frames.last().is_some_and(|frame| frame.is_foreign) {
-            refuted.extend(object.data.map(Claim::NoSymbolEscape));
             let start = object.extent.start;
-            self.mark(start, Claim::NoEscape);
+            if !frames.iter().any(|frame| frame.lent.contains(&id)) {
+                refuted.extend(object.data.map(Claim::NoSymbolEscape));
+                self.mark(start, Claim::NoEscape);
+            }
             if touch == Touch::Write {
                 self.mark(start, Claim::OnlyStoresWrite);
             }

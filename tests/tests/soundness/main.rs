@@ -4,6 +4,7 @@ mod checker;
 mod corpus;
 mod generated;
 mod port;
+mod promises;
 
 use std::path::Path;
 

@@ -1,7 +1,7 @@
 //! Sets of integers of the form `first + k * stride`: what an index may be.
 
 /// The integers `first + k * stride`, up to `first + span`, or for any `k` if there is no span.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct StridedInterval {
     /// The least member, or with no span any member.

@@ -2,7 +2,7 @@
 
 mod unify;
 
-use clipo_ir::Symbol;
+use clipo_ir::{Assumption, Symbol, Symbols};
 use cranelift_codegen::entity::PrimaryMap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -34,6 +34,8 @@ pub struct Graph {
     pub(crate) functions: Vec<(Node, Symbol)>,
     by_label: FxHashMap<Label, Cell>,
     word: i32,
+    /// No access moves or changes a part of an address.
+    has_whole_pointers: bool,
     steps: Vec<Step>,
 }
 
@@ -47,8 +49,30 @@ impl Graph {
             functions: Vec::new(),
             by_label: FxHashMap::default(),
             word: word as i32,
+            has_whole_pointers: false,
             steps: Vec::new(),
         }
+    }
+
+    /// An empty graph for a module with these symbols.
+    pub fn for_module(symbols: &Symbols) -> Self {
+        let has_whole_pointers = symbols.assumes(Assumption::WholePointers);
+        Self { has_whole_pointers, ..Self::new(symbols.target().pointer_type().bytes()) }
+    }
+
+    /// An empty graph for the same module.
+    pub fn emptied(&self) -> Self {
+        Self { has_whole_pointers: self.has_whole_pointers, ..Self::new(self.word()) }
+    }
+
+    /// The flags of what is held in memory that is accessed in parts of words.
+    pub fn torn(&self) -> Flags {
+        if self.has_whole_pointers { Flags::NUMBER } else { Flags::TORN }
+    }
+
+    /// The flags of memory of which any bytes may be overwritten with numbers.
+    pub fn smeared(&self) -> Flags {
+        if self.has_whole_pointers { Flags::HOLDS_NUMBERS } else { Flags::SMEARED }
     }
 
     /// The number of bytes in an address.

@@ -273,7 +273,7 @@ impl Graph {
         debug_assert!(fields[..first].last().is_none_or(|before| before.end <= merged.start));
         debug_assert!(fields.get(first + 1).is_none_or(|after| merged.end <= after.start));
         if is_torn {
-            self.steps.push(Step::Mark(link, Flags::TORN));
+            self.steps.push(Step::Mark(link, self.torn()));
         }
         link
     }

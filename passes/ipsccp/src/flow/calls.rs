@@ -1,9 +1,10 @@
 //! Steps for calls, entries and returns, which all go through the cells of a function's interface.
 
-use clipo_analysis::model_of_call;
-use clipo_ir::{Call, Callee, Effect, Symbol};
+use clipo_analysis::{for_each_resolved_operand, model_of_call};
+use clipo_ir::{Call, Callee, Effect, Position, Symbol};
 use cranelift_codegen::entity::EntityRef;
-use cranelift_codegen::ir::{ArgumentPurpose, Inst, InstructionData, Value};
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Inst, InstructionData, Value};
 use smallvec::SmallVec;
 
 use super::lower::Lowering;
@@ -41,8 +42,35 @@ impl Lowering<'_> {
             let is_copied = matches!(abi.purpose, ArgumentPurpose::StructArgument(_));
             self.flow.slot_of[param] = if is_copied { Slot::ANY } else { slot };
         }
+        self.assume_nonnull_params();
         if let Some(limit) = self.body.stack_limit_symbol() {
             self.take(limit);
+        }
+    }
+
+    /// A rewrite may pass anything for a parameter that is not used, so only the others keep their word.
+    fn assume_nonnull_params(&mut self) {
+        let is_nonnull = |&(index, param): &(u32, Value)| {
+            self.symbols.attributes(self.function, Position::Param(index)).nonnull
+                && self.func.dfg.value_type(param) == self.symbols.target().pointer_type()
+        };
+        let params = (0..).zip(self.body.params().iter().copied());
+        let mut unmet: Vec<_> = params.filter(is_nonnull).map(|(_, param)| param).collect();
+        let mut used = Vec::new();
+        for inst in self.body.insts() {
+            if unmet.is_empty() {
+                break;
+            }
+            for_each_resolved_operand(self.func, inst, |value| {
+                used.extend(unmet.extract_if(.., |param| *param == value));
+            });
+        }
+        for param in used {
+            let width = self.func.dfg.value_type(param).bits() as u8;
+            let narrowed = self.new_slot();
+            let action = Action::Assume { condition: IntCC::NotEqual, width };
+            self.step(action, &[self.slot(param), Slot::ABSENT], Some(narrowed));
+            self.flow.slot_of[param] = narrowed;
         }
     }
 
@@ -75,7 +103,12 @@ impl Lowering<'_> {
             Route::Around(None) => {}
             Route::Away => drop(self.step(Action::Stop, &[], None)),
         }
-        Slots::new()
+        let result = |(index, abi): (u32, &AbiParam)| {
+            let is_nonnull = self.symbols.attributes(callee, Position::Result(index)).nonnull
+                && abi.value_type == self.symbols.target().pointer_type();
+            if is_nonnull { Slot::NOT_NULL } else { Slot::ANY }
+        };
+        (0..).zip(&call.signature.returns).map(result).collect()
     }
 
     fn route(&mut self, inst: Inst, callee: Symbol, call: Call<'_>) -> Route {

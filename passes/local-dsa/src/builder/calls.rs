@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use clipo_analysis::{Base, StridedInterval, call_returns_twice, model_of_call};
-use clipo_dsgraph::{Cell, Flags, IndirectCall, Interface, Site};
-use clipo_ir::{Call, Callee, Contents, Effect, Model, Symbol};
+use clipo_dsgraph::{AccessTypes, Cell, Flags, IndirectCall, Interface, Site};
+use clipo_ir::{Call, Callee, Contents, Effect, Model, Position, Symbol};
 use cranelift_codegen::ir::{ArgumentPurpose, Inst, Value};
 use smallvec::{SmallVec, smallvec};
 
@@ -85,12 +85,7 @@ impl Builder<'_> {
                 let operands = self.operands(call, outputs);
                 self.direct_call(site, callee, call, operands)
             }
-            (None, Callee::Direct(_)) => {
-                call.args.iter().for_each(|&arg| self.escape(arg));
-                Interface { inputs: SmallVec::new(), outputs }.call_outside(&mut self.shape.graph);
-                self.shape.calls_unknown = true;
-                CallSite { runs_outside: true, ..CallSite::default() }
-            }
+            (None, Callee::Direct(callee)) => self.unknown_call(callee, call, &outputs),
             (None, Callee::Indirect(target)) => {
                 let target = self.address(target).cell;
                 let operands = self.operands(call, outputs);
@@ -104,6 +99,40 @@ impl Builder<'_> {
             contexts(&dfg.exception_tables[table]).for_each(|context| self.escape(context));
         }
         self.shape.sites.push(facts);
+    }
+
+    /// A call of unknown code, less what the attributes of `callee` promise.
+    fn unknown_call(
+        &mut self,
+        callee: Symbol,
+        call: Call<'_>,
+        outputs: &[Option<Cell>],
+    ) -> CallSite {
+        let mut site = CallSite { runs_outside: true, ..CallSite::default() };
+        self.shape.calls_unknown = true;
+        for (index, &arg) in (0..).zip(call.args) {
+            let attributes = self.symbols.attributes(callee, Position::Param(index));
+            if !attributes.nocapture || call.is_patchable {
+                self.escape(arg);
+                continue;
+            }
+            // The object stays the program's, but what any part of it holds does not.
+            let lent = self.place(arg).cell;
+            let graph = &mut self.shape.graph;
+            let written = Flags::EFFECTS | Flags::OVERWRITTEN | Flags::HOLDS_UNKNOWN;
+            let effects = if attributes.readonly { Flags::READ } else { written };
+            graph.mark(lent, effects | Flags::FOLDED);
+            let held = graph.link(lent, 1, AccessTypes::NONE, None);
+            graph.mark(held, Flags::ESCAPED);
+            site.touches.push((lent, effects & Flags::EFFECTS));
+        }
+        for (index, output) in (0..).zip(outputs) {
+            let is_new = self.symbols.attributes(callee, Position::Result(index)).noalias;
+            let flags =
+                if is_new { allocation_flags(Contents::Unknown) } else { Flags::FROM_OUTSIDE };
+            output.inspect(|&cell| self.shape.graph.mark(cell, flags));
+        }
+        site
     }
 
     fn call_results(&mut self, inst: Inst, call: Call<'_>) -> SmallVec<[Option<Cell>; 1]> {

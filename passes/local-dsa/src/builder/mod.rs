@@ -84,7 +84,7 @@ impl<'a> Builder<'a> {
             pointer,
             calls_are_indirect: options.has("indirect-calls"),
             shape: Shape {
-                graph: Graph::new(pointer.bytes()),
+                graph: Graph::for_module(symbols),
                 interface: Interface::default(),
                 sites: Vec::new(),
                 calls: Vec::new(),
@@ -251,6 +251,11 @@ impl<'a> Builder<'a> {
         self.shape.synchronizes |= access.is_atomic;
 
         let word = self.pointer.bytes();
+        if access.size < word && self.symbols.assumes(Assumption::WholePointers) {
+            // It moves a number, and so needs no field.
+            let held = if access.writes() { Flags::HOLDS_NUMBERS } else { Flags::empty() };
+            return self.shape.graph.mark(place.cell, held);
+        }
         let loaded = access.loaded.filter(|&value| self.demand.is_needed(value));
         let is_plain =
             |value| !self.arithmetic.may_carry(value) && self.origin(value) == Origin::Number;
@@ -261,7 +266,7 @@ impl<'a> Builder<'a> {
             match access.stored {
                 None => return,
                 Some(value) if is_plain(value) && is_ragged => {
-                    return self.shape.graph.mark(place.cell, Flags::SMEARED);
+                    return self.shape.graph.mark(place.cell, self.shape.graph.smeared());
                 }
                 Some(_) => {}
             }

@@ -35,6 +35,9 @@ impl<M: Module> OptimizingModule<M> {
         for (id, func) in batch.functions {
             let symbol = editor.declare(Name::User(Id::from(id).user_name()));
             editor.define_function(symbol, func);
+            for (access, tag) in std::mem::take(&mut self.ledger[id.into()].type_tags) {
+                editor.set_type_tag(symbol, access, tag);
+            }
         }
         for (id, description) in batch.data {
             let symbol = editor.declare(Name::User(Id::from(id).user_name()));
@@ -51,6 +54,9 @@ impl<M: Module> OptimizingModule<M> {
             self.name_and_model(id, symbol, &mut editor);
             let linkage = id.linkage(self.declarations());
             let entry = &mut self.ledger[id];
+            for &(position, attributes) in &entry.attributes {
+                editor.set_attributes(symbol, position, attributes);
+            }
             if entry.stage != Stage::Waiting {
                 // If a later batch defines it, that one cannot see this use.
                 entry.is_root = true;

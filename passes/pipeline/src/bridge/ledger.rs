@@ -2,9 +2,9 @@
 
 use std::ops::{Index, IndexMut};
 
-use clipo_ir::Model;
+use clipo_ir::{Attributes, Model, Position, TypeTag};
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::UserExternalName;
+use cranelift_codegen::ir::{Inst, UserExternalName};
 use cranelift_module::{
     DataId, FuncId, FuncOrDataId, Linkage, ModuleDeclarations, ModuleRelocTarget,
 };
@@ -42,6 +42,9 @@ pub(super) struct Entry {
     /// The host, or something outside its batch, uses it.
     pub(super) is_root: bool,
     pub(super) model: Option<Model>,
+    pub(super) attributes: Vec<(Position, Attributes)>,
+    /// Those of the definition that waits, or is yet to come.
+    pub(super) type_tags: Vec<(Inst, TypeTag)>,
 }
 
 #[derive(Debug, Default)]

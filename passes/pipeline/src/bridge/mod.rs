@@ -122,6 +122,27 @@ impl<M: Module> OptimizingModule<M> {
         self.ledger[function.into()].model = Some(model);
     }
 
+    /// Promises `attributes` of one parameter or result of a definition or an import.
+    pub fn set_attributes(
+        &mut self,
+        function: FuncId,
+        position: clipo_ir::Position,
+        attributes: clipo_ir::Attributes,
+    ) {
+        self.ledger[function.into()].attributes.push((position, attributes));
+    }
+
+    /// Promises the type of `access`, a load or store in the definition of `function` that the next
+    /// flush takes.
+    pub fn set_type_tag(
+        &mut self,
+        function: FuncId,
+        access: cranelift_codegen::ir::Inst,
+        tag: clipo_ir::TypeTag,
+    ) {
+        self.ledger[function.into()].type_tags.push((access, tag));
+    }
+
     /// Promises `assumption` of all that is defined, from the next flush on.
     pub fn assume(&mut self, assumption: Assumption) {
         self.assumptions.insert(assumption);

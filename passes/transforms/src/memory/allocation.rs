@@ -67,6 +67,8 @@ impl Allocation {
     }
 
     pub(super) fn promote(&self, editor: &mut FunctionEditor<'_>) {
+        // In a loop the slot holds one block after another, and they may differ in type.
+        editor.drop_type_tags();
         let data = StackSlotData::new(
             StackSlotKind::ExplicitSlot,
             self.usable_size(),

@@ -10,7 +10,7 @@ use clipo_local_dsa::LocalGraph;
 use clipo_manager::{Context, FunctionAnalysis};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value, types};
 
-use super::{Allocation, Cast, Direction};
+use super::sites::{Allocation, Cast, Direction};
 
 /// A layout without the types that it is made of.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -3,13 +3,15 @@
 //!
 //! This is not [`IntRange`](crate::IntRange), which has no strides but powers of two, and needs a solver.
 
+mod counters;
+
 use std::sync::{Arc, OnceLock};
 
 use clipo_ir::{Assumption, Body, Derived, Symbols};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, BlockArg, Function, Inst, Opcode, Type, Value};
 
-use crate::{Base, Cfg, Pointer, StridedInterval, int_constant};
+use crate::{Access, Base, Cfg, Pointer, StridedInterval, int_constant};
 
 /// How often values are followed round loops before every block parameter is taken to carry.
 const MAX_ROUNDS: usize = 6;
@@ -79,6 +81,18 @@ pub struct Arithmetic {
 struct Rules {
     pointer: Type,
     no_index_wrap: bool,
+    whole_pointers: bool,
+}
+
+impl Rules {
+    /// Whether `value` is wide enough for an address, as far as that matters.
+    fn can_carry(self, func: &Function, value: Value) -> bool {
+        let size = || {
+            let load = func.dfg.value_def(value).inst().and_then(|inst| Access::of(func, inst));
+            load.map_or(func.dfg.value_type(value), |load| load.ty)
+        };
+        !self.whole_pointers || size().is_dynamic_vector() || size().bytes() >= self.pointer.bytes()
+    }
 }
 
 /// The place for the facts of one revision of a body.
@@ -97,6 +111,7 @@ impl Arithmetic {
         let rules = Rules {
             pointer: symbols.target().pointer_type(),
             no_index_wrap: symbols.assumes(Assumption::NoIndexWrap),
+            whole_pointers: symbols.assumes(Assumption::WholePointers),
         };
         let make = || Arc::new(Self::new(body, rules));
         let cached = body.derived::<Cached>().0.get_or_init(make).clone();
@@ -110,14 +125,17 @@ impl Arithmetic {
         facts.resize(func.dfg.num_values());
         let mut this = Self { cfg: cfg.clone(), facts, incoming: Vec::new(), rules };
         this.gather_arguments(func);
-        body.params().iter().for_each(|&param| this.facts[param].carries = true);
+        body.params()
+            .iter()
+            .for_each(|&param| this.facts[param].carries = rules.can_carry(func, param));
         for round in 0.. {
             this.sweep(body, round == 0);
             let mut changed = false;
             for &block in cfg.order() {
                 for &param in func.dfg.block_params(block) {
-                    changed |= this.join_origins(param);
-                    this.facts[param].carries |= round == MAX_ROUNDS;
+                    changed |= this.join_origins(func, param);
+                    this.facts[param].carries |=
+                        round == MAX_ROUNDS && rules.can_carry(func, param);
                 }
             }
             if round > MAX_ROUNDS || !changed && round != MAX_ROUNDS {
@@ -196,7 +214,7 @@ impl Arithmetic {
         let func = body.func();
         for (index, &block) in self.cfg.clone().order().iter().enumerate() {
             for &param in func.dfg.block_params(block) {
-                self.join_origins(param);
+                self.join_origins(func, param);
                 if is_first && index != 0 {
                     self.facts[param].interval = self.param_interval(body, param);
                 }
@@ -214,13 +232,13 @@ impl Arithmetic {
         }
     }
 
-    fn join_origins(&mut self, param: Value) -> bool {
+    fn join_origins(&mut self, func: &Function, param: Value) -> bool {
         let old = (self.may_carry(param), self.origin(param));
         let new = self.arguments(param).fold(old, |(carries, origin), (arg, _)| match arg {
             BlockArg::Value(value) => {
                 (carries || self.may_carry(value), origin.max(self.origin(value)))
             }
-            _ => (true, origin),
+            _ => (self.rules.can_carry(func, param), origin),
         });
         let new = if new.0 { (true, Origin::Number) } else { new };
         (self.facts[param].carries, self.facts[param].origin) = new;
@@ -229,6 +247,9 @@ impl Arithmetic {
 
     fn result_origin(&self, func: &Function, inst: Inst, result: Value) -> (bool, Origin) {
         let pointer = self.rules.pointer;
+        if !self.rules.can_carry(func, result) {
+            return (false, Origin::Number);
+        }
         let Some(sources) = Self::sources(func, inst) else { return (true, Origin::Number) };
         let sources = sources.iter().map(|&source| func.dfg.resolve_aliases(source));
         let carries = sources.clone().any(|source| self.may_carry(source));
@@ -271,7 +292,14 @@ impl Arithmetic {
                 }
             }
         }
-        let interval = starts.unwrap_or_default().plus(moves);
+        let starts = starts.unwrap_or_default();
+        if moves != StridedInterval::ZERO
+            && let Some(range) =
+                counters::bounded(body, &self.cfg, param, starts, |v| self.interval(v))
+        {
+            return range;
+        }
+        let interval = starts.plus(moves);
         // No program runs long enough for small steps to wrap 64 bits.
         let ty = body.func().dfg.value_type(param);
         let is_slow = ty.bits() == 64 && moves.stride < 1 << 16;
