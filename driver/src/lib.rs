@@ -5,7 +5,6 @@
 
 mod cli;
 mod native;
-mod report;
 
 pub use cli::main;
 pub use native::{

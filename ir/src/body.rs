@@ -12,8 +12,8 @@ use cranelift_codegen::ir::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::derived::Cache;
-use crate::{Edit, Name, Symbol, Symbols, TypeTag};
+use crate::cache::Cache;
+use crate::{Edit, Name, Provenance, Symbol, TypeTag};
 
 /// A line of an input file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,12 +72,17 @@ pub struct Body {
     pub(crate) is_as_read: bool,
     pub(crate) revision: u64,
     pub(crate) cache: Cache,
+    /// How many values the front end made.
+    pub(crate) given_values: usize,
+    pub(crate) provenance: Option<Box<Provenance>>,
 }
 
 impl Body {
     /// Wraps `func`, for [`resolve_names`](Self::resolve_names) to complete.
     pub(crate) fn unresolved(func: Function) -> Self {
         Self {
+            given_values: func.dfg.num_values(),
+            provenance: None,
             func,
             callees: PrimaryMap::new(),
             globals: PrimaryMap::new(),
@@ -110,7 +115,8 @@ impl Body {
     }
 
     /// Makes the function, which defines `own`, spell every name as `symbols` does.
-    pub(crate) fn respell_names(&mut self, own: Symbol, symbols: &Symbols) {
+    #[cfg(feature = "text")]
+    pub(crate) fn respell_names(&mut self, own: Symbol, symbols: &crate::Symbols) {
         let func = &mut self.func;
         func.name = symbols.name(own).to_function_name();
         for (callee, &symbol) in &self.callees {
@@ -138,6 +144,11 @@ impl Body {
         names.any(|name| matches!(name, ExternalName::User(entry) if !known.is_valid(*entry)))
     }
 
+    /// The symbols that its declarations name, whether or not an instruction uses them.
+    pub fn declared_symbols(&self) -> impl Iterator<Item = Symbol> {
+        self.callees.values().copied().chain(self.globals.values().filter_map(|it| it.expand()))
+    }
+
     /// The symbol that `inst` calls or takes the address of.
     pub(crate) fn symbol_named_by(&self, inst: Inst) -> Option<Symbol> {
         match self.func.dfg.insts[inst] {
@@ -158,11 +169,13 @@ impl Body {
     pub fn insts(&self) -> impl Iterator<Item = Inst> {
         // Nearly every pass runs this, so it keeps less state than a `flat_map` over the blocks.
         let layout = &self.func.layout;
-        let (mut next_block, mut next) = (layout.entry_block(), None);
+        let mut next_block = layout.entry_block();
+        let mut next = None;
         std::iter::from_fn(move || {
             while next.is_none() {
                 let block = next_block?;
-                (next_block, next) = (layout.next_block(block), layout.first_inst(block));
+                next_block = layout.next_block(block);
+                next = layout.first_inst(block);
             }
             next.inspect(|&inst| next = layout.next_inst(inst))
         })
@@ -272,6 +285,11 @@ impl Body {
         let Some(opcode) = opcode.filter(is_access) else { return false };
         self.type_tags.insert(access, (tag, opcode, dfg.ctrl_typevar(access)));
         true
+    }
+
+    /// What its source locations and value labels stand for, if inlining is traced.
+    pub fn provenance(&self) -> Option<&Provenance> {
+        self.provenance.as_deref()
     }
 
     /// Where `inst` was in the input. For `None` or a new instruction, where the function was.

@@ -27,6 +27,8 @@ pub struct DataObject {
     pub readonly: bool,
     /// Each thread has its own copy.
     pub tls: bool,
+    /// It is `readonly` only because a pass found that nothing writes it.
+    was_writable: bool,
     /// Disjoint runs of bytes, by offset.
     runs: BTreeMap<u64, Vec<u8>>,
     /// Sorted by offset.
@@ -36,7 +38,32 @@ pub struct DataObject {
 impl DataObject {
     /// A writable object of `size` zero bytes.
     pub fn zeroed(size: u64, align: u64) -> Self {
-        Self { size, align, readonly: false, tls: false, runs: BTreeMap::new(), relocs: Vec::new() }
+        Self {
+            size,
+            align,
+            readonly: false,
+            tls: false,
+            was_writable: false,
+            runs: BTreeMap::new(),
+            relocs: Vec::new(),
+        }
+    }
+
+    pub(crate) fn make_readonly(&mut self) {
+        self.was_writable |= !self.readonly;
+        self.readonly = true;
+    }
+
+    /// Whether it has no bytes and no relocations.
+    pub fn is_zeroed(&self) -> bool {
+        self.runs.is_empty() && self.relocs.is_empty()
+    }
+
+    /// Whether it belongs in memory that cannot be written. Zeros take room in a file only there, so
+    /// a large object of them that the front end made writable is not moved.
+    pub fn is_protected(&self) -> bool {
+        const PAGE: u64 = 4096;
+        self.readonly && !(self.was_writable && self.is_zeroed() && self.size > PAGE)
     }
 
     /// Sets the initial bytes at `offset`, over any that were there.
@@ -52,7 +79,8 @@ impl DataObject {
             _ => offset,
         };
         let run = self.runs.entry(start).or_default();
-        let (from, to) = ((offset - start) as usize, (end - start) as usize);
+        let from = (offset - start) as usize;
+        let to = (end - start) as usize;
         run.resize(run.len().max(to), 0);
         run[from..to].copy_from_slice(bytes);
         run.extend(beyond);
@@ -86,7 +114,8 @@ impl DataObject {
         buffer.fill(0);
         let end = offset.saturating_add(buffer.len() as u64);
         for (&start, run) in self.runs.range(..end).rev() {
-            let (from, to) = (start.max(offset), (start + run.len() as u64).min(end));
+            let from = start.max(offset);
+            let to = (start + run.len() as u64).min(end);
             if from >= to {
                 break;
             }

@@ -1,9 +1,10 @@
 //! Facts about one body, which are computed on demand and kept with it.
 
 use std::any::Any;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use crate::Body;
+use crate::cache::Entry;
 
 /// A fact that depends on one body alone, such as its control-flow graph.
 pub trait Derived: Any + Send + Sync + Sized {
@@ -14,29 +15,6 @@ pub trait Derived: Any + Send + Sync + Sized {
     /// it cannot leave a stale fact behind.
     fn still_holds(&self, _body: &Body) -> bool {
         false
-    }
-}
-
-#[derive(Debug)]
-struct Entry {
-    fact: Arc<dyn Any + Send + Sync>,
-    /// The revision of the body that it is known to be true of.
-    revision: u64,
-}
-
-/// At most one fact of each type.
-#[derive(Debug, Default)]
-pub(crate) struct Cache(Mutex<Vec<Entry>>);
-
-impl Cache {
-    fn entries(&self) -> MutexGuard<'_, Vec<Entry>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Clone for Cache {
-    fn clone(&self) -> Self {
-        Self::default()
     }
 }
 

@@ -6,8 +6,9 @@ use cranelift_codegen::ir::{Function, Inst, Signature};
 
 use crate::body::count_srclocs_from_zero;
 use crate::{
-    Assumption, Attributes, Body, DataObject, Declaration, Definition, Edit, FunctionEditor, Item,
-    Linkage, Model, Module, Name, Position, Symbol, Target, TypeTag,
+    Assumption, Attributes, Body, DataObject, Declaration, Definition, Edit, FunctionAttribute,
+    FunctionEditor, Item, LibraryModels, Linkage, Model, Module, Name, Position, Provenance,
+    Symbol, Symbols, Target, TypeTag,
 };
 
 /// Changes a module, and logs each change.
@@ -16,12 +17,15 @@ pub struct Editor<'m> {
     module: &'m mut Module,
 }
 
-/// Building a module. These may change what the program does, so no analysis survives them.
-impl<'m> Editor<'m> {
-    pub(crate) fn new(module: &'m mut Module) -> Self {
-        Self { module }
+impl Module {
+    /// The only way to change the module.
+    pub fn edit(&mut self) -> Editor<'_> {
+        Editor { module: self }
     }
+}
 
+/// Building a module. These may change what the program does, so no analysis survives them.
+impl Editor<'_> {
     /// The module as it stands.
     pub fn module(&self) -> &Module {
         self.module
@@ -46,11 +50,14 @@ impl<'m> Editor<'m> {
         count_srclocs_from_zero(&mut func);
         let mut body = Body::unresolved(func);
         body.resolve_names(|name| self.declare(name));
-        if body.has_lost_symbol() {
+        let has_lost_symbol = body.has_lost_symbol();
+        self.module.install(symbol, Box::new(body));
+        // Either changes who may use other symbols.
+        if has_lost_symbol
+            || self.module.symbols.has_attribute(symbol, FunctionAttribute::LeaveAlone)
+        {
             self.log(Edit::Redefine);
-            self.module.symbols.has_lost_symbols = true;
         }
-        self.module.bodies[symbol] = Some(Box::new(body));
     }
 
     /// Makes `data` the definition of `symbol`, in place of any other.
@@ -70,9 +77,11 @@ impl<'m> Editor<'m> {
     pub fn export_only(&mut self, exports: &[Symbol]) {
         self.log(Edit::Redefine);
         let kept: Vec<_> = exports.iter().map(|&s| self.module.symbols[s].linkage).collect();
-        for declaration in self.module.symbols.declarations.values_mut() {
-            if !matches!(declaration.definition, Definition::Import) {
-                declaration.linkage = Linkage::Local;
+        for symbol in self.module.symbols.declarations.keys() {
+            let symbols = &self.module.symbols;
+            // The back end's own calls of `floor` must go where they went before.
+            if !symbols.is_import(symbol) && symbols.libcall_defined_by(symbol).is_none() {
+                self.declaration(symbol).linkage = Linkage::Local;
             }
         }
         for (&symbol, linkage) in exports.iter().zip(kept) {
@@ -97,6 +106,13 @@ impl<'m> Editor<'m> {
     pub fn set_model(&mut self, symbol: Symbol, model: Model) {
         self.log(Edit::Redefine);
         self.declaration(symbol).model = Some(Arc::new(model));
+    }
+
+    /// Gives a function an attribute. `inline(always)` and `inline(never)` replace each other.
+    pub fn set_attribute(&mut self, function: Symbol, attribute: FunctionAttribute) {
+        self.log(Edit::Redefine);
+        self.declaration(function).function_attributes.insert(attribute);
+        self.module.pin_if_left_alone(function);
     }
 
     /// Promises `assumption` of all the module's code.
@@ -132,29 +148,55 @@ impl<'m> Editor<'m> {
         self.module.symbols.assumptions.remove(&assumption);
     }
 
+    /// Keeps track of where inlined code comes from, in the functions that are defined so far. Their
+    /// source locations and value labels become numbers that only [`Body::provenance`] explains.
+    pub fn trace_inlining(&mut self) {
+        self.log(Edit::Redefine);
+        let Module { symbols, bodies, .. } = &mut *self.module;
+        for (symbol, body) in bodies {
+            if let Some(body) = body.as_mut().filter(|body| body.provenance.is_none()) {
+                let name = symbols.name(symbols[symbol].copy_of.unwrap_or(symbol));
+                body.provenance = Some(Box::new(Provenance::start(&mut body.func, name)));
+            }
+        }
+    }
+
+    /// Gives back its table to a function that was traced in another module.
+    pub fn set_provenance(&mut self, function: Symbol, provenance: Provenance) {
+        if let Some(body) = &mut self.module.bodies[function] {
+            body.provenance = Some(Box::new(provenance));
+        }
+    }
+
     /// Turns the built-in models of library functions on or off. Declared models stay.
     pub fn use_library_models(&mut self, enabled: bool) {
+        self.set_library_models(if enabled { LibraryModels::All } else { LibraryModels::None });
+    }
+
+    /// Chooses the imports that have built-in models.
+    pub fn set_library_models(&mut self, choice: LibraryModels) {
         self.log(Edit::Redefine);
-        self.module.symbols.ignores_library_models = !enabled;
+        self.module.symbols.library_models = choice;
     }
 }
 
 /// Rewrites, which must keep what the program does.
 impl Editor<'_> {
-    /// An editor for the body of `symbol`, if it is a defined function.
+    /// An editor for the body of `symbol`, if it is a defined function that need not be left alone.
     pub fn function(&mut self, symbol: Symbol) -> Option<FunctionEditor<'_>> {
         let Module { symbols, bodies, lent, .. } = &mut *self.module;
-        let body = bodies[symbol].as_deref_mut()?;
+        let body = bodies[symbol].as_deref_mut().filter(|_| may_edit(symbols, symbol))?;
         lent.push(symbol);
         Some(FunctionEditor::new(symbol, body, symbols))
     }
 
-    /// An editor for each defined function, in order. They may go to different threads.
+    /// An editor for each such function, in order. They may go to different threads.
     pub fn functions(&mut self) -> Vec<FunctionEditor<'_>> {
         let Module { symbols, bodies, lent, .. } = &mut *self.module;
         let symbols = &*symbols;
         lent.extend(symbols.functions());
         (bodies.iter_mut())
+            .filter(|&(symbol, _)| may_edit(symbols, symbol))
             .filter_map(|(symbol, body)| {
                 Some(FunctionEditor::new(symbol, body.as_deref_mut()?, symbols))
             })
@@ -167,13 +209,17 @@ impl Editor<'_> {
         let symbols = &self.module.symbols;
         let name = symbols.fresh_name(symbols.name(original), symbols.declarations.next_key());
         let copy = self.add_symbol(name.clone());
-        let Declaration { definition, model, attributes, copy_of, .. } =
-            self.module.symbols[original].clone();
-        let declaration = self.declaration(copy);
-        (declaration.definition, declaration.model) = (definition, model);
-        declaration.attributes = attributes;
-        declaration.linkage = Linkage::Local;
-        declaration.copy_of = copy_of.or(Some(original));
+        let source = self.module.symbols[original].clone();
+        *self.declaration(copy) = Declaration {
+            linkage: Linkage::Local,
+            copy_of: source.copy_of.or(Some(original)),
+            definition: source.definition,
+            model: source.model,
+            function_attributes: source.function_attributes,
+            attributes: source.attributes,
+            reach: source.reach,
+            ..Declaration::import(name.clone())
+        };
         let mut body = self.module.bodies[original].clone();
         if let Some(body) = &mut body {
             body.func.name = name.to_function_name();
@@ -204,7 +250,7 @@ impl Editor<'_> {
     /// Marks a data object that nothing writes as `readonly`.
     pub fn make_readonly(&mut self, symbol: Symbol) {
         if let Definition::Data(data) = &mut self.declaration(symbol).definition {
-            data.readonly = true;
+            data.make_readonly();
             self.log(Edit::Refine(symbol));
         }
     }
@@ -212,6 +258,9 @@ impl Editor<'_> {
     fn log(&mut self, edit: Edit) {
         self.module.symbols.hosting.take();
         self.module.collect_body_logs();
+        if matches!(edit, Edit::Redefine | Edit::Replace(_)) {
+            self.module.symbols.functions_are_near.take();
+        }
         if edit != Edit::Redefine || self.module.log.last() != Some(&edit) {
             self.module.log.push(edit);
         }
@@ -233,4 +282,8 @@ impl Editor<'_> {
         self.module.symbols.by_name.insert(name, symbol);
         symbol
     }
+}
+
+fn may_edit(symbols: &Symbols, function: Symbol) -> bool {
+    !symbols.has_attribute(function, FunctionAttribute::LeaveAlone)
 }

@@ -41,7 +41,8 @@ mod tests {
 
     #[test]
     fn finds_the_first_entry_as_the_table_grows_and_never_a_changed_one() {
-        let (mut finder, mut table) = (Finder::default(), Vec::new());
+        let mut finder = Finder::default();
+        let mut table = Vec::new();
         let mut find = |table: &[usize], key| {
             finder.find(table.len(), |entry: Symbol| table[entry.index()], key).map(Symbol::index)
         };

@@ -8,7 +8,7 @@ use cranelift_codegen::ir::{
 use smallvec::SmallVec;
 
 use crate::finder::Finder;
-use crate::{Body, Edit, Item, Name, Symbol, Symbols};
+use crate::{Body, Edit, Item, Name, Provenance, Symbol, Symbols, labels};
 
 /// Rewrites one function, and logs what it does.
 ///
@@ -93,6 +93,7 @@ impl<'m> FunctionEditor<'m> {
 
     /// Logs that the new value `to` only ever holds what `from` could hold.
     pub fn copy_value(&mut self, from: Value, to: Value) {
+        labels::note_copy(&mut self.body.func, from, to);
         let [from, to] = [from, to].map(|value| Item::Value(self.symbol, value));
         self.log(Edit::CopyValue { from, to });
     }
@@ -164,7 +165,8 @@ impl<'m> FunctionEditor<'m> {
         self.import_function_as(callee, signature, self.symbols.is_exact(callee), false)
     }
 
-    /// A reference to `callee` with these attributes, which is declared if need be.
+    /// A reference to `callee` with these attributes, which is declared if need be. It is `colocated`
+    /// only if the callee [is near](Symbols::is_near).
     pub fn import_function_as(
         &mut self,
         callee: Symbol,
@@ -172,6 +174,7 @@ impl<'m> FunctionEditor<'m> {
         colocated: bool,
         patchable: bool,
     ) -> FuncRef {
+        let colocated = colocated && self.symbols.is_near(callee);
         let Body { callees, func, .. } = &*self.body;
         let key_of = |func_ref: FuncRef| {
             let data = &func.dfg.ext_funcs[func_ref];
@@ -192,7 +195,8 @@ impl<'m> FunctionEditor<'m> {
         self.import_symbol_as(symbol, 0, self.symbols.is_exact(symbol), tls)
     }
 
-    /// A global value for `symbol + offset` with these attributes, which is declared if need be.
+    /// A global value for `symbol + offset` with these attributes, which is declared if need be. It is
+    /// `colocated` only if the symbol [is near](Symbols::is_near).
     pub fn import_symbol_as(
         &mut self,
         symbol: Symbol,
@@ -201,6 +205,7 @@ impl<'m> FunctionEditor<'m> {
         tls: bool,
     ) -> GlobalValue {
         let name = self.name(symbol).to_external(self.func_mut());
+        let colocated = colocated && self.symbols.is_near(symbol);
         let data = GlobalValueData::Symbol { name, offset: offset.into(), colocated, tls };
         let known = &self.body.func.global_values;
         if let Some(global) = self.finders.globals.find(known.len(), |gv| &known[gv], &data) {
@@ -217,6 +222,10 @@ impl<'m> FunctionEditor<'m> {
         }
         self.body.globals.push(None.into());
         self.func_mut().create_global_value(data)
+    }
+
+    pub(crate) fn provenance_mut(&mut self) -> Option<&mut Provenance> {
+        self.body.provenance.as_deref_mut()
     }
 
     fn name(&self, symbol: Symbol) -> &'m Name {

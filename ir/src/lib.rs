@@ -8,20 +8,32 @@
 //! - A symbol's number is never reused, and neither is a value's.
 //! - A module changes only through an [`Editor`], which logs each [`Edit`].
 
+mod address_calls;
 mod assumption;
+mod attribute;
 mod body;
+mod cache;
 mod data;
 mod derived;
+mod dialect;
 mod edit;
 mod editor;
 mod facts;
 mod finder;
 mod function_editor;
+mod header;
+mod inlined_call;
+mod labels;
+mod library;
+mod limits;
 mod model;
 mod module;
 mod name;
 mod operands;
+mod provenance;
+#[cfg(feature = "text")]
 mod read;
+mod symbol;
 mod symbols;
 mod target;
 mod trivia;
@@ -29,19 +41,27 @@ mod verify;
 mod write;
 
 pub use assumption::{Assumption, UnknownAssumption};
+pub use attribute::{FunctionAttribute, UnknownAttribute};
 pub use body::{Body, Call, Callee, Place};
 pub use data::{DataObject, Reloc};
 pub use derived::Derived;
+pub use dialect::{MemFlag, memflags_mut};
 pub use edit::{Edit, Item};
 pub use editor::Editor;
 pub use facts::{Attributes, FactError, Position, TypeTag};
 pub use function_editor::FunctionEditor;
+pub use inlined_call::InlinedCall;
+pub use library::LibraryModels;
+pub use limits::MAX_FILE_SIZE;
 pub use model::{Contents, Effect, Hosting, Model, ModelError, Operand, Root};
 pub use module::Module;
 pub use name::Name;
 pub use operands::for_each_operand;
-pub use read::{MAX_FILE_SIZE, ReadError};
-pub use symbols::{Declaration, Definition, Linkage, Symbol, Symbols};
+pub use provenance::{Frame, Provenance, Variable};
+#[cfg(feature = "text")]
+pub use read::ReadError;
+pub use symbol::{Linkage, Symbol};
+pub use symbols::{Declaration, Definition, Symbols};
 pub use target::Target;
 pub use trivia::RunLine;
 pub use verify::VerifyError;

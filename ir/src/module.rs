@@ -1,11 +1,13 @@
 //! The module: symbols and bodies.
 
 use cranelift_codegen::entity::{EntityRef, PrimaryMap};
-use cranelift_codegen::ir::Function;
+use cranelift_codegen::ir::{Function, GlobalValueData};
 
-use crate::read::Header;
+use crate::dialect::is_understood;
+use crate::header::Header;
+use crate::symbols::Reach;
 use crate::trivia::Trivia;
-use crate::{Body, Declaration, Edit, Editor, RunLine, Symbol, Symbols, Target};
+use crate::{Body, Declaration, Edit, FunctionAttribute, RunLine, Symbol, Symbols, Target, labels};
 
 /// A whole program, or as much of one as is known.
 #[derive(Clone, Debug, Default)]
@@ -50,11 +52,6 @@ impl Module {
         &self.trivia.run_lines
     }
 
-    /// The only way to change the module.
-    pub fn edit(&mut self) -> Editor<'_> {
-        Editor::new(self)
-    }
-
     /// The edits since the last call, in an order that does not depend on threads.
     pub fn take_log(&mut self) -> Vec<Edit> {
         self.collect_body_logs();
@@ -63,9 +60,14 @@ impl Module {
 
     /// Takes the module apart into its symbols and its functions.
     pub fn into_parts(self) -> (Symbols, Vec<(Symbol, Function)>) {
-        let functions = (self.bodies.into_iter())
-            .filter_map(|(symbol, body)| Some((symbol, body?.func)))
-            .collect();
+        let finish = |(symbol, body): (Symbol, Option<Box<Body>>)| {
+            let Body { mut func, given_values, .. } = *body?;
+            if !self.symbols.has_attribute(symbol, FunctionAttribute::LeaveAlone) {
+                labels::settle(&mut func, given_values);
+            }
+            Some((symbol, func))
+        };
+        let functions = self.bodies.into_iter().filter_map(finish).collect();
         (self.symbols, functions)
     }
 
@@ -73,6 +75,39 @@ impl Module {
     pub(crate) fn push_symbol(&mut self, declaration: Declaration) -> Symbol {
         self.bodies.push(None);
         self.symbols.declarations.push(declaration)
+    }
+
+    /// Makes `body`, whose names are resolved, that of `symbol`, and notes what it shows of others.
+    pub(crate) fn install(&mut self, symbol: Symbol, body: Box<Body>) {
+        let declarations = &mut self.symbols.declarations;
+        let func = body.func();
+        let callees =
+            body.callees.iter().map(|(it, &used)| (used, func.dfg.ext_funcs[it].colocated));
+        let globals = body.globals.iter().filter_map(|(it, used)| match func.global_values[it] {
+            GlobalValueData::Symbol { colocated, .. } => Some((used.expand()?, colocated)),
+            _ => None,
+        });
+        for (used, colocated) in callees.chain(globals) {
+            let reach = &mut declarations[used].reach;
+            *reach = if colocated { Reach::Near } else { Reach::Far }.max(*reach);
+        }
+        if !is_understood(&body) {
+            declarations[symbol].function_attributes.insert(FunctionAttribute::LeaveAlone);
+        }
+        self.symbols.has_lost_symbols |= body.has_lost_symbol();
+        self.bodies[symbol] = Some(body);
+        self.pin_if_left_alone(symbol);
+    }
+
+    /// No pass can mend a function that is left alone, so it and all that it names must stay usable.
+    pub(crate) fn pin_if_left_alone(&mut self, symbol: Symbol) {
+        if let Some(body) = &self.bodies[symbol]
+            && self.symbols.has_attribute(symbol, FunctionAttribute::LeaveAlone)
+        {
+            for used in body.declared_symbols().chain([symbol]) {
+                self.symbols.declarations[used].is_pinned = true;
+            }
+        }
     }
 
     pub(crate) fn collect_body_logs(&mut self) {

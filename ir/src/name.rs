@@ -19,6 +19,8 @@ pub enum Name {
     LibCall(LibCall),
     /// A symbol that the linker provides, such as `%ElfGlobalOffsetTable`.
     Known(KnownSymbol),
+    /// The function at a constant address, such as `0x7f001000`. It is only there to have a model.
+    Address(u64),
 }
 
 impl Name {
@@ -39,6 +41,12 @@ impl Name {
             return Some(Self::user(namespace.parse().ok()?, index.parse().ok()?));
         };
         is_identifier(text).then(|| Self::of_identifier(text))
+    }
+
+    /// Reads an address in hexadecimal, such as `0x7f001000`.
+    pub fn parse_address(spelling: &str) -> Option<Self> {
+        let digits = spelling.strip_prefix("0x")?.replace('_', "");
+        u64::from_str_radix(&digits, 16).ok().map(Self::Address)
     }
 
     /// What `%text` means in CLIF.
@@ -85,6 +93,7 @@ impl Name {
             }
             Self::LibCall(libcall) => ExternalName::LibCall(*libcall),
             Self::Known(known) => ExternalName::KnownSymbol(*known),
+            Self::Address(_) => ExternalName::testcase(self.to_string()),
         }
     }
 
@@ -107,6 +116,7 @@ impl fmt::Display for Name {
             Self::User(name) => write!(f, "{name}"),
             Self::LibCall(libcall) => write!(f, "%{libcall}"),
             Self::Known(known) => write!(f, "%{known}"),
+            Self::Address(address) => write!(f, "{address:#x}"),
         }
     }
 }

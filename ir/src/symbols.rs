@@ -1,57 +1,22 @@
 //! The symbol table: all of a module but its function bodies.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::ops::Index;
 use std::sync::{Arc, OnceLock};
 
-use cranelift_codegen::entity::{PrimaryMap, entity_impl};
-use cranelift_codegen::ir::Signature;
+use cranelift_codegen::entity::PrimaryMap;
+use cranelift_codegen::ir::{LibCall, Signature};
 use rustc_hash::FxHashMap;
 
-use crate::{Assumption, Attributes, DataObject, Hosting, Model, Name, Position, Target};
+use crate::attribute::AttributeSet;
+use crate::library::libcall_named;
+use crate::{
+    Assumption, Attributes, DataObject, FunctionAttribute, Hosting, LibraryModels, Linkage, Model,
+    Name, Position, Symbol, Target,
+};
 
 /// The namespace of numbered names that clipo makes up, far from those that front ends use.
 const FRESH_NAMESPACE: u32 = 0xc11f;
-
-/// A function, a data object or an import of one module.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Symbol(u32);
-entity_impl!(Symbol, "symbol");
-
-/// Who may use a definition.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Linkage {
-    /// Every use is inside the module.
-    Local,
-    /// Other objects of the same link may use it.
-    Hidden,
-    /// Anything may use it.
-    #[default]
-    Export,
-    /// Anything may use it, and the linker may replace it.
-    Preemptible,
-}
-
-impl Linkage {
-    const WORDS: [(&str, Self); 4] = [
-        ("local", Self::Local),
-        ("hidden", Self::Hidden),
-        ("export", Self::Export),
-        ("preemptible", Self::Preemptible),
-    ];
-
-    pub(crate) fn parse(text: &str) -> Option<Self> {
-        Self::WORDS.into_iter().find(|&(word, _)| word == text).map(|(_, linkage)| linkage)
-    }
-}
-
-impl fmt::Display for Linkage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(Self::WORDS[*self as usize].0)
-    }
-}
 
 /// What a symbol stands for.
 #[derive(Clone, Debug, PartialEq)]
@@ -87,6 +52,19 @@ pub struct Declaration {
     pub copy_of: Option<Symbol>,
     /// What it stands for.
     pub definition: Definition,
+    pub(crate) function_attributes: AttributeSet,
+    pub(crate) reach: Reach,
+    /// A function that is left alone uses it, so it too must stay as that one expects it.
+    pub(crate) is_pinned: bool,
+}
+
+/// The nearest reference to a symbol that the front end's code makes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Reach {
+    None,
+    Far,
+    /// `colocated`, which promises that the symbol is within a short displacement of the code.
+    Near,
 }
 
 impl Declaration {
@@ -108,6 +86,9 @@ impl Declaration {
             attributes: Vec::new(),
             copy_of: None,
             definition: Definition::Import,
+            function_attributes: AttributeSet::default(),
+            reach: Reach::None,
+            is_pinned: false,
         }
     }
 }
@@ -117,11 +98,13 @@ impl Declaration {
 pub struct Symbols {
     pub(crate) target: Target,
     pub(crate) assumptions: BTreeSet<Assumption>,
-    pub(crate) ignores_library_models: bool,
+    pub(crate) library_models: LibraryModels,
     /// Some function uses a symbol whose name is lost, and which may be any of these.
     pub(crate) has_lost_symbols: bool,
     pub(crate) declarations: PrimaryMap<Symbol, Declaration>,
     pub(crate) by_name: FxHashMap<Name, Symbol>,
+    /// Emptied when a definition changes.
+    pub(crate) functions_are_near: OnceLock<bool>,
     /// Each edit of a symbol empties it.
     pub(crate) hosting: OnceLock<Hosting>,
 }
@@ -139,7 +122,21 @@ impl Symbols {
 
     /// Whether an import named like a function of the C library is taken to be that function.
     pub fn uses_library_models(&self) -> bool {
-        !self.ignores_library_models
+        self.library_models == LibraryModels::All
+    }
+
+    /// Whether `symbol` is an import that the built-in model of its name may describe.
+    pub fn is_from_library(&self, symbol: Symbol) -> bool {
+        self.is_import(symbol)
+            && match self[symbol].name {
+                Name::LibCall(_) => self.library_models >= LibraryModels::Libcalls,
+                _ => self.uses_library_models(),
+            }
+    }
+
+    /// Whether the function `symbol` has `attribute`.
+    pub fn has_attribute(&self, symbol: Symbol, attribute: FunctionAttribute) -> bool {
+        self[symbol].function_attributes.contains(attribute)
     }
 
     /// What `find` makes of these symbols. It runs once between edits, since it looks at them all.
@@ -155,7 +152,12 @@ impl Symbols {
 
     /// The symbol called `name`.
     pub fn find(&self, name: &Name) -> Option<Symbol> {
-        self.by_name.get(name).copied().filter(|&symbol| !self.is_deleted(symbol))
+        self.find_even_deleted(name).filter(|&symbol| !self.is_deleted(symbol))
+    }
+
+    /// The symbol that is or was called `name`.
+    pub fn find_even_deleted(&self, name: &Name) -> Option<Symbol> {
+        self.by_name.get(name).copied()
     }
 
     /// Every symbol that is not deleted, in order.
@@ -220,7 +222,7 @@ impl Symbols {
     }
 
     /// Whether the module's definition is the one that the program will use.
-    pub fn is_exact(&self, symbol: Symbol) -> bool {
+    pub fn is_final(&self, symbol: Symbol) -> bool {
         matches!(self[symbol].definition, Definition::Function(_) | Definition::Data(_))
             && self[symbol].linkage != Linkage::Preemptible
     }
@@ -231,12 +233,55 @@ impl Symbols {
         self.link_name(symbol) == Some("main")
     }
 
-    /// Whether code outside the module can name `symbol`.
+    /// Whether passes may conclude from the definition: it is final, and is not to be left alone.
+    pub fn is_exact(&self, symbol: Symbol) -> bool {
+        self.is_final(symbol) && !self.has_attribute(symbol, FunctionAttribute::LeaveAlone)
+    }
+
+    /// Whether `symbol` may have uses that passes cannot see, or cannot change.
     pub fn is_visible_outside(&self, symbol: Symbol) -> bool {
+        let declaration = &self[symbol];
         self.is_import(symbol)
-            || self[symbol].is_root
-            || self[symbol].linkage != Linkage::Local
+            || declaration.is_root
+            || declaration.is_pinned
+            || declaration.linkage != Linkage::Local
             || self.has_lost_symbols
+            // Cranelift adds libcalls as it lowers, and the linker binds them by name.
+            || self.libcall_defined_by(symbol).is_some()
+    }
+
+    /// The libcall that has the same name for the linker as the function `symbol`.
+    pub fn libcall_defined_by(&self, symbol: Symbol) -> Option<LibCall> {
+        self.signature(symbol).and(self.link_name(symbol)).and_then(libcall_named)
+    }
+
+    /// Whether a new reference to `symbol` may be `colocated`. Only the front end knows where things
+    /// will lie, so its own references decide.
+    pub fn is_near(&self, symbol: Symbol) -> bool {
+        match self[symbol].reach {
+            Reach::Near => true,
+            Reach::Far => false,
+            // Only data names it, as a table of methods does.
+            Reach::None => {
+                self.signature(symbol).is_some()
+                    && self.is_final(symbol)
+                    && self.functions_are_near()
+            }
+        }
+    }
+
+    /// Whether the front end makes near references to its own functions, and no far one.
+    fn functions_are_near(&self) -> bool {
+        *self.functions_are_near.get_or_init(|| {
+            let is_own = |&symbol: &Symbol| match self[symbol].definition {
+                Definition::Function(_) => self.is_final(symbol),
+                // It may have been a function.
+                Definition::Deleted => true,
+                Definition::Import | Definition::Data(_) => false,
+            };
+            let reaches = self.declarations.keys().filter(is_own).map(|it| self[it].reach);
+            reaches.filter(|&reach| reach != Reach::None).min() == Some(Reach::Near)
+        })
     }
 
     /// A name for `symbol`, of the same form as `like`, that no symbol has had.

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use cranelift_codegen::ir::{Endianness, Type, types};
 use cranelift_codegen::isa::{self, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable, Flags, SetResult};
-use target_lexicon::{Architecture, PointerWidth, Triple};
+use target_lexicon::{Architecture, BinaryFormat, PointerWidth, Triple};
+
+use crate::DataObject;
 
 /// The machine that a module is for, and the settings that its code will be compiled with.
 ///
@@ -102,6 +104,12 @@ impl Target {
 
     pub(crate) fn features(&self) -> &[String] {
         &self.features
+    }
+
+    /// Whether an object file has no place for `data` but among those whose bytes it holds. COFF has
+    /// no section for thread-local zeros.
+    pub fn lacks_section_for(&self, data: &DataObject) -> bool {
+        data.tls && self.triple().is_some_and(|triple| triple.binary_format == BinaryFormat::Coff)
     }
 
     /// The integer type of an address.

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::read::Header;
+use crate::header::Header;
 use crate::{Name, Place, Symbol};
 
 /// A `; run:` or `; print:` comment, in the notation of Cranelift's filetests.
@@ -33,6 +33,7 @@ pub(crate) struct Trivia {
 }
 
 /// If `comment` is a run line, the name that it calls, which a bare `; run` leaves empty.
+#[cfg(feature = "text")]
 pub(crate) fn run_line_callee(comment: &str) -> Option<&str> {
     let command = comment.trim_start_matches([';', ' ', '\t']);
     let rest = command.strip_prefix("run").or_else(|| command.strip_prefix("print"))?.trim();

@@ -1,6 +1,5 @@
 //! Cranelift's verifier, over a whole module.
 
-use std::any::Any;
 use std::fmt::Display;
 use std::sync::OnceLock;
 
@@ -32,15 +31,18 @@ impl Module {
     pub fn verify(&self) -> Result<(), VerifyError> {
         let verifier = Verifier::new(self.symbols.target());
         let bodies: Vec<_> = self.bodies().collect();
-        let fault =
-            bodies.par_iter().with_max_len(FUNCTIONS_PER_TASK).find_map_first(|&(symbol, body)| {
-                // What is as it was read was verified then.
-                let checked = if body.is_as_read { Ok(()) } else { verifier.check(body.func()) };
-                let checked = checked.and_then(|()| self.check_uses(symbol, body));
-                let (entity, cause) = checked.err()?;
-                let inst = if let AnyEntity::Inst(inst) = entity { Some(inst) } else { None };
-                Some((symbol, body.place(inst), cause))
-            });
+        let fault_in = |&(symbol, body): &(Symbol, &Body)| {
+            // What is as it was read was verified then.
+            let checked = if body.is_as_read { Ok(()) } else { verifier.check(body.func()) };
+            let checked = checked.and_then(|()| self.check_uses(symbol, body));
+            let (entity, cause) = checked.err()?;
+            let inst = if let AnyEntity::Inst(inst) = entity { Some(inst) } else { None };
+            Some((symbol, body.place(inst), cause))
+        };
+        let fault = match bodies.len() <= FUNCTIONS_PER_TASK {
+            true => bodies.iter().find_map(fault_in),
+            false => bodies.par_iter().with_max_len(FUNCTIONS_PER_TASK).find_map_first(fault_in),
+        };
         let fault = fault.or_else(|| {
             self.symbols.data_objects().find_map(|(symbol, data)| {
                 let cause = data.relocs().iter().find_map(|r| self.check_use(r.target).err())?;
@@ -86,7 +88,7 @@ type Fault = (AnyEntity, String);
 
 /// Cranelift's verifier, set up for one target.
 pub(crate) struct Verifier<'t> {
-    pub(crate) target: &'t Target,
+    target: &'t Target,
     flags: Flags,
     /// The target's back end, if it has one here.
     isa: Option<OwnedTargetIsa>,
@@ -175,10 +177,4 @@ fn check_declared(func: &Function) -> Result<(), Fault> {
         }
     }
     Ok(())
-}
-
-/// The text with which something panicked.
-pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> &str {
-    let text = panic.downcast_ref::<String>().map(String::as_str);
-    text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no cause given")
 }

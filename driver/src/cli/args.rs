@@ -1,8 +1,9 @@
 //! The flags.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use clap::{ArgAction, Parser, ValueEnum, value_parser};
+use clap::{Parser, ValueEnum, value_parser};
 use clipo::ir::Assumption;
 
 const EXAMPLES: &str = "\
@@ -14,8 +15,8 @@ Examples:
   driver --query='alias %f v1 v2' p.clif             can two addresses overlap?
   driver --print=td-dsa --format=dot --function=f p.clif | dot -Tsvg > f.svg
 
-The exit status is 1 for bad input or a failed run line, 2 for bad usage and 3 for a bug in clipo.
-RUST_LOG=info traces the passes.";
+The exit status is 1 for bad input, a failed run line or a finding of --lint, 2 for bad usage and 3 for
+a bug in clipo. RUST_LOG=info traces the passes.";
 
 /// Optimizes and analyses whole programs of Cranelift IR (CLIF).
 #[derive(Debug, Parser)]
@@ -28,9 +29,10 @@ pub(crate) struct Args {
     /// Run these passes, such as `bu-dsa,ipsccp` or `repeat(ipsccp,inline)`
     #[arg(long, value_name = "LIST")]
     pub(crate) passes: Vec<String>,
-    /// Run the pipeline `default`, before any --passes
-    #[arg(short = 'O', action = ArgAction::Count)]
-    pub(crate) optimize: u8,
+    /// Run the pipeline of a level, before any --passes. Write -O1, -O2 or -O, -O3, or -Os
+    #[arg(short = 'O', value_name = "LEVEL", value_parser = ["1", "2", "3", "s"])]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "2")]
+    pub(crate) levels: Vec<String>,
     /// List the passes and their options
     #[arg(long)]
     pub(crate) list_passes: bool,
@@ -44,6 +46,9 @@ pub(crate) struct Args {
     /// Declare all that a function does, such as `%gc_new allocates(zeroed) size(0) collected`
     #[arg(long, value_name = "NAME CLAUSES", help_heading = "The program")]
     pub(crate) model: Vec<String>,
+    /// Give a function attributes: `inline(always)`, `inline(never)`, `cold` or `leave-alone`
+    #[arg(long, value_name = "NAME ATTRIBUTES", help_heading = "The program")]
+    pub(crate) attribute: Vec<String>,
     /// Declare that each call of these functions returns a new object
     #[arg(long, value_name = "NAMES", value_delimiter = ',', help_heading = "The program")]
     pub(crate) allocator: Vec<String>,
@@ -54,7 +59,7 @@ pub(crate) struct Args {
     #[arg(long, help_heading = "The program")]
     pub(crate) no_library_models: bool,
 
-    /// What to make of the module [default: clif; with --run, --query or --print, none]
+    /// What to make of the module [default: clif; with --run, --lint, --query or --print, none]
     #[arg(long, value_name = "KIND", help_heading = "Output")]
     pub(crate) emit: Option<Emit>,
     /// Write here, whole or not at all, and not to standard output
@@ -63,6 +68,9 @@ pub(crate) struct Args {
     /// Compile the module and check its `; run:` lines
     #[arg(long, help_heading = "Output")]
     pub(crate) run: bool,
+    /// Report what can be seen of a broken assumption or promise in the input, and fail if any is
+    #[arg(long, help_heading = "Output")]
+    pub(crate) lint: bool,
     /// Answer `alias %f v1 v2`, `callees %f v3`, `modref %f %data`, `escapes %f v1` or `users %name`
     #[arg(long, value_name = "TEXT", help_heading = "Output")]
     pub(crate) query: Vec<String>,
@@ -129,11 +137,24 @@ pub(crate) enum RemarkFormat {
 }
 
 impl Args {
+    pub(crate) fn of_process() -> Self {
+        // clap knows no short flag whose value must touch it, and `-O p.clif` has none.
+        let respell = |word: OsString| match word.to_str().and_then(|word| word.strip_prefix("-O"))
+        {
+            Some(more) if !more.is_empty() && more.bytes().all(|byte| byte == b'O') => {
+                vec!["-O".into(); 1 + more.len()]
+            }
+            Some(level) if level.len() == 1 && level != "o" => vec![format!("-O={level}").into()],
+            _ => vec![word],
+        };
+        Self::parse_from(std::env::args_os().flat_map(respell))
+    }
+
     /// The text of the whole pipeline.
     pub(crate) fn pipeline(&self) -> String {
-        let defaults = std::iter::repeat_n("default", self.optimize.into());
+        let levels = self.levels.iter().map(|level| format!("O{level}"));
         let lists = self.passes.iter().map(|list| list.trim()).filter(|list| !list.is_empty());
-        defaults.chain(lists).collect::<Vec<_>>().join(",")
+        levels.chain(lists.map(String::from)).collect::<Vec<_>>().join(",")
     }
 
     /// Whether answers or reports take the place of the module.
@@ -158,7 +179,7 @@ impl Args {
 
     /// What becomes of the module.
     pub(crate) fn emit(&self) -> Emit {
-        let is_unwanted = self.asks() || (self.run && self.output.is_none());
+        let is_unwanted = self.asks() || ((self.run || self.lint) && self.output.is_none());
         self.emit.unwrap_or(if is_unwanted { Emit::None } else { Emit::Clif })
     }
 
@@ -172,6 +193,7 @@ impl Args {
         let mut words = vec!["driver".to_owned(), format!("--passes={}", self.pipeline())];
         words.extend(self.export.iter().map(|names| format!("--export={}", names.join(","))));
         words.extend(self.model.iter().map(|model| format!("--model={model}")));
+        words.extend(self.attribute.iter().map(|text| format!("--attribute={text}")));
         words.extend(self.allocator.iter().map(|name| format!("--allocator={name}")));
         words.extend(self.assume.iter().map(|assumption| format!("--assume={assumption}")));
         words.extend(self.no_library_models.then(|| "--no-library-models".into()));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use clipo::ir::MAX_FILE_SIZE;
 
-use super::Failure;
+use super::failure::Failure;
 
 pub(crate) struct Source {
     pub(crate) name: String,

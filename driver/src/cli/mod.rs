@@ -19,7 +19,6 @@ use std::io::{IsTerminal, stderr, stdout};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use clap::Parser;
 use clipo::ir::{Module, Symbol};
 use clipo::manager::{self, PassKind, PassManager, Pipeline, Registry, ReportRequest, Settings};
 use tracing_subscriber::EnvFilter;
@@ -36,7 +35,7 @@ use watch::Watcher;
 /// Runs the command that the process's arguments give. It takes over the process's rayon pool,
 /// tracing subscriber and panic hook.
 pub fn main() -> ExitCode {
-    let args = Args::parse();
+    let args = Args::of_process();
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::WARN.into());
     (tracing_subscriber::fmt().with_env_filter(filter.from_env_lossy()))
         .with_writer(stderr)
@@ -67,6 +66,9 @@ fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
     }
     let pipeline = Pipeline::parse(&args.pipeline(), registry).map_err(Failure::usage)?;
     check_usage(args, registry)?;
+    for rule in pipeline.broken_rules() {
+        say(format_args!("warning: {rule}\n"));
+    }
 
     let sources = input::read_all(&args.inputs)?;
     let progress = Progress::start(!args.print_changed && args.print_after.is_empty());
@@ -77,6 +79,10 @@ fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
     let only =
         args.function.as_ref().map(|name| program::find(symbols, "--function", name, is_function));
     let only = only.transpose()?;
+
+    if args.lint {
+        lint(&module)?;
+    }
 
     let mut watcher = Watcher::new(args, &stages.progress, &module, only);
     let mut manager = PassManager::with_settings(module, settings(args));
@@ -100,7 +106,7 @@ fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
     };
 
     if let Some((report, path)) = report.zip(args.report.as_deref()) {
-        let page = stages.time("report", || report.page(&args.title(), &manager, registry));
+        let page = stages.time("report", || report.page(&args.title(), &manager));
         output::write(Some(path), page.as_bytes())?;
     }
 
@@ -209,6 +215,18 @@ fn answer(
         add(answer.map_err(|error| Failure::usage(format!("--query: {error}")))? + "\n");
     }
     Ok(text)
+}
+
+fn lint(module: &Module) -> Result<(), Failure> {
+    let findings = clipo::lint(module);
+    for finding in &findings {
+        say(format_args!("{finding}\n"));
+    }
+    match findings.len() {
+        0 => Ok(()),
+        1 => Err(Failure::input("--lint has 1 finding")),
+        count => Err(Failure::input(format!("--lint has {count} findings"))),
+    }
 }
 
 fn execute(module: &Module) -> Result<(), Failure> {

@@ -2,8 +2,9 @@
 
 use clipo::ir::{Model, Module, Name, Symbol, Symbols};
 
+use super::args::{Args, Emit};
+use super::failure::Failure;
 use super::input::Source;
-use super::{Args, Emit, Failure};
 use crate::native::{target_jit, target_object};
 
 pub(crate) fn load(args: &Args, sources: &[Source]) -> Result<Module, Failure> {
@@ -20,16 +21,33 @@ pub(crate) fn load(args: &Args, sources: &[Source]) -> Result<Module, Failure> {
     let allocators =
         args.allocator.iter().map(|name| ("--allocator", &**name, "allocates(unknown)"));
     let models = args.model.iter().map(|text| {
-        let (name, clauses) = text.trim().split_once(char::is_whitespace).unwrap_or((text, ""));
+        let (name, clauses) = first_word(text);
         ("--model", name, clauses)
     });
     for (flag, name, clauses) in allocators.chain(models) {
-        let symbols = module.symbols();
         let model: Model = clauses.parse().map_err(|e| Failure::usage(format!("{flag}: {e}")))?;
-        let function = find(symbols, flag, name, |symbol| symbols.data(symbol).is_none())?;
+        let function = match Name::parse_address(name) {
+            Some(address) => module.edit().declare(address),
+            None => find_function(module.symbols(), flag, name)?,
+        };
         module.edit().set_model(function, model);
     }
-    module.edit().use_library_models(!args.no_library_models);
+    for text in &args.attribute {
+        let (name, attributes) = first_word(text);
+        let function = find_function(module.symbols(), "--attribute", name)?;
+        for word in attributes
+            .trim()
+            .split([' ', ','])
+            .filter(|word| attributes.is_empty() || !word.is_empty())
+        {
+            let attribute =
+                word.parse().map_err(|e| Failure::usage(format!("--attribute: {e}")))?;
+            module.edit().set_attribute(function, attribute);
+        }
+    }
+    if args.no_library_models {
+        module.edit().use_library_models(false);
+    }
     for &assumption in &args.assume {
         module.edit().assume(assumption);
     }
@@ -41,6 +59,14 @@ pub(crate) fn load(args: &Args, sources: &[Source]) -> Result<Module, Failure> {
     }
     .map_err(Failure::input)?;
     Ok(module)
+}
+
+fn first_word(text: &str) -> (&str, &str) {
+    text.trim().split_once(char::is_whitespace).unwrap_or((text, ""))
+}
+
+fn find_function(symbols: &Symbols, flag: &str, text: &str) -> Result<Symbol, Failure> {
+    find(symbols, flag, text, |symbol| symbols.data(symbol).is_none())
 }
 
 /// The symbol that `fits` and that `text` names: as in CLIF, without its `%`, or as the linker does.

@@ -23,7 +23,9 @@ impl Progress {
         }
         let (sender, stages) = mpsc::channel();
         let painter = thread::spawn(move || {
-            let (start, mut stage, mut is_shown) = (Instant::now(), "", false);
+            let start = Instant::now();
+            let mut stage = "";
+            let mut is_shown = false;
             loop {
                 match stages.recv_timeout(TICK) {
                     Ok(next) => stage = next,

@@ -1,10 +1,10 @@
 //! What the passes have to say: `--remarks`, the rewrites at a bisection's limit, and hints.
 
 use clipo::ir::Name;
-use clipo::manager::{PassManager, Remark, RemarkKind};
+use clipo::manager::{PassManager, Remark};
 use serde_json::json;
 
-use super::Args;
+use super::args::Args;
 
 /// The counters under which a pass reports facts that only an export kept it from using.
 const BLOCKED_BY_EXPORT: [&str; 2] =
@@ -18,7 +18,7 @@ pub(crate) fn text(args: &Args, manager: &PassManager, only: Option<&Name>) -> S
     if args.wants_json_remarks() {
         return format!("{:#}\n", remarks.map(as_json).collect::<serde_json::Value>());
     }
-    let mut text: String = remarks.map(as_line).collect();
+    let mut text: String = remarks.map(|remark| format!("{remark}\n")).collect();
     if let Some(limit) = args.opt_bisect_limit {
         let seen = manager.rewrites_seen();
         text += &format!("note: made {} of the {seen} rewrites that came up\n", limit.min(seen));
@@ -33,25 +33,10 @@ pub(crate) fn text(args: &Args, manager: &PassManager, only: Option<&Name>) -> S
     text
 }
 
-fn kind(remark: &Remark) -> &'static str {
-    match remark.kind {
-        RemarkKind::Applied => "applied",
-        RemarkKind::Skipped => "skipped",
-        _ => "missed",
-    }
-}
-
-fn as_line(remark: &Remark) -> String {
-    let Remark { pass, symbol, message, .. } = remark;
-    let place = remark.place.as_ref().map(|place| format!("{place}: ")).unwrap_or_default();
-    let number = remark.number.map(|number| format!(" rewrite {number}")).unwrap_or_default();
-    format!("{place}{pass} {}{number} in {symbol}: {message}\n", kind(remark))
-}
-
 fn as_json(remark: &Remark) -> serde_json::Value {
     json!({
         "pass": remark.pass,
-        "kind": kind(remark),
+        "kind": remark.kind.to_string(),
         "symbol": remark.symbol.to_string(),
         "file": remark.place.as_ref().map(|place| &*place.file),
         "line": remark.place.as_ref().map(|place| place.line),

@@ -63,7 +63,8 @@ pub(crate) fn times(stats: &Stats, stages: &[(&str, Duration)]) -> String {
         text += &format!("\n{:<20}     tasks   work ms  critical path ms  path/work\n", "schedule");
     }
     for run in &stats.schedules {
-        let (work, path) = (ms(run.work), ms(run.critical_path));
+        let work = ms(run.work);
+        let path = ms(run.critical_path);
         let share = percent(run.critical_path, run.work);
         text +=
             &format!("{:<20}{:>10}{work:>10.1}{path:>18.1}{share:>10.1}%\n", run.name, run.tasks);

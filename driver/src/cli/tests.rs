@@ -1,5 +1,6 @@
 //! Faults of passes, which no input can provoke from clipo's own.
 
+use clap::Parser;
 use clipo::manager::{PassContext, Transform};
 
 use super::*;

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use clipo::Report;
 use clipo::ir::{Module, Symbol};
 use clipo::manager::Observer;
 use similar::TextDiff;
 
-use super::Args;
+use super::args::Args;
 use super::output::say;
 use super::progress::Progress;
-use crate::report::Report;
 
 /// After this long, a diff of one function settles for being longer than it need be.
 const DIFF_PATIENCE: Duration = Duration::from_secs(2);
@@ -46,7 +46,8 @@ impl<'a> Watcher<'a> {
         let old = self.texts.remove(&symbol).unwrap_or_default();
         let new = module.definition_text(symbol).unwrap_or_default();
         let name = module.symbols().name(symbol);
-        let (before, after) = (format!("{name} before {pass}"), format!("{name} after {pass}"));
+        let before = format!("{name} before {pass}");
+        let after = format!("{name} after {pass}");
         let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(&old, &new);
         say(diff.unified_diff().header(&before, &after));
         self.texts.insert(symbol, new);
@@ -60,7 +61,7 @@ impl Observer for Watcher<'_> {
 
     fn after_pass(&mut self, pass: &'static str, module: &Module, changed: &[Symbol]) {
         if let Some(report) = &mut self.report {
-            report.after_pass(module, changed);
+            report.after_pass(pass, module, changed);
         }
         for &symbol in changed {
             if self.args.print_changed && self.only.is_none_or(|only| only == symbol) {

@@ -6,9 +6,10 @@ use cranelift_codegen::ir::{
     ExternalName, Function, GlobalValueData, InstructionData, Opcode, UserExternalName,
 };
 use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::isa::unwind::UnwindInfo;
 use cranelift_codegen::{Context, FinalizedMachReloc, FinalizedRelocTarget};
 
-use super::catch_panic;
+use super::error::catch_panic;
 
 /// The namespace in which a function names symbols by their numbers while it is compiled.
 const SYMBOLS: u32 = u32::MAX;
@@ -24,6 +25,7 @@ pub(super) enum Home {
 pub(super) struct Code {
     pub(super) bytes: Vec<u8>,
     pub(super) alignment: u64,
+    pub(super) unwind: Option<UnwindInfo>,
     /// Each with its symbol, unless the back end made up the target.
     pub(super) relocs: Vec<(FinalizedMachReloc, Option<Symbol>)>,
 }
@@ -45,7 +47,14 @@ pub(super) fn compile(
     });
     compiled.inspect_err(|_| *context = Context::new())??;
 
-    let buffer = &context.compiled_code().expect("it was just compiled").buffer;
+    let code = context.compiled_code().expect("it was just compiled");
+    let unwind = match home {
+        Home::File if isa.flags().unwind_info() => {
+            catch_panic(|| code.create_unwind_info(isa))?.map_err(|e| e.to_string())?
+        }
+        _ => None,
+    };
+    let buffer = &code.buffer;
     let names = context.func.params.user_named_funcs();
     let relocs = buffer.relocs().iter().map(|reloc| match reloc.target {
         FinalizedRelocTarget::ExternalName(ExternalName::User(entry)) => {
@@ -56,6 +65,7 @@ pub(super) fn compile(
         _ => Ok((reloc.clone(), None)),
     });
     Ok(Code {
+        unwind,
         bytes: buffer.data().to_vec(),
         alignment: buffer.alignment.max(isa.function_alignment().preferred).into(),
         relocs: relocs.collect::<Result<_, String>>()?,
@@ -75,7 +85,7 @@ fn prepare(module: &Module, body: &Body, home: Home) -> Function {
         let name = name_of(&mut func, symbol);
         let data = &mut func.dfg.ext_funcs[callee];
         data.name = name;
-        data.colocated &= symbols.is_exact(symbol) || data.patchable;
+        data.colocated &= symbols.is_final(symbol) || data.patchable;
     }
     for global in body.func().global_values.keys() {
         let Some(symbol) = body.global_symbol(global) else { continue };
@@ -84,7 +94,7 @@ fn prepare(module: &Module, body: &Body, home: Home) -> Function {
             &mut func.global_values[global]
         {
             *name = numbered;
-            *colocated &= symbols.is_exact(symbol);
+            *colocated &= symbols.is_final(symbol);
             *tls &= home == Home::File;
         }
     }

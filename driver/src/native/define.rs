@@ -5,31 +5,30 @@ use std::sync::LazyLock;
 use clipo::ir::{DataObject, Linkage, Module, Name, Symbol, Symbols};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{ExternalName, GlobalValueData, KnownSymbol, LibCall};
+use cranelift_codegen::isa::unwind::UnwindInfo;
 use cranelift_codegen::{Context, FinalizedRelocTarget};
-use cranelift_module::{self as output, DataDescription, FuncOrDataId, ModuleRelocTarget};
+use cranelift_module::{self as output, DataDescription, FuncId, FuncOrDataId, ModuleRelocTarget};
 use rayon::prelude::*;
 
-use super::CompileError;
 use super::compile::{Code, Home, compile};
+use super::error::CompileError;
 
-/// The most bytes of data that are written out, to memory or to a file. A file omits zeroed objects.
+/// The most bytes of data that are written out, to memory or to a file. A file omits writable zeros.
 pub(super) const MAX_DATA_BYTES: u64 = 1 << 30;
-
-static LIBCALL_NAMES: LazyLock<Vec<String>> = LazyLock::new(|| {
-    LibCall::all_libcalls().iter().copied().map(output::default_libcall_names()).collect()
-});
 
 /// The symbols that were declared. An import that nothing uses is not.
 pub(super) type Ids = SecondaryMap<Symbol, Option<FuncOrDataId>>;
+
+pub(super) type Frames = Vec<(FuncId, UnwindInfo)>;
 
 pub(super) fn define_all(
     module: &Module,
     output: &mut dyn output::Module,
     home: Home,
-) -> Result<Ids, CompileError> {
+) -> Result<(Ids, Frames), CompileError> {
     let symbols = module.symbols();
     let fault = |symbol| move |cause| CompileError::of(module, symbol, cause);
-    let is_written = |data: &DataObject| home == Home::Memory || !is_zeroed(data);
+    let is_written = |data: &DataObject| home == Home::Memory || has_bytes(symbols, data);
     let mut total = 0;
     for (symbol, data) in symbols.data_objects().filter(|(_, data)| is_written(data)) {
         total += data.size + data.align;
@@ -38,7 +37,8 @@ pub(super) fn define_all(
         }
     }
 
-    let (bodies, isa): (Vec<_>, _) = (module.bodies().collect(), output.isa());
+    let bodies: Vec<_> = module.bodies().collect();
+    let isa = output.isa();
     let compiled: Vec<_> = (bodies.par_iter().with_max_len(16))
         .map_init(Context::new, |context, &(symbol, body)| {
             Ok((symbol, compile(module, body, isa, home, context).map_err(fault(symbol))?))
@@ -47,16 +47,35 @@ pub(super) fn define_all(
     let compiled = compiled.into_iter().collect::<Result<Vec<_>, CompileError>>()?;
 
     let mut ids = Ids::new();
+    let own_libcalls = own_libcalls(symbols);
     for (symbol, role) in roles(module, &compiled) {
-        ids[symbol] = Some(declare(symbols, output, symbol, role, home).map_err(fault(symbol))?);
+        if own_libcalls.iter().all(|&(libcall, _)| libcall != symbol) {
+            ids[symbol] =
+                Some(declare(symbols, output, symbol, role, home).map_err(fault(symbol))?);
+        }
     }
-    for (symbol, code) in &compiled {
-        define_function(output, &ids, *symbol, code).map_err(fault(*symbol))?;
+    for (libcall, function) in own_libcalls {
+        ids[libcall] = ids[function];
+    }
+    let mut frames = Frames::new();
+    for (symbol, code) in compiled {
+        let Some(FuncOrDataId::Func(id)) = ids[symbol] else { unreachable!("it is a function") };
+        define_function(output, &ids, id, &code).map_err(fault(symbol))?;
+        frames.extend(code.unwind.map(|info| (id, info)));
     }
     for (symbol, data) in symbols.data_objects() {
-        define_data(output, &ids, symbol, data).map_err(fault(symbol))?;
+        define_data(output, &ids, symbol, data, has_bytes(symbols, data)).map_err(fault(symbol))?;
     }
-    Ok(ids)
+    Ok((ids, frames))
+}
+
+/// Each libcall that the module names, such as `%Memset`, with the module's own function of that name.
+fn own_libcalls(symbols: &Symbols) -> Vec<(Symbol, Symbol)> {
+    let pair = |function| {
+        let libcall = symbols.find(&Name::LibCall(symbols.libcall_defined_by(function)?))?;
+        symbols.is_import(libcall).then_some((libcall, function))
+    };
+    symbols.functions().filter_map(pair).collect()
 }
 
 /// The name that the linker knows `symbol` by.
@@ -68,6 +87,13 @@ fn linker_name(symbols: &Symbols, symbol: Symbol) -> String {
         (None, Name::Known(KnownSymbol::CoffTlsIndex)) => "_tls_index".into(),
         (None, name) => name.to_string(),
     }
+}
+
+fn is_libcall_name(name: &str) -> bool {
+    static NAMES: LazyLock<Vec<String>> = LazyLock::new(|| {
+        LibCall::all_libcalls().iter().copied().map(output::default_libcall_names()).collect()
+    });
+    NAMES.iter().any(|known| known == name)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -124,7 +150,7 @@ fn declare(
         // As `%Memcpy` and `%memcpy` are.
         (output::Linkage::Import, Some(id)) => return Ok(id),
         // A `local` `%floor` must not catch the calls that the back end makes up.
-        (output::Linkage::Local, _) if known.is_some() || LIBCALL_NAMES.contains(&name) => {
+        (output::Linkage::Local, _) if known.is_some() || is_libcall_name(&name) => {
             name = format!("{name}.{}", symbol.as_u32());
         }
         _ => {}
@@ -135,7 +161,7 @@ fn declare(
             .declare_function(&name, linkage, &output.make_signature())
             .map(FuncOrDataId::Func),
         Role::Data { tls } => {
-            let writable = symbols.data(symbol).is_none_or(|data| !data.readonly);
+            let writable = symbols.data(symbol).is_none_or(|data| !data.is_protected());
             let tls = tls && home == Home::File;
             output.declare_data(&name, linkage, writable, tls).map(FuncOrDataId::Data)
         }
@@ -150,10 +176,9 @@ fn target(ids: &Ids, symbol: Symbol) -> ModuleRelocTarget {
 fn define_function(
     output: &mut dyn output::Module,
     ids: &Ids,
-    symbol: Symbol,
+    id: FuncId,
     code: &Code,
 ) -> Result<(), String> {
-    let Some(FuncOrDataId::Func(id)) = ids[symbol] else { unreachable!("it is a function") };
     let relocs = code.relocs.iter().map(|(reloc, symbol)| {
         let name = match (symbol, &reloc.target) {
             (Some(symbol), _) => target(ids, *symbol),
@@ -174,8 +199,9 @@ fn define_function(
         .map_err(|e| e.to_string())
 }
 
-fn is_zeroed(data: &DataObject) -> bool {
-    data.relocs().is_empty() && data.byte_runs().next().is_none()
+/// Whether its bytes are spelled out. `cranelift-object` puts all other data in writable memory.
+fn has_bytes(symbols: &Symbols, data: &DataObject) -> bool {
+    !data.is_zeroed() || data.is_protected() || symbols.target().lacks_section_for(data)
 }
 
 fn define_data(
@@ -183,18 +209,19 @@ fn define_data(
     ids: &Ids,
     symbol: Symbol,
     data: &DataObject,
+    has_bytes: bool,
 ) -> Result<(), String> {
     let Some(FuncOrDataId::Data(id)) = ids[symbol] else { unreachable!("it is data") };
     let mut description = DataDescription::new();
     description.set_align(data.align);
     // Distinct objects have distinct addresses, even empty ones.
     let size = data.size.max(1) as usize;
-    if is_zeroed(data) {
-        description.define_zeroinit(size);
-    } else {
+    if has_bytes {
         let mut bytes = vec![0; size];
         data.read_bytes(0, &mut bytes);
         description.define(bytes.into());
+    } else {
+        description.define_zeroinit(size);
     }
     for reloc in data.relocs() {
         let global = description.import_global_value(target(ids, reloc.target));

@@ -18,7 +18,8 @@ use target_lexicon::Triple;
 
 use super::compile::Home;
 use super::define::{Ids, MAX_DATA_BYTES, define_all};
-use super::{CompileError, catch_panic, flags};
+use super::error::{CompileError, catch_panic};
+use super::settings::flags;
 
 /// The place of one argument or result, which holds any value.
 #[derive(Clone, Copy, Default)]
@@ -78,7 +79,7 @@ impl<'m> Jit<'m> {
 
         let mut output = JITModule::new(builder);
         let ids = catch_panic(|| {
-            let ids = define_all(module, &mut output, Home::Memory)?;
+            let (ids, _) = define_all(module, &mut output, Home::Memory)?;
             output.finalize_definitions().map_err(CompileError::new).map(|()| ids)
         });
         let ids = ids.map_err(CompileError::new)??;
@@ -210,7 +211,8 @@ fn trampoline_code(output: &JITModule, callee: &Signature) -> Function {
 
     let mut cursor = FuncCursor::new(&mut func);
     cursor.insert_block(entry);
-    let (flags, offsets) = (MemFlagsData::trusted(), (0..).step_by(size_of::<Slot>()));
+    let flags = MemFlagsData::trusted();
+    let offsets = (0..).step_by(size_of::<Slot>());
     let args: Vec<_> = (callee.params.iter().zip(offsets.clone()))
         .map(|(param, offset)| cursor.ins().load(param.value_type, flags, slots, offset))
         .collect();

@@ -4,21 +4,26 @@ use clipo::ir::{Module, Target};
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_module::default_libcall_names;
 use cranelift_object::{ObjectBuilder, ObjectModule};
-use target_lexicon::{BinaryFormat, Triple};
+use target_lexicon::{Architecture, BinaryFormat, Triple};
 
 use super::compile::Home;
 use super::define::define_all;
-use super::{CompileError, catch_panic, flags};
+use super::error::{CompileError, catch_panic};
+use super::settings::flags;
+use super::unwind;
 
 /// Compiles `module` to the bytes of an object file, for its target or else for this machine.
 ///
 /// Unless its header says otherwise, the code is position-independent and optimized for speed.
 pub fn emit_object(module: &Module) -> Result<Vec<u8>, CompileError> {
-    let builder = ObjectBuilder::new(isa(module)?, "clipo", default_libcall_names());
+    let isa = isa(module)?;
+    let builder = ObjectBuilder::new(isa.clone(), "clipo", default_libcall_names());
     let mut output = ObjectModule::new(builder.map_err(CompileError::new)?);
     let bytes = catch_panic(|| {
-        define_all(module, &mut output, Home::File)?;
-        output.finish().emit().map_err(CompileError::new)
+        let (_, frames) = define_all(module, &mut output, Home::File)?;
+        let mut product = output.finish();
+        unwind::add_tables(&mut product, &*isa, &frames)?;
+        product.emit().map_err(CompileError::new)
     });
     bytes.map_err(|cause| CompileError::new(format!("cannot write an object file: {cause}")))?
 }
@@ -44,7 +49,11 @@ fn isa(module: &Module) -> Result<OwnedTargetIsa, CompileError> {
         BinaryFormat::Coff => "coff",
         _ => "elf_gd",
     };
-    let flags = flags(module, &[("is_pic", "true"), ("tls_model", tls_model)], &[]);
+    // On AArch64, COFF has no relocations for a table of addresses, and its loader needs none.
+    let triple = builder.triple();
+    let is_pic =
+        triple.binary_format != BinaryFormat::Coff || triple.architecture == Architecture::X86_64;
+    let flags = flags(module, &[("is_pic", &is_pic.to_string()), ("tls_model", tls_model)], &[]);
     builder.finish(flags).map_err(CompileError::new)
 }
 

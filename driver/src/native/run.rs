@@ -4,7 +4,9 @@ use clipo::ir::{Module, Place, RunLine};
 use cranelift_codegen::data_value::{DataValue, DisplayDataValues};
 use cranelift_reader::{Comparison, RunCommand, parse_run_command};
 
-use super::{CompileError, Jit, catch_panic, trap};
+use super::error::{CompileError, catch_panic};
+use super::jit::Jit;
+use super::trap;
 
 /// A run line that is malformed, or that does not hold.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -64,7 +66,8 @@ fn run(
         .ok_or("malformed run line")?;
     let (RunCommand::Print(call) | RunCommand::Run(call, ..)) = &command;
     let results = jit.call(line.function, &call.args).map_err(|error| error.cause)?;
-    let (name, args) = (module.symbols().name(line.function), DisplayDataValues(&call.args));
+    let name = module.symbols().name(line.function);
+    let args = DisplayDataValues(&call.args);
     let shown = DisplayDataValues(&results);
     match &command {
         RunCommand::Print(_) => print(format!("{name}({args}) -> {shown}")),

@@ -5,6 +5,7 @@ mod errors;
 mod files;
 mod manual;
 mod native;
+mod objects;
 mod report;
 mod watching;
 

@@ -56,3 +56,38 @@ fn bisection() {
     with_limit(1).says("applied rewrite 1").says("made 1 of the");
     assert_eq!(with_limit(1000).stdout, driver(&PASSES).stdout);
 }
+
+#[test]
+fn a_pass_that_undoes_an_earlier_one_draws_a_warning() {
+    driver(&["--passes=anchor,simplify"])
+        .succeeds()
+        .says("warning: `simplify` undoes the work of `anchor`");
+    for level in ["-O1", "-O2", "-O3", "-Os", "-O", "-OO"] {
+        let outcome = driver(&[level, "--export=main", "--run"]).succeeds();
+        assert_eq!(outcome.stderr, "1 of 1 run lines passed\n");
+    }
+    driver(&["-O4"]).fails(2, "possible values: 1, 2, 3, s");
+}
+
+#[test]
+fn the_lint_fails_with_the_place_of_each_finding() {
+    assert_eq!(driver(&["--lint"]).succeeds().stdout, "");
+    let stray = crate::PROGRAM.replace("v1, v2", "v1, v2+4");
+    crate::driver_on(&stray, &["--lint"])
+        .fails(1, "<stdin>:18: in %main: this writes 4 bytes at offset 4, outside %count");
+}
+
+#[test]
+fn flags_give_attributes_and_promises() {
+    let flags = [
+        "-O",
+        "--attribute=double leave-alone cold",
+        "--assume=no-volatile",
+        "--model=0x1000 pure",
+    ];
+    (driver(&flags).prints(";! attribute %double cold").prints("call fn0"))
+        .prints(";! assume no-volatile")
+        .prints(";! model 0x1000 pure");
+    driver(&["--attribute=double"]).fails(2, "unknown attribute");
+    driver(&["--assume=luck"]).fails(2, "unknown assumption `luck`");
+}

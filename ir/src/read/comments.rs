@@ -1,9 +1,9 @@
 //! Gives each comment and run line the function that it is written with.
 
-use super::At;
 use super::function::ReadFunction;
 use super::link::Linker;
 use super::outline::Outline;
+use super::source::At;
 use crate::trivia::run_line_callee;
 use crate::{Name, RunLine, Symbol};
 

@@ -1,7 +1,7 @@
 //! Fills data objects from their `bytes` and `reloc` lines.
 
-use super::ReadError;
 use super::directive::{Directive, Says};
+use super::error::ReadError;
 use super::link::Linker;
 use super::outline::Outline;
 use crate::{Definition, Reloc};

@@ -3,11 +3,17 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::limits::{MAX_ALIGNMENT, MAX_OBJECT_SIZE};
-use super::{At, ReadError};
-use crate::{Assumption, Attributes, DataObject, Linkage, Model, Name, Position};
+use super::error::ReadError;
+use super::source::At;
+use crate::{
+    Assumption, Attributes, DataObject, FunctionAttribute, LibraryModels, Linkage, Model, Name,
+    Position,
+};
 
-const FORMS: [(&str, &str); 9] = [
+const MAX_OBJECT_SIZE: u64 = 1 << 40;
+const MAX_ALIGNMENT: u64 = 1 << 28;
+
+const FORMS: [(&str, &str); 11] = [
     ("linkage", "NAME local|hidden|export|preemptible"),
     ("data", "NAME size=N align=N [readonly] [tls]"),
     ("bytes", "NAME+OFFSET HEX"),
@@ -16,12 +22,15 @@ const FORMS: [(&str, &str); 9] = [
     ("model", "NAME CLAUSES..."),
     ("param", "NAME POSITION ATTRIBUTES..."),
     ("result", "NAME POSITION ATTRIBUTES..."),
+    ("attribute", "NAME ATTRIBUTES..."),
     ("assume", "NAME..."),
+    ("library", "none|libcalls|all"),
 ];
 
 /// What follows a `;!`.
 pub(super) enum Line {
     Assume(Vec<Assumption>),
+    Library(LibraryModels),
     Directive(Directive),
 }
 
@@ -39,6 +48,7 @@ pub(super) enum Says {
     LinkName(Arc<str>),
     Model(Arc<Model>),
     Attributes(Position, Attributes),
+    FunctionAttributes(Vec<FunctionAttribute>),
 }
 
 /// To skip a directive that is in the wrong place would change the program in silence.
@@ -64,6 +74,10 @@ impl FromStr for Line {
             let made: Vec<_> = names.collect::<Result<_, _>>().map_err(|e| e.to_string())?;
             return if made.is_empty() { Err(wrong_form()) } else { Ok(Self::Assume(made)) };
         }
+        if keyword == "library" {
+            let choice = words(rest).collect::<Vec<_>>().join(" ");
+            return LibraryModels::parse(&choice).map(Self::Library).ok_or_else(wrong_form);
+        }
         let (subject, quoted) = first_word(rest);
         let operands = quoted.split(';').next().unwrap_or_default().trim();
         if operands.is_empty() {
@@ -73,7 +87,11 @@ impl FromStr for Line {
             "bytes" | "reloc" => subject.split_once('+').ok_or_else(wrong_form)?,
             _ => (subject, "0"),
         };
-        let (name, offset) = (parse_name(name)?, number("offset", offset)?);
+        let name = match Name::parse_address(name) {
+            Some(address) if keyword == "model" => address,
+            _ => parse_name(name)?,
+        };
+        let offset = number("offset", offset)?;
         let says = match keyword {
             "linkage" => Says::Linkage(
                 Linkage::parse(operands)
@@ -102,6 +120,12 @@ impl FromStr for Line {
                 )
             }
             "symbol" => Says::LinkName(link_name(quoted).ok_or_else(wrong_form)?.into()),
+            "attribute" => {
+                let attributes = words(operands).map(FunctionAttribute::from_str);
+                Says::FunctionAttributes(
+                    attributes.collect::<Result<_, _>>().map_err(|e| e.to_string())?,
+                )
+            }
             _ => Says::Model(Arc::new(Model::from_str(operands).map_err(|e| e.to_string())?)),
         };
         Ok(Self::Directive(Directive { name, says }))
@@ -129,7 +153,10 @@ fn number<T: FromStr>(what: &str, text: &str) -> Result<T, String> {
 
 /// The object that `attributes` describe, unless they lack its size or alignment.
 fn data(attributes: &str) -> Result<Option<DataObject>, String> {
-    let (mut size, mut align, mut readonly, mut tls) = (None, None, false, false);
+    let mut size = None;
+    let mut align = None;
+    let mut readonly = false;
+    let mut tls = false;
     for attribute in attributes.split_whitespace() {
         match attribute.split_once('=') {
             Some(("size", text)) if size.is_none() => size = Some(number("size", text)?),
@@ -147,7 +174,8 @@ fn data(attributes: &str) -> Result<Option<DataObject>, String> {
         return Err(format!("the alignment {align} is not a power of two up to {MAX_ALIGNMENT}"));
     }
     let mut data = DataObject::zeroed(size, align);
-    (data.readonly, data.tls) = (readonly, tls);
+    data.readonly = readonly;
+    data.tls = tls;
     Ok(Some(data))
 }
 

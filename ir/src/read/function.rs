@@ -1,5 +1,6 @@
 //! One function, through Cranelift's reader and verifier.
 
+use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::str::FromStr;
 use std::sync::Arc;
@@ -7,21 +8,19 @@ use std::sync::Arc;
 use cranelift_codegen::entity::packed_option::ReservedValue;
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::entities::AnyEntity;
-use cranelift_codegen::ir::{ConstantPool, Function, Inst, InstructionData, SourceLoc};
+use cranelift_codegen::ir::{ConstantPool, Function, Inst, InstructionData, SourceLoc, Type};
 use cranelift_reader::{ParseOptions, SourceMap, parse_test};
 use rustc_hash::FxHashMap;
 
+use super::directive;
+use super::error::ReadError;
 use super::outline::FunctionText;
+use super::source::At;
 use super::upgrade::{Mends, TrapCodes, Upgraded, mend, needs_shortcuts, upgrade};
-use super::{At, ReadError, directive};
 use crate::body::count_srclocs_from_zero;
 use crate::trivia::run_line_callee;
-use crate::verify::{Verifier, panic_message};
+use crate::verify::Verifier;
 use crate::{Body, Name, TypeTag};
-
-/// `userextnameN` is read as this entry plus N of a function's table of names, which no table has.
-/// Cranelift's reader would take it for the function's Nth name, which is some other symbol.
-pub(crate) const LOST_NAMES: u32 = 1 << 30;
 
 /// A verified function whose names have no symbols yet.
 pub(super) struct ReadFunction<'t> {
@@ -42,6 +41,7 @@ impl ReadFunction<'_> {
 
 /// What the reading of all functions shares.
 pub(super) struct Shared<'a> {
+    pub(super) pointer_type: Type,
     pub(super) verifier: Verifier<'a>,
     pub(super) trap_codes: TrapCodes<'a>,
 }
@@ -67,7 +67,7 @@ pub(super) fn read<'t>(
 }
 
 fn read_body(source: &FunctionText, shared: &Shared) -> Result<Box<Body>, ReadError> {
-    let pointer_type = shared.verifier.target.pointer_type();
+    let pointer_type = shared.pointer_type;
     let (mut func, map, mends) = parse_any_version(source, shared)?;
     let line_of = |entity| Some(source.at.down(map.location(entity)?.line_number - 1));
     let mut lines = SecondaryMap::with_capacity(func.dfg.num_insts());
@@ -78,7 +78,8 @@ fn read_body(source: &FunctionText, shared: &Shared) -> Result<Box<Body>, ReadEr
     let had_gaps = close_gaps(&mut func, &map);
     for (result, lack) in mends {
         let Some(inst) = func.dfg.value_def(result).inst() else { continue };
-        let (at, first_new) = (At { line: lines[inst], ..source.at }, func.dfg.num_insts());
+        let at = At { line: lines[inst], ..source.at };
+        let first_new = func.dfg.num_insts();
         mend(&mut func, inst, lack, pointer_type).map_err(|cause| at.error(cause))?;
         (first_new..func.dfg.num_insts()).for_each(|new| lines[Inst::new(new)] = at.line);
     }
@@ -92,7 +93,8 @@ fn read_body(source: &FunctionText, shared: &Shared) -> Result<Box<Body>, ReadEr
     })?;
 
     let mut body = Box::new(Body::unresolved(func));
-    (body.place, body.lines) = (Some(source.at.place()), lines);
+    body.place = Some(source.at.place());
+    body.lines = lines;
     body.is_as_read = !had_gaps;
     Ok(body)
 }
@@ -109,7 +111,7 @@ fn parse_any_version(
     {
         return Ok((func, map, Vec::new()));
     }
-    let pointer_type = shared.verifier.target.pointer_type();
+    let pointer_type = shared.pointer_type;
     let Upgraded { text, mends, names } = upgrade(source, pointer_type, &shared.trap_codes)?;
     let (mut func, map) = parse(source, &text).map_err(report)?;
     for name in names {
@@ -159,12 +161,14 @@ fn close_gaps(func: &mut Function, map: &SourceMap) -> bool {
     let mut had_gaps = func.dfg.signatures.keys().any(|signature| !map.contains_sig(signature));
     if let Some(last) = func.dfg.ext_funcs.values().next_back().cloned() {
         for callee in func.dfg.ext_funcs.values_mut().filter(|f| f.signature.is_reserved_value()) {
-            (*callee, had_gaps) = (last.clone(), true);
+            *callee = last.clone();
+            had_gaps = true;
         }
     }
     if let Some(last) = func.global_values.values().next_back().cloned() {
         for (_, global) in func.global_values.iter_mut().filter(|(gv, _)| !map.contains_gv(*gv)) {
-            (*global, had_gaps) = (last.clone(), true);
+            *global = last.clone();
+            had_gaps = true;
         }
     }
     if func.dfg.constants.iter().any(|(handle, _)| handle.index() >= func.dfg.constants.len()) {
@@ -186,7 +190,8 @@ fn read_comments<'t>(
     let mut tags = FxHashMap::default();
     for (index, line) in source.text.lines().enumerate() {
         let Some(start) = line.find(';') else { continue };
-        let (at, comment) = (source.at.down(index), line[start..].trim_end());
+        let at = source.at.down(index);
+        let comment = line[start..].trim_end();
         directive::refuse_if_misplaced(at, comment)?;
         if let Some(text) = comment.strip_prefix(";! tag ") {
             let text = text.split(';').next().unwrap_or_default().trim();
@@ -218,4 +223,10 @@ fn attach_tags(
         Some(line) => Err(At { line, ..source.at }.error("a type tag follows a load or a store")),
         None => Ok(()),
     }
+}
+
+/// The text with which something panicked.
+fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no cause given")
 }

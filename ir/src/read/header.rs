@@ -1,17 +1,17 @@
-//! The `test`, `set`, `target` and `feature` lines.
+//! Reads the `test`, `set`, `target` and `feature` lines.
 //!
 //! All headers of all files become one, which holds only what Cranelift's reader takes today.
 
-use std::fmt;
-
-use cranelift_codegen::isa::{self, LookupError};
+use cranelift_codegen::isa;
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_reader::{Location, ParseOptionError, parse_option};
 use target_lexicon::Triple;
 
+use super::error::ReadError;
 use super::outline::Outline;
-use super::{At, ReadError};
+use super::source::At;
 use crate::Target;
+use crate::header::{Header, target_line};
 
 /// Settings that Cranelift once had, and that mean nothing now.
 const RETIRED: [&str; 7] = [
@@ -23,32 +23,6 @@ const RETIRED: [&str; 7] = [
     "enable_simd",
     "has_mie2",
 ];
-
-/// A header, ready to write.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Header {
-    tests: Vec<String>,
-    /// `set` and `target` lines. A setting holds for the targets after it.
-    machines: Vec<String>,
-    features: Vec<String>,
-}
-
-impl Header {
-    /// The header of a module that was not read from text.
-    pub(crate) fn for_target(target: &Target) -> Self {
-        let settings = target.settings().unwrap_or_default().iter();
-        let line = |triple: &Triple| target_line(&triple.to_string(), triple, target.features());
-        let machines = settings.map(|word| format!("set {word}")).chain(target.triple().map(line));
-        Self { machines: machines.collect(), ..Self::default() }
-    }
-}
-
-impl fmt::Display for Header {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut lines = self.tests.iter().chain(&self.machines).chain(&self.features);
-        lines.try_for_each(|line| writeln!(f, "{line}"))
-    }
-}
 
 enum Line<'t> {
     Set(Vec<String>),
@@ -88,7 +62,8 @@ pub(super) fn merge(outlines: &[Outline]) -> Result<(Header, Target), ReadError>
         if !targets(other).any(|(_, triple)| triple.architecture == ours.architecture) {
             let (at, triple) = targets(other).next().expect("the header has a target");
             let first = targets(&lines).next().expect("the header has a target").0.place();
-            let (theirs, ours) = (triple.architecture, ours.architecture);
+            let theirs = triple.architecture;
+            let ours = ours.architecture;
             return Err(at.error(format!("this is for {theirs}, but {first} is for {ours}")));
         }
     }
@@ -204,14 +179,4 @@ fn choose_target(lines: &[Line]) -> Target {
         }
         None => Target::of_header(None, false, settings_of(lines).cloned().collect(), Vec::new()),
     }
-}
-
-/// Cranelift's reader refuses a target that has no back end, so such a one becomes a directive.
-fn target_line(spelling: &str, triple: &Triple, features: &[String]) -> String {
-    let keyword = match isa::lookup(triple.clone()) {
-        Err(LookupError::Unsupported) => ";! target",
-        _ => "target",
-    };
-    let words = [keyword, spelling].into_iter().chain(features.iter().map(String::as_str));
-    words.collect::<Vec<_>>().join(" ")
 }

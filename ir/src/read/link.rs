@@ -9,43 +9,11 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::directive::{Directive, Says};
+use super::error::ReadError;
 use super::function::ReadFunction;
 use super::outline::Outline;
-use super::{At, ReadError, comments, data};
+use super::source::At;
 use crate::{Attributes, Declaration, Definition, Linkage, Module, Name, Position, Symbol};
-
-/// `functions` are those of all the outlines, in order.
-pub(super) fn link<'t>(
-    module: &mut Module,
-    outlines: &[Outline<'t>],
-    mut functions: Vec<ReadFunction<'t>>,
-) -> Result<(), ReadError> {
-    let scopes = outlines.iter().map(Scope::of).collect::<Result<_, _>>()?;
-    let (by_link_name, by_spelling) = Default::default();
-    let mut linker = Linker { module, scopes, by_link_name, by_spelling };
-    let symbols = linker.define_all(outlines, &functions)?;
-
-    let files = outlines.iter().enumerate().flat_map(|(file, o)| vec![file; o.functions.len()]);
-    for ((function, symbol), file) in functions.iter_mut().zip(&symbols).zip(files) {
-        if symbol.is_some() {
-            function.body.resolve_names(|name| linker.resolve(file, name));
-        }
-    }
-    for (file, outline) in outlines.iter().enumerate() {
-        linker.apply_directives(file, outline)?;
-        data::initialize(&mut linker, file, outline)?;
-    }
-    linker.make_spellings_unique();
-    comments::attach(&mut linker, outlines, &functions, &symbols);
-
-    for (mut function, symbol) in functions.into_iter().zip(symbols) {
-        let Some(symbol) = symbol else { continue };
-        function.body.respell_names(symbol, &module.symbols);
-        module.symbols.has_lost_symbols |= function.body.has_lost_symbol();
-        module.bodies[symbol] = Some(function.body);
-    }
-    Ok(())
-}
 
 pub(super) struct Linker<'m> {
     pub(super) module: &'m mut Module,
@@ -108,7 +76,8 @@ impl Claim<'_> {
     }
 
     fn clash_with(&self, first: &Self) -> ReadError {
-        let (name, place) = (&self.declaration.name, first.at.place());
+        let name = &self.declaration.name;
+        let place = first.at.place();
         let advice = match (name, &self.declaration.link_name, &first.declaration.link_name) {
             (Name::User(_), Some(ours), Some(theirs)) if ours != theirs => {
                 ". Each codegen unit numbers its functions anew: dump with -Ccodegen-units=1"
@@ -142,7 +111,8 @@ fn settle(claims: &[Claim]) -> Result<Vec<Outcome>, ReadError> {
             if *holder == index {
                 continue;
             } else if claim.is_anonymous && rival.is_anonymous {
-                (outcomes[index], outcomes[*holder]) = (Outcome::Anonymous, Outcome::Anonymous);
+                outcomes[index] = Outcome::Anonymous;
+                outcomes[*holder] = Outcome::Anonymous;
             } else if yields(claim) {
                 outcomes[index] = Outcome::Preempted;
             } else if yields(rival) {
@@ -159,9 +129,19 @@ fn linker_name(name: &Name, link_name: Option<&Arc<str>>) -> Name {
     link_name.map_or_else(|| name.clone(), |text| Name::Text(text.clone()))
 }
 
-impl Linker<'_> {
+impl<'m> Linker<'m> {
+    pub(super) fn new(module: &'m mut Module, outlines: &[Outline]) -> Result<Self, ReadError> {
+        let scopes = outlines.iter().map(Scope::of).collect::<Result<_, _>>()?;
+        Ok(Self {
+            module,
+            scopes,
+            by_link_name: Default::default(),
+            by_spelling: Default::default(),
+        })
+    }
+
     /// Adds a symbol for each definition, and returns those of `functions`.
-    fn define_all<'t>(
+    pub(super) fn define_all<'t>(
         &mut self,
         outlines: &[Outline<'t>],
         functions: &[ReadFunction<'t>],
@@ -211,7 +191,8 @@ impl Linker<'_> {
         let Claim { file, mut declaration, .. } = claim;
         let name = declaration.name.clone();
         if outcome == Outcome::Anonymous {
-            (declaration.is_root, declaration.linkage) = (true, Linkage::Export);
+            declaration.is_root = true;
+            declaration.linkage = Linkage::Export;
             let symbol = self.module.push_symbol(declaration);
             self.module.trivia.anonymous.insert(symbol, name);
             return Some(symbol);
@@ -255,8 +236,12 @@ impl Linker<'_> {
         self.scopes[file].defined.get(name) == Some(&None)
     }
 
-    /// Applies models, and linkage that one file gives to another's definition.
-    fn apply_directives(&mut self, file: usize, outline: &Outline) -> Result<(), ReadError> {
+    /// Applies models, attributes, and linkage that one file gives to another's definition.
+    pub(super) fn apply_directives(
+        &mut self,
+        file: usize,
+        outline: &Outline,
+    ) -> Result<(), ReadError> {
         for (at, Directive { name, says }) in &outline.directives {
             match says {
                 Says::Linkage(linkage) if !self.scopes[file].defined.contains_key(name) => {
@@ -295,13 +280,26 @@ impl Linker<'_> {
                         return Err(at.error(format!("{name} has another model already")));
                     }
                 }
+                Says::FunctionAttributes(_) if self.is_preempted(file, name) => {}
+                Says::FunctionAttributes(attributes) => {
+                    let symbol = self.resolve(file, name.clone());
+                    if self.module.symbols.data(symbol).is_some() {
+                        return Err(at.error(format!("{name} is data, and has no attributes")));
+                    }
+                    let known = &mut self.module.symbols.declarations[symbol].function_attributes;
+                    for &attribute in attributes {
+                        if let Some(other) = known.insert(attribute) {
+                            return Err(at.error(format!("{name} is `{other}` already")));
+                        }
+                    }
+                }
                 _ => {}
             }
         }
         Ok(())
     }
 
-    fn make_spellings_unique(&mut self) {
+    pub(super) fn make_spellings_unique(&mut self) {
         let Module { symbols, trivia, .. } = &mut *self.module;
         let is_anonymous = |symbol| trivia.anonymous.contains_key(&symbol);
         let mut order: Vec<_> = symbols.declarations.keys().collect();

@@ -11,28 +11,21 @@ mod directive;
 mod error;
 mod function;
 mod header;
-mod limits;
 mod link;
+mod numbering;
 mod outline;
 mod promises;
+mod source;
 mod upgrade;
 
-use std::borrow::Cow;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
-use rayon::prelude::*;
-
 pub use error::ReadError;
-pub(crate) use function::LOST_NAMES;
-pub(crate) use header::Header;
-pub(crate) use limits::MAX_BLOCKS;
-pub use limits::MAX_FILE_SIZE;
 
+use crate::Module;
 use crate::verify::Verifier;
-use crate::{FUNCTIONS_PER_TASK, Module, Place};
-use function::Shared;
+use function::{ReadFunction, Shared};
+use link::Linker;
 use outline::Outline;
+use source::{File, try_each};
 use upgrade::TrapCodes;
 
 impl Module {
@@ -57,81 +50,50 @@ impl Module {
         let (header, target) = header::merge(&outlines)?;
 
         let texts: Vec<_> = outlines.iter().flat_map(|outline| &outline.functions).collect();
-        limits::check_entity_numbers(&texts)?;
-        let shared = Shared { verifier: Verifier::new(&target), trap_codes: TrapCodes::of(&texts) };
+        numbering::check_entity_numbers(&texts)?;
+        let shared = Shared {
+            pointer_type: target.pointer_type(),
+            verifier: Verifier::new(&target),
+            trap_codes: TrapCodes::of(&texts),
+        };
         let functions = try_each(&texts, |text| function::read(text, &shared))?;
 
         let mut module = Self::new(target);
         module.trivia.header = header;
         module.symbols.assumptions = promises::common(&outlines);
-        link::link(&mut module, &outlines, functions)?;
+        let choices = outlines.iter().map(|outline| outline.library_models);
+        module.symbols.library_models = choices.min().unwrap_or_default();
+        link_all(&mut module, &outlines, functions)?;
         Ok(module)
     }
 }
 
-/// An input file, with no byte-order mark and with `\n` for every line end.
-struct File<'t> {
-    name: Arc<str>,
-    text: Cow<'t, str>,
-}
+/// `functions` are those of all the outlines, in order.
+fn link_all<'t>(
+    module: &mut Module,
+    outlines: &[Outline<'t>],
+    mut functions: Vec<ReadFunction<'t>>,
+) -> Result<(), ReadError> {
+    let mut linker = Linker::new(module, outlines)?;
+    let symbols = linker.define_all(outlines, &functions)?;
 
-impl<'t> File<'t> {
-    fn new(name: &str, text: &'t str) -> Self {
-        let mut text = Cow::Borrowed(text);
-        if text.contains('\r') {
-            text = text.replace("\r\n", "\n").replace('\r', "\n").into();
+    let files = outlines.iter().enumerate().flat_map(|(file, o)| vec![file; o.functions.len()]);
+    for ((function, symbol), file) in functions.iter_mut().zip(&symbols).zip(files) {
+        if symbol.is_some() {
+            function.body.resolve_names(|name| linker.resolve(file, name));
         }
-        // `cat` leaves byte-order marks in the middle of a file too.
-        if text.contains('\u{feff}') {
-            text = text.replace('\u{feff}', "").into();
-        }
-        Self { name: name.into(), text }
     }
-}
-
-/// A line of a [`File`], counted from 1.
-#[derive(Clone, Copy)]
-struct At<'t> {
-    file: &'t File<'t>,
-    line: u32,
-}
-
-impl At<'_> {
-    fn place(self) -> Place {
-        Place { file: self.file.name.clone(), line: self.line }
+    for (file, outline) in outlines.iter().enumerate() {
+        linker.apply_directives(file, outline)?;
+        data::initialize(&mut linker, file, outline)?;
     }
+    linker.make_spellings_unique();
+    comments::attach(&mut linker, outlines, &functions, &symbols);
 
-    fn down(self, lines: usize) -> Self {
-        Self { line: self.line + lines as u32, ..self }
+    for (mut function, symbol) in functions.into_iter().zip(symbols) {
+        let Some(symbol) = symbol else { continue };
+        function.body.respell_names(symbol, &module.symbols);
+        module.install(symbol, function.body);
     }
-
-    fn error(self, cause: impl Into<String>) -> ReadError {
-        let source_line = self.file.text.lines().nth(self.line as usize - 1).unwrap_or_default();
-        ReadError::new(self.place(), source_line, cause.into())
-    }
-}
-
-/// All the values, or the earliest error. No item after a failed one is started, since to make an
-/// error takes time in proportion to its file.
-fn try_each<'a, T: Sync, U: Send>(
-    items: &'a [T],
-    work: impl Fn(&'a T) -> Result<U, ReadError> + Sync,
-) -> Result<Vec<U>, ReadError> {
-    let first_failure = AtomicUsize::new(usize::MAX);
-    let results =
-        items.par_iter().with_max_len(FUNCTIONS_PER_TASK).enumerate().map(|(index, item)| {
-            let result = (index < first_failure.load(Relaxed)).then(|| work(item))?;
-            Some(
-                result
-                    .inspect_err(|_| _ = first_failure.fetch_min(index, Relaxed))
-                    .map_err(Box::new),
-            )
-        });
-    results.collect::<Vec<_>>().into_iter().flatten().collect::<Result<_, _>>().map_err(|e| *e)
-}
-
-fn count_line_ends(text: &str) -> usize {
-    // Sums of bytes, which vectorize far better than a count in a `usize`.
-    let in_chunk = |chunk: &[u8]| chunk.iter().map(|&byte| u8::from(byte == b'\n')).sum::<u8>();
-    text.as_bytes().chunks(128).map(|chunk| usize::from(in_chunk(chunk))).sum()
+    Ok(())
 }

@@ -4,9 +4,10 @@ use cranelift_codegen::isa::CallConv;
 use target_lexicon::Triple;
 
 use super::directive::{self, Directive, Line};
-use super::{At, File, MAX_FILE_SIZE, ReadError, count_line_ends};
-use crate::Assumption;
+use super::error::ReadError;
+use super::source::{At, File, count_line_ends};
 use crate::trivia::run_line_callee;
+use crate::{Assumption, LibraryModels, MAX_FILE_SIZE};
 
 /// The parts of one file, each kind in the order written.
 #[derive(Default)]
@@ -17,6 +18,7 @@ pub(super) struct Outline<'t> {
     pub(super) functions: Vec<FunctionText<'t>>,
     pub(super) comments: Vec<Comment<'t>>,
     pub(super) units: Vec<Unit<'t>>,
+    pub(super) library_models: LibraryModels,
 }
 
 /// What was one file before `cat` joined it to others, as far as headers show that.
@@ -72,7 +74,8 @@ impl<'t> Outline<'t> {
                 let text = outline.add_function(at, start, &tests)?;
                 unit.first_function.get_or_insert(at);
                 unit.promises.append(&mut promises);
-                (at, rest) = (at.down(count_line_ends(text)), &start[text.len()..]);
+                at = at.down(count_line_ends(text));
+                rest = &start[text.len()..];
                 is_in_header = false;
                 continue;
             }
@@ -94,6 +97,9 @@ impl<'t> Outline<'t> {
             } else if let Some(text) = line.strip_prefix(";!").filter(|_| is_first_column) {
                 match text.parse().map_err(|cause: String| at.error(cause))? {
                     Line::Assume(made) => promises.extend(made.into_iter().map(|it| (at, it))),
+                    Line::Library(choice) => {
+                        outline.library_models = choice.min(outline.library_models)
+                    }
                     Line::Directive(directive) => outline.directives.push((at, directive)),
                 }
             } else if line.starts_with(';') {
@@ -105,7 +111,8 @@ impl<'t> Outline<'t> {
             } else if !line.is_empty() {
                 return Err(at.error("expected `function`, a header line or a comment"));
             }
-            (at, rest) = (at.down(1), next);
+            at = at.down(1);
+            rest = next;
         }
         unit.promises.append(&mut promises);
         outline.units.push(unit);

@@ -4,23 +4,31 @@
 //! callees, signatures and global values that it uses, numbered without gaps, since the reader
 //! would invent entities to fill those.
 
-use cranelift_codegen::entity::packed_option::{PackedOption, ReservedValue};
-use cranelift_codegen::entity::{EntityRef, SecondaryMap};
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::ir::{
     Block, ExternalName, GlobalValue, GlobalValueData, Inst, InstructionData, Type, Value,
 };
 
-use super::Spelling;
 use super::inst::{self, WIDE_INDENT};
-use super::printer::{Numbers, Printer, Shown, put};
-use crate::read::{LOST_NAMES, MAX_BLOCKS};
-use crate::{Body, Module, Symbol, Symbols};
+use super::numbering::Numbering;
+use super::printer::{Numbers, Printer, Shown, close_ranks, keep, put};
+use super::spelling::Spelling;
+use crate::limits::LOST_NAMES;
+use crate::{Body, Module, Name, Symbol, Symbols};
 
 /// A little over what a line of CLIF takes.
 const BYTES_PER_INST: usize = 36;
 
-pub(super) fn write(out: &mut String, module: &Module, symbol: Symbol, body: &Body) {
-    let (func, symbols) = (body.func(), module.symbols());
+pub(super) fn write(
+    out: &mut String,
+    module: &Module,
+    symbol: Symbol,
+    body: &Body,
+    numbering: Numbering,
+) {
+    let func = body.func();
+    let symbols = module.symbols();
     out.reserve(func.dfg.num_insts() * BYTES_PER_INST);
     let p = &mut Printer {
         out,
@@ -30,17 +38,11 @@ pub(super) fn write(out: &mut String, module: &Module, symbol: Symbol, body: &Bo
         signatures: Numbers::new(),
         globals: Numbers::new(),
         blocks: Numbers::new(),
+        values: Numbers::new(),
+        slots: Numbers::new(),
     };
     choose_declarations(p, body, symbols);
-    if func.dfg.num_blocks() > MAX_BLOCKS as usize {
-        for (index, block) in func.layout.blocks().enumerate() {
-            p.blocks[block] = Block::new(index).into();
-            if index == MAX_BLOCKS as usize {
-                let name = symbols.name(symbol);
-                tracing::warn!("{name} has more blocks than Cranelift's reader takes back");
-            }
-        }
-    }
+    numbering.apply(p, body);
 
     match module.trivia.anonymous.get(&symbol) {
         Some(name) => put!(p, "function ", Shown(name)),
@@ -61,11 +63,9 @@ pub(super) fn write(out: &mut String, module: &Module, symbol: Symbol, body: &Bo
 
 fn choose_declarations(p: &mut Printer, body: &Body, symbols: &Symbols) {
     let dfg = &p.func.dfg;
-    let mut named =
-        body.callees.values().copied().chain(body.globals.values().flat_map(|s| s.expand()));
     let mut globals: Vec<_> = p.func.stack_limit.into_iter().collect();
     globals.extend(dfg.dynamic_types.values().map(|ty| ty.dynamic_scale));
-    if body.is_as_read && !named.any(|symbol| symbols.is_deleted(symbol)) {
+    if body.is_as_read && !body.declared_symbols().any(|symbol| symbols.is_deleted(symbol)) {
         dfg.ext_funcs.keys().for_each(|callee| keep(&mut p.callees, callee));
         dfg.signatures.keys().for_each(|signature| keep(&mut p.signatures, signature));
         globals.extend(p.func.global_values.keys());
@@ -105,20 +105,13 @@ fn choose_declarations(p: &mut Printer, body: &Body, symbols: &Symbols) {
     close_ranks(&mut p.globals);
 }
 
-fn keep<E: EntityRef + ReservedValue>(numbers: &mut Numbers<E>, entity: E) {
-    numbers[entity] = entity.into();
-}
-
-fn close_ranks<E: EntityRef + ReservedValue>(numbers: &mut Numbers<E>) {
-    for (index, number) in numbers.values_mut().filter(|number| number.is_some()).enumerate() {
-        *number = E::new(index).into();
-    }
-}
-
 fn declarations(p: &mut Printer, body: &Body, symbols: &Symbols) {
-    let (func, dfg) = (p.func, &p.func.dfg);
+    let func = p.func;
+    let dfg = &p.func.dfg;
     for (slot, data) in &func.sized_stack_slots {
-        put!(p, "    ", Shown(slot), " = ", Shown(data), "\n");
+        if p.slots[slot].is_some() {
+            put!(p, "    ", slot, " = ", Shown(data), "\n");
+        }
     }
     for (region, data) in dfg.alias_regions.iter() {
         let description = data.description.replace(|c: char| c == '"' || c.is_control(), "'");
@@ -146,7 +139,16 @@ fn declarations(p: &mut Printer, body: &Body, symbols: &Symbols) {
         if p.callees[callee].is_some() {
             let name = Shown(Spelling(symbols, body.callee_symbol(callee)));
             put!(p, "    ", callee, " = ", flag(data.colocated, "colocated "));
-            put!(p, flag(data.patchable, "patchable "), name, " ", data.signature, "\n");
+            put!(p, flag(data.patchable, "patchable "));
+            // Only while passes run does a call name an address.
+            put!(
+                p,
+                flag(matches!(symbols.name(name.0.1), Name::Address(_)), "%"),
+                name,
+                " ",
+                data.signature,
+                "\n"
+            );
         }
     }
     for (constant, data) in dfg.constants.iter() {
@@ -208,7 +210,8 @@ struct Code {
 
 impl Code {
     fn new(p: &Printer) -> Self {
-        let (func, dfg) = (p.func, &p.func.dfg);
+        let func = p.func;
+        let dfg = &p.func.dfg;
         let mut aliases = Vec::new();
         if p.keeps_aliases {
             let is_alias = |&value: &Value| dfg.value_alias_dest_for_serialization(value).is_some();
@@ -228,7 +231,8 @@ impl Code {
     }
 
     fn block(&mut self, p: &mut Printer, body: &Body, block: Block) {
-        let (func, dfg) = (p.func, &p.func.dfg);
+        let func = p.func;
+        let dfg = &p.func.dfg;
         p.out.extend(std::iter::repeat_n(' ', self.indent - 4));
         put!(p, block);
         let params = dfg.block_params(block);

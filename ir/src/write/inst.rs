@@ -9,10 +9,11 @@ pub(super) const WIDE_INDENT: usize = 36;
 
 /// Writes `inst` up to the end of its line, with the controlling type after its opcode if one is given.
 pub(super) fn write(p: &mut Printer, inst: Inst, indent: usize, suffix: Option<Type>) {
-    let (func, start) = (p.func, p.out.len());
+    let func = p.func;
+    let start = p.out.len();
     if indent == WIDE_INDENT {
         if func.debug_tags.has(inst) {
-            put!(p, "<", List(func.debug_tags.get(inst).iter().map(Shown)), "> ");
+            put!(p, "<", List(func.debug_tags.get(inst).iter().cloned()), "> ");
         }
         if !func.srcloc(inst).is_default() {
             put!(p, Shown(func.srcloc(inst)), " ");
@@ -30,8 +31,7 @@ pub(super) fn write(p: &mut Printer, inst: Inst, indent: usize, suffix: Option<T
     }
     operands(p, inst);
     if let Some(entries) = func.dfg.user_stack_map_entries(inst) {
-        let entries = entries.iter().map(|e| Shown(format!("{} @ {}+{}", e.ty, e.slot, e.offset)));
-        put!(p, ", stack_map=[", List(entries), "]");
+        put!(p, ", stack_map=[", List(entries.iter().cloned()), "]");
     }
 }
 
@@ -74,7 +74,7 @@ fn operands(p: &mut Printer, inst: Inst) {
         | I::StoreNoOffset { flags, .. }
         | I::AtomicCas { flags, .. } => put!(p, flags, " ", List(args)),
         I::AtomicRmw { flags, op, .. } => put!(p, flags, " ", Shown(op), " ", List(args)),
-        I::StackAddr { stack_slot, offset, .. } => put!(p, " ", Shown(stack_slot), offset),
+        I::StackAddr { stack_slot, offset, .. } => put!(p, " ", stack_slot, offset),
         I::DynamicStackAddr { dynamic_stack_slot, .. } => put!(p, " ", Shown(dynamic_stack_slot)),
         I::FuncAddr { func_ref, .. } => put!(p, " ", func_ref),
         I::Jump { destination, .. } => put!(p, " ", destination),

@@ -5,7 +5,9 @@
 
 mod function;
 mod inst;
+mod numbering;
 mod printer;
+mod spelling;
 
 use std::fmt::{self, Write};
 
@@ -13,7 +15,9 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use crate::trivia::Trivia;
-use crate::{DataObject, FUNCTIONS_PER_TASK, Linkage, Module, Name, Position, Symbol, Symbols};
+use crate::{DataObject, FUNCTIONS_PER_TASK, LibraryModels, Linkage, Module, Position, Symbol};
+use numbering::Numbering;
+use spelling::Spelling;
 
 /// How many bytes go on one `;! bytes` line.
 const BYTES_PER_LINE: usize = 64;
@@ -21,16 +25,17 @@ const BYTES_PER_LINE: usize = 64;
 impl Module {
     /// The module as CLIF text, with its header, directives and the comments between functions.
     ///
-    /// Values keep their numbers. A rewritten function loses its aliases and unused declarations.
+    /// Values keep their numbers, unless the reader would refuse those. A rewritten function loses its aliases and unused declarations.
     pub fn to_text(&self) -> String {
         let bodies: Vec<_> = self.bodies().collect();
+        let numbering = Numbering::for_all(bodies.iter().map(|&(_, body)| body));
         let (directives, functions) = rayon::join(
             || Directives(self).to_string(),
             || {
                 (bodies.par_iter().with_max_len(FUNCTIONS_PER_TASK))
                     .map(|&(symbol, body)| {
                         let mut text = self.trivia.above.get(&symbol).cloned().unwrap_or_default();
-                        function::write(&mut text, self, symbol, body);
+                        function::write(&mut text, self, symbol, body, numbering);
                         text + self.trivia.below.get(&symbol).map_or("", String::as_str)
                     })
                     .collect::<Vec<_>>()
@@ -49,29 +54,8 @@ impl Module {
             return Some(fmt::from_fn(|f| write_data(f, &name, data)).to_string());
         }
         let mut text = String::new();
-        function::write(&mut text, self, symbol, self.body(symbol)?);
+        function::write(&mut text, self, symbol, self.body(symbol)?, Numbering::Kept);
         Some(text)
-    }
-}
-
-/// A symbol's name in text. An embedder's name that CLIF cannot spell gets one that it can.
-struct Spelling<'m>(&'m Symbols, Symbol);
-
-impl Spelling<'_> {
-    fn is_made_up(&self) -> bool {
-        matches!(self.0.name(self.1), Name::Text(text) if !Name::is_plain_identifier(text))
-    }
-}
-
-impl fmt::Display for Spelling<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.name(self.1) {
-            Name::Text(text) if self.is_made_up() => {
-                let stem = text.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-                self.0.fresh_name(&Name::text(&stem), self.1).fmt(f)
-            }
-            name => name.fmt(f),
-        }
     }
 }
 
@@ -84,6 +68,9 @@ impl fmt::Display for Directives<'_> {
         for assumption in &symbols.assumptions {
             writeln!(f, ";! assume {assumption}")?;
         }
+        if symbols.library_models != LibraryModels::All {
+            writeln!(f, ";! library {}", symbols.library_models)?;
+        }
         let is_run: FxHashSet<_> = trivia.run_lines.iter().map(|line| line.function).collect();
         // The order must not depend on how symbols are numbered, which reading changes.
         let mut imports: Vec<_> = symbols.iter().filter(|&s| symbols.is_import(s)).collect();
@@ -92,7 +79,8 @@ impl fmt::Display for Directives<'_> {
         let functions = symbols.functions().filter(|s| !trivia.anonymous.contains_key(s));
 
         for symbol in data.chain(functions).chain(imports) {
-            let (name, declaration) = (Spelling(symbols, symbol), &symbols[symbol]);
+            let name = Spelling(symbols, symbol);
+            let declaration = &symbols[symbol];
             if let Some(data) = symbols.data(symbol) {
                 write_data(f, &name, data)?;
             }
@@ -119,6 +107,9 @@ impl fmt::Display for Directives<'_> {
                     }
                 }
             }
+            for attribute in declaration.function_attributes.iter() {
+                writeln!(f, ";! attribute {name} {attribute}")?;
+            }
             if let Some(model) = &declaration.model {
                 writeln!(f, ";! model {name} {model}")?;
             }
@@ -128,7 +119,7 @@ impl fmt::Display for Directives<'_> {
 }
 
 fn write_data(f: &mut fmt::Formatter<'_>, name: &Spelling, data: &DataObject) -> fmt::Result {
-    let readonly = if data.readonly { " readonly" } else { "" };
+    let readonly = if data.is_protected() { " readonly" } else { "" };
     let tls = if data.tls { " tls" } else { "" };
     writeln!(f, ";! data {name} size={} align={}{readonly}{tls}", data.size, data.align)?;
     for (start, run) in data.byte_runs() {

@@ -2,12 +2,12 @@
 
 use std::fmt::{Display, Write};
 
-use cranelift_codegen::entity::packed_option::PackedOption;
+use cranelift_codegen::entity::packed_option::{PackedOption, ReservedValue};
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::immediates::Offset32;
 use cranelift_codegen::ir::{
-    Block, BlockArg, BlockCall, ExceptionTableItem, FuncRef, Function, GlobalValue, MemFlags,
-    MemFlagsData, SigRef, Type, Value, types,
+    Block, BlockArg, BlockCall, DebugTag, ExceptionTableItem, FuncRef, Function, GlobalValue,
+    MemFlags, MemFlagsData, SigRef, StackSlot, Type, UserStackMapEntry, Value, types,
 };
 
 /// Puts each [`Piece`] in turn.
@@ -30,6 +30,9 @@ pub(super) struct Printer<'a> {
     pub(super) globals: Numbers<GlobalValue>,
     /// Empty unless the blocks need new numbers.
     pub(super) blocks: Numbers<Block>,
+    /// Empty unless the values need new numbers.
+    pub(super) values: Numbers<Value>,
+    pub(super) slots: Numbers<StackSlot>,
 }
 
 /// Something with a form in text. Common pieces go round `fmt`, which would take most of the time.
@@ -86,7 +89,7 @@ impl Piece for Value {
     fn put(self, printer: &mut Printer) {
         let value =
             if printer.keeps_aliases { self } else { printer.func.dfg.resolve_aliases(self) };
-        put!(printer, "v", value.index());
+        put!(printer, "v", printer.values[value].expand().unwrap_or(value).index());
     }
 }
 
@@ -106,6 +109,22 @@ renumbered! {
     FuncRef, "fn", callees;
     SigRef, "sig", signatures;
     GlobalValue, "gv", globals;
+    StackSlot, "ss", slots;
+}
+
+impl Piece for DebugTag {
+    fn put(self, printer: &mut Printer) {
+        match self {
+            Self::StackSlot(slot) => slot.put(printer),
+            Self::User(_) => put!(printer, Shown(self)),
+        }
+    }
+}
+
+impl Piece for UserStackMapEntry {
+    fn put(self, printer: &mut Printer) {
+        put!(printer, Shown(self.ty), " @ ", self.slot, "+", self.offset as usize);
+    }
 }
 
 impl Piece for Type {
@@ -168,5 +187,15 @@ impl Piece for ExceptionTableItem {
             Self::Default(handler) => put!(printer, "default: ", handler),
             Self::Context(value) => put!(printer, "context ", value),
         }
+    }
+}
+
+pub(super) fn keep<E: EntityRef + ReservedValue>(numbers: &mut Numbers<E>, entity: E) {
+    numbers[entity] = entity.into();
+}
+
+pub(super) fn close_ranks<E: EntityRef + ReservedValue>(numbers: &mut Numbers<E>) {
+    for (index, number) in numbers.values_mut().filter(|number| number.is_some()).enumerate() {
+        *number = E::new(index).into();
     }
 }

@@ -43,7 +43,8 @@ fn mutate(text: &str, rng: &mut Rng) -> String {
     let separators: &[char] = if rng.bool() { &['\n'] } else { &[' ', '\n', '.', '+', '(', '='] };
     let mut parts: Vec<_> = text.split_inclusive(separators).collect();
     for _ in 0..rng.usize(1..4) {
-        let (at, other) = (rng.usize(..parts.len()), rng.usize(..parts.len()));
+        let at = rng.usize(..parts.len());
+        let other = rng.usize(..parts.len());
         match rng.u8(..9) {
             0 | 1 => parts[at] = "",
             2 | 3 => parts[at] = parts[other],
@@ -58,7 +59,8 @@ fn mutate(text: &str, rng: &mut Rng) -> String {
 
 #[test]
 fn damaged_text_is_refused_at_one_of_its_lines_or_is_written_back() {
-    let (mut read, mut refused) = (0, 0);
+    let mut read = 0;
+    let mut refused = 0;
     for mut rng in seeds(3000) {
         let text = mutate(if rng.bool() { TODAY } else { OLD }, &mut rng);
         match Module::parse("fuzz.clif", &text) {
@@ -81,8 +83,8 @@ fn damaged_text_is_refused_at_one_of_its_lines_or_is_written_back() {
 fn directives_in_any_order_give_the_same_bytes() {
     for mut rng in seeds(200) {
         let size = rng.u64(1..400);
-        let (mut lines, mut bytes) =
-            (vec![format!(";! data %d size={size} align=1")], BTreeMap::new());
+        let mut lines = vec![format!(";! data %d size={size} align=1")];
+        let mut bytes = BTreeMap::new();
         let mut offset = rng.u64(..8);
         while offset < size {
             let run: Vec<_> =

@@ -20,7 +20,8 @@ fn callee(module: &Module, caller: &str) -> Symbol {
 
 /// The file that defines what `caller` calls first, which is still what it calls once written.
 fn home_of_callee(module: &Module, caller: &str) -> Option<String> {
-    let (target, copy) = (callee(module, caller), parse(&written(module)));
+    let target = callee(module, caller);
+    let copy = parse(&written(module));
     assert_eq!(copy.symbols().name(callee(&copy, caller)), module.symbols().name(target));
     Some(module.body(target)?.place(None)?.file.to_string())
 }
@@ -36,7 +37,8 @@ fn a_name_links_to_its_definition_in_another_file() {
 #[test]
 fn local_names_stay_in_their_files() {
     let user = |name| {
-        let (helper, user) = (function("%h", &[]), function(name, &["%h"]));
+        let helper = function("%h", &[]);
+        let user = function(name, &["%h"]);
         format!(";! linkage %h local\n{helper}; run: %h() == []\n{user}")
     };
     let module = link(&[user("%f"), user("%g"), function("%k", &["%h"])]).unwrap();

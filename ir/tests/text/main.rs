@@ -1,10 +1,13 @@
 //! Modules to and from text.
 
+mod attributes;
 mod errors;
 mod fuzz;
 mod linking;
+mod numbering;
 mod old;
 mod promises;
+mod released;
 mod target;
 mod writing;
 

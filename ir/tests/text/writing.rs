@@ -52,14 +52,16 @@ fn a_rewritten_function_drops_aliases_and_unused_declarations() {
     let text = "function %f(i64) -> i64 {\nfn0 = %gone(i64) -> i64\nfn1 = %kept(i64) -> i64\n\
                 block0(v0: i64):\nv1 = call fn0(v0)\nv2 = call fn1(v1)\nreturn v2\n}\n";
     let mut module = parse(&(text.to_owned() + &function("%gone", &[])));
-    let (f, gone) = (symbol(&module, "%f"), symbol(&module, "%gone"));
+    let f = symbol(&module, "%f");
+    let gone = symbol(&module, "%gone");
     module.edit().delete(gone);
     assert_holds(&module.verify().unwrap_err().to_string(), "uses the deleted %gone");
     assert_eq!(module.verify().unwrap_err().place.unwrap().line, 5);
 
     let mut editor = module.edit();
     let mut body = editor.function(f).unwrap();
-    let (call, param) = (body.body().insts().next().unwrap(), body.body().params()[0]);
+    let call = body.body().insts().next().unwrap();
+    let param = body.body().params()[0];
     body.replace_inst_with(call, &[param]);
     module.verify().unwrap();
     let expected = "function %f(i64) -> i64 fast {\n    sig0 = (i64) -> i64 fast\n    \
@@ -88,8 +90,8 @@ fn blocks_are_renumbered_only_past_the_readers_limit() {
     let mut body = editor.function(f).unwrap();
     let ret = body.body().insts().next().unwrap();
     let func = body.func_mut();
-    let (old, new) =
-        (func.layout.entry_block().unwrap(), (0..100_000).map(|_| func.dfg.make_block()).last());
+    let old = func.layout.entry_block().unwrap();
+    let new = (0..100_000).map(|_| func.dfg.make_block()).last();
     func.layout.remove_inst(ret);
     func.layout.remove_block(old);
     func.layout.append_block(new.unwrap());

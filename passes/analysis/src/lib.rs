@@ -36,7 +36,7 @@ pub use eval::{Detail, Evaluation, Operation, fits, is_nan, literal, mask, signe
 pub use integer::*;
 pub use memory::*;
 pub use models::{
-    LibraryCall, call_returns_twice, has_model, is_library_data, is_standalone,
+    LibraryCall, call_returns_twice, has_model, is_library_data, is_library_name, is_standalone,
     model_despite_signature, model_of, model_of_call, returns_twice,
 };
 pub use operands::{

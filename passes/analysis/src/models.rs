@@ -176,7 +176,7 @@ pub fn has_model(symbols: &Symbols, symbol: Symbol) -> bool {
 }
 
 fn library_row(symbols: &Symbols, symbol: Symbol) -> Option<&'static Row> {
-    if !symbols.is_import(symbol) || !symbols.uses_library_models() {
+    if !symbols.is_from_library(symbol) {
         return None;
     }
     let row = row_named_like(symbols, symbol)?;
@@ -223,6 +223,12 @@ fn find_hosting(symbols: &Symbols) -> Hosting {
             row.is_some() || [REPLACEABLE, HOOKS, VARIABLES].iter().any(|all| is_among(name, all));
     }
     hosting
+}
+
+/// Whether a function of this name could stand in for a part of the C library.
+pub fn is_library_name(name: &str) -> bool {
+    let name = without_rust_mangling(name);
+    LIBRARY.contains_key(name) || [REPLACEABLE, HOOKS].iter().any(|all| is_among(name, all))
 }
 
 /// Whether the module is a whole program that the system loads, with nothing outside it but the

@@ -6,6 +6,7 @@ use clipo_ir::{Symbol, Symbols};
 use clipo_manager::{Format, dot_escape};
 use cranelift_codegen::ir::Value;
 use rustc_hash::FxHashMap;
+#[cfg(feature = "json")]
 use serde_json::json;
 
 use crate::{Cell, Field, Flags, Graph, Node, TO_THE_END};
@@ -123,6 +124,7 @@ impl Picture {
             Format::Text => {
                 pictures.into_iter().try_for_each(|picture| picture.write_text(&mut out)).ok()?
             }
+            #[cfg(feature = "json")]
             Format::Json => {
                 let functions: Vec<_> =
                     pictures.map(|picture| picture.to_json().to_string()).collect();
@@ -157,6 +159,7 @@ impl Picture {
         Ok(())
     }
 
+    #[cfg(feature = "json")]
     fn to_json(&self) -> serde_json::Value {
         let field = |(field, link): &(Field, Option<(usize, i32)>)| {
             json!({

@@ -7,6 +7,7 @@ use clipo_manager::{Context, Format, ModuleAnalysis, ReportRequest};
 use clipo_td_dsa::TdDsa;
 use clipo_trouts::Trouts;
 use cranelift_codegen::entity::EntityRef;
+#[cfg(feature = "json")]
 use serde_json::{Value as Json, json};
 
 use crate::cells::Cell;
@@ -33,6 +34,7 @@ impl ModuleAnalysis for Findings {
         let data = if request.function.is_none() { self.data(module) } else { Vec::new() };
         match request.format {
             Format::Text => text(&functions, &data),
+            #[cfg(feature = "json")]
             Format::Json => Some(json(&functions, &data)),
             _ => None,
         }
@@ -120,6 +122,7 @@ fn text(functions: &[FunctionRow], data: &[DataRow]) -> Option<String> {
     Some(out)
 }
 
+#[cfg(feature = "json")]
 fn json(functions: &[FunctionRow], data: &[DataRow]) -> String {
     let functions = functions.iter().map(|row| {
         let arguments: Vec<_> = row.arguments.iter().map(|(_, fact)| fact).collect();

@@ -17,6 +17,7 @@ use cranelift_codegen::entity::SecondaryMap;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::parallel::is_small;
 use crate::{AnalysisStats, Options, ScheduleStats};
 
 pub(crate) type Revision = u64;
@@ -120,10 +121,15 @@ impl Table {
     }
 
     fn drop_all(&self) {
-        self.slots.par_iter().with_min_len(256).for_each(|slot| {
+        const SLOTS_PER_TASK: usize = 256;
+        let drop = |slot: &Mutex<Slot>| {
             let mut slot = lock(slot);
             slot.dropped += u32::from(slot.entry.take().is_some());
-        });
+        };
+        match self.slots.len() <= SLOTS_PER_TASK {
+            true => self.slots.iter().for_each(drop),
+            false => self.slots.par_iter().with_min_len(SLOTS_PER_TASK).for_each(drop),
+        }
     }
 }
 
@@ -320,8 +326,12 @@ impl<'a> Session<'a> {
             Input::AllFunctions { table } => {
                 let refresh = self.cache.table_at(table).refresh;
                 let functions: Vec<_> = self.module.symbols().functions().collect();
-                let dates = functions.par_iter().map(|f| refresh(self, f.as_u32() as usize));
-                dates.max().unwrap_or(0).max(self.cache.symbols_changed_at)
+                let date = |function: &Symbol| refresh(self, function.as_u32() as usize);
+                let latest = match is_small(self.module) {
+                    true => functions.iter().map(date).max(),
+                    false => functions.par_iter().map(date).max(),
+                };
+                latest.unwrap_or(0).max(self.cache.symbols_changed_at)
             }
         }
     }

@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::sync::OnceLock;
 
 use clipo_ir::{Callee, Module, Symbol};
+#[cfg(feature = "json")]
 use serde_json::json;
 
 use crate::{
@@ -123,6 +124,9 @@ impl ModuleAnalysis for CallGraph {
                     }
                 }
             }
+            #[cfg(not(feature = "json"))]
+            Format::Json => return None,
+            #[cfg(feature = "json")]
             Format::Json => {
                 let row = |function| {
                     json!({

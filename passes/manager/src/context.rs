@@ -9,7 +9,7 @@ use clipo_ir::{Body, Module, Symbol, Symbols};
 use cranelift_codegen::entity::{EntityRef, PrimaryMap};
 
 use crate::cache::{Input, Revision, Scope, Session, Table, lock};
-use crate::parallel::map_bodies;
+use crate::parallel::{is_small, map_bodies};
 use crate::schedule::Schedule;
 use crate::{CallGraph, Condensation, FunctionAnalysis, ModuleAnalysis, Options, Scc, SccAnalysis};
 
@@ -156,6 +156,15 @@ impl<'a> Context<'a> {
         SccResults { call_graph, results: Arc::new(results) }
     }
 
+    /// Runs two pieces of work, in parallel unless the module is small.
+    pub fn join<A: Send, B: Send>(
+        &self,
+        a: impl FnOnce() -> A + Send,
+        b: impl FnOnce() -> B + Send,
+    ) -> (A, B) {
+        if is_small(self.session.module) { (a(), b()) } else { rayon::join(a, b) }
+    }
+
     /// Runs the tasks `0..count` in parallel, each after those that it `waits_for`, and traces them.
     pub fn in_order<I: IntoIterator<Item = usize>>(
         &self,
@@ -164,7 +173,7 @@ impl<'a> Context<'a> {
         waits_for: impl Fn(usize) -> I,
         task: impl Fn(usize) + Sync,
     ) {
-        let trace = Schedule::new(count, waits_for).run(name, task);
+        let trace = Schedule::new(count, waits_for).run(name, !is_small(self.session.module), task);
         lock(&self.session.cache.schedules).push(trace);
     }
 }

@@ -40,7 +40,7 @@ pub use guard::{MAX_BLOCKS, within_limits};
 pub use manager::{Observer, PassManager, Settings};
 pub use notes::{Notes, Remark, RemarkKind};
 pub use order::OrderRule;
-pub use parallel::map_bodies;
+pub use parallel::{is_small, map_bodies};
 pub use pipeline::{Options, Pipeline};
 pub use preserved::Upkeep;
 pub use registry::{PassInfo, PassKind, Registry};

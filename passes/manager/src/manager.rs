@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use clipo_ir::{Editor, Module, Symbol};
+use clipo_ir::{Editor, Module, Name, Symbol};
 
 use crate::cache::lock;
 use crate::notes::Gate;
@@ -138,8 +138,16 @@ impl PassManager {
     ) -> Result<(), RunError> {
         self.lent = None;
         self.state.cache.change_named(Vec::clear);
+        let symbols = self.state.module.symbols();
+        let names_addresses = symbols.iter().any(|it| matches!(symbols.name(it), Name::Address(_)));
+        if names_addresses {
+            self.edit(|editor| editor.name_address_calls());
+        }
         if self.run_steps(&pipeline.steps, &|_| false, observer)? {
             self.run_steps(&pipeline.epilogue, &|_| false, observer)?;
+        }
+        if names_addresses {
+            self.edit(|editor| editor.restore_address_calls());
         }
         Ok(())
     }

@@ -1,10 +1,11 @@
 //! What a transform says of its work: counters and remarks, and the gate that bisection closes.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use clipo_ir::{Module, Name, Place, Symbol};
-use cranelift_codegen::ir::Inst;
+use clipo_ir::{Body, Module, Name, Place, Symbol};
+use cranelift_codegen::ir::{Inst, SourceLoc};
 
 /// What a remark reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,10 +31,38 @@ pub struct Remark {
     pub symbol: Name,
     /// The line of the input.
     pub place: Option<Place>,
+    /// The source location that the front end gave the instruction.
+    pub location: Option<SourceLoc>,
     /// The rewrite's number, when bisecting.
     pub number: Option<u64>,
     /// What happened, and why.
     pub message: String,
+}
+
+impl fmt::Display for RemarkKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Applied => "applied",
+            Self::Missed => "missed",
+            Self::Skipped => "skipped",
+        })
+    }
+}
+
+/// One line, without its end.
+impl fmt::Display for Remark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.place, self.location) {
+            (Some(place), _) => write!(f, "{place}: ")?,
+            (None, Some(location)) => write!(f, "{location}: ")?,
+            (None, None) => {}
+        }
+        write!(f, "{} {}", self.pass, self.kind)?;
+        if let Some(number) = self.number {
+            write!(f, " rewrite {number}")?;
+        }
+        write!(f, " in {}: {}", self.symbol, self.message)
+    }
 }
 
 /// What all the notes of one manager share.
@@ -140,9 +169,16 @@ impl Notes {
             kind: note.kind,
             symbol: module.symbols().name(note.symbol).clone(),
             place: module.body(note.symbol).and_then(|body| body.place(note.inst)),
+            location: module.body(note.symbol).zip(note.inst).and_then(location_of),
             number: note.number,
             message: note.message,
         }));
         self.counters
     }
+}
+
+fn location_of((body, inst): (&Body, Inst)) -> Option<SourceLoc> {
+    let location = body.func().srcloc(inst);
+    let traced = body.provenance().and_then(|table| table.frames(location).next());
+    Some(traced.map_or(location, |frame| frame.location)).filter(|it| !it.is_default())
 }

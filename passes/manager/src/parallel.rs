@@ -1,4 +1,6 @@
 //! Spreads independent work over the threads, so that none is left alone with a large function at the end.
+//!
+//! Work that is small stays on the calling thread and never touches rayon, which would start its pool.
 
 use clipo_ir::{Body, Module, Symbol};
 use rayon::prelude::*;
@@ -7,6 +9,18 @@ use rayon::prelude::*;
 const PARTS: usize = 128;
 /// How many of the others one task takes at most.
 const SMALL_PER_TASK: usize = 16;
+
+/// Less than this is done sooner than another thread is woken.
+const MIN_WEIGHT: usize = 1000;
+
+/// Whether all work on `module` is best done on the calling thread.
+pub fn is_small(module: &Module) -> bool {
+    let mut total = 0;
+    module.bodies().all(|(_, body)| {
+        total += weight_of(body);
+        total < MIN_WEIGHT
+    })
+}
 
 /// Roughly how long a pass over `body` takes.
 pub(crate) fn weight_of(body: &Body) -> usize {
@@ -30,7 +44,11 @@ pub(crate) fn map_large_first<T: Send, R: Send>(
     work: impl Fn(T) -> R + Sync,
 ) -> Vec<R> {
     let weights: Vec<_> = items.iter().map(weight).collect();
-    let limit = weights.iter().sum::<usize>() / PARTS;
+    let total: usize = weights.iter().sum();
+    if total < MIN_WEIGHT || items.len() == 1 {
+        return items.into_iter().map(work).collect();
+    }
+    let limit = total / PARTS;
     let mut results: Vec<Option<R>> = items.iter().map(|_| None).collect();
     let (mut large, mut small) = (Vec::new(), Vec::with_capacity(items.len()));
     for (job, weight) in items.into_iter().zip(&mut results).zip(weights) {

@@ -9,7 +9,7 @@ pub enum Format {
     /// For people.
     #[default]
     Text,
-    /// One JSON document.
+    /// One JSON document. There is none without the feature `reports`.
     Json,
     /// One graph for Graphviz.
     Dot,

@@ -69,7 +69,13 @@ impl Schedule {
         self
     }
 
-    pub(crate) fn run(&self, name: &'static str, task: impl Fn(usize) + Sync) -> ScheduleStats {
+    /// Unless `is_parallel`, all tasks run on the calling thread.
+    pub(crate) fn run(
+        &self,
+        name: &'static str,
+        is_parallel: bool,
+        task: impl Fn(usize) + Sync,
+    ) -> ScheduleStats {
         let run = Run {
             schedule: self,
             task,
@@ -79,7 +85,14 @@ impl Schedule {
             work: AtomicU64::new(0),
             critical_path: AtomicU64::new(0),
         };
-        rayon::scope(|scope| run.take_leaves(scope));
+        if is_parallel {
+            rayon::scope(|scope| run.take_leaves(scope));
+        } else {
+            let mut ready = self.leaves.clone();
+            while let Some(next) = ready.pop() {
+                run.run_from(next, |other| ready.push(other));
+            }
+        }
         ScheduleStats {
             name,
             tasks: self.waits.len(),
@@ -103,12 +116,16 @@ impl<F: Fn(usize) + Sync> Run<'_, F> {
         let start = self.next_leaf.fetch_add(batch, Ordering::Relaxed);
         if start < leaves.len() {
             scope.spawn(|scope| self.take_leaves(scope));
-            leaves[start..].iter().take(batch).for_each(|&leaf| self.run_from(leaf, scope));
+            leaves[start..].iter().take(batch).for_each(|&leaf| self.run_in(leaf, scope));
         }
     }
 
+    fn run_in<'s>(&'s self, first: usize, scope: &Scope<'s>) {
+        self.run_from(first, |other| scope.spawn(move |scope| self.run_in(other, scope)));
+    }
+
     /// Runs a task, and goes on with one that it makes ready, so that a chain stays on one thread.
-    fn run_from<'s>(&'s self, first: usize, scope: &Scope<'s>) {
+    fn run_from(&self, first: usize, mut hand_over: impl FnMut(usize)) {
         let mut next = Some(first);
         while let Some(index) = next.take() {
             let start = Instant::now();
@@ -122,7 +139,7 @@ impl<F: Fn(usize) + Sync> Run<'_, F> {
                 if self.unfinished[waiter].fetch_sub(1, Ordering::AcqRel) == 1
                     && let Some(other) = next.replace(waiter)
                 {
-                    scope.spawn(move |scope| self.run_from(other, scope));
+                    hand_over(other);
                 }
             }
         }
@@ -143,7 +160,7 @@ mod tests {
         let schedule = Schedule::new(4, |task| waits_for[task]).heaviest_first(|it| weights[it]);
         let order = Mutex::new(Vec::new());
         let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
-        pool.install(|| schedule.run("", |task| lock(&order).push(task)));
+        pool.install(|| schedule.run("", true, |task| lock(&order).push(task)));
         assert_eq!(*lock(&order), [1, 3, 2, 0]);
     }
 }

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use crate::cache::{Cache, Session, lock};
 use crate::guard::{Guard, within_limits};
-use crate::parallel::{map_large_first, weight_of};
+use crate::parallel::{is_small, map_large_first, weight_of};
 use crate::preserved::{Preserved, changed_symbols};
 use crate::registry::ErasedAliasSource;
 use crate::schedule::Schedule;
@@ -164,6 +164,7 @@ impl PassContext<'_> {
     ) {
         let guard = self.guard();
         let State { module, cache, panicked_in, .. } = &mut *self.state;
+        let is_parallel = !is_small(module);
         let finished =
             Finished((0..module.symbols().capacity()).map(|_| OnceLock::new()).collect());
         let tasks: Vec<_> =
@@ -194,7 +195,7 @@ impl PassContext<'_> {
         } else {
             let weight = |scc: usize| lock(&tasks[scc]).0.iter().map(|f| weight_of(f.body())).sum();
             let schedule = Schedule::new(sccs.len(), |scc| sccs.below_indices(scc));
-            let trace = schedule.heaviest_first(weight).run(self.name, run);
+            let trace = schedule.heaviest_first(weight).run(self.name, is_parallel, run);
             lock(&cache.schedules).push(trace);
         }
         for (_, notes) in tasks.into_iter().filter_map(|task| task.into_inner().ok()) {

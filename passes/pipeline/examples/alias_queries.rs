@@ -59,7 +59,8 @@ fn ask(functions: Vec<Function>, linkage: Linkage) -> Result<Vec<(String, Alias)
     let mut manager = PassManager::new(module);
     let (pointers, module) = manager.analysis::<TdDsa>();
     let body = module.body(asked).ok_or("u0:0 is not defined")?;
-    let (view, dfg) = (pointers.function(module.symbols(), asked, body), &body.func().dfg);
+    let view = pointers.function(module.symbols(), asked, body);
+    let dfg = &body.func().dfg;
     let accesses: Vec<(Inst, Access)> =
         body.insts().filter_map(|inst| Some((inst, Access::of(body.func(), inst)?))).collect();
 

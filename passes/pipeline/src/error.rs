@@ -1,5 +1,8 @@
 //! Why an embedder's request failed.
 
+use std::io;
+use std::path::PathBuf;
+
 use clipo_ir::VerifyError;
 use clipo_manager::{PipelineError, RunError};
 use cranelift_module::ModuleError;
@@ -31,13 +34,25 @@ pub enum Error {
     /// Something uses a `Local` definition that an earlier flush was told it could remove or change.
     #[error(
         "`{name}` cannot be used again: the flush that compiled it was free to remove or change it. \
-         List it in the call of `keep_only` before that flush, or leave that call out"
+         List it in the call of `keep_only` or `export_only` before that flush, or leave that call out"
     )]
     #[non_exhaustive]
     NotKept {
         /// The linker's name for the definition.
         name: String,
     },
+    /// A file that an [`Inspection`](crate::Inspection) asks for could not be written.
+    #[error("cannot write {}: {cause}", path.display())]
+    #[non_exhaustive]
+    Write {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// `CLIPO_LIMIT` is not a number.
+    #[error("CLIPO_LIMIT is `{0}`, which is not a number of rewrites")]
+    BadLimit(String),
     /// A data object was defined with no contents.
     #[error(
         "`{name}` has no contents: call `define` or `define_zeroinit` on its description first"

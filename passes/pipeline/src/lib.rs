@@ -67,16 +67,28 @@
 //!
 //! For queries, give the module to a [`manager::PassManager`] and ask it for [`td_dsa::TdDsa`].
 //!
-//! clipo keeps no global state and starts no threads: it works on rayon's current pool, or on the one
-//! given to [`Optimizer::with_pool`].
+//! clipo keeps no global state and starts no threads of its own: it works on rayon's current pool, or on
+//! the one given to [`Optimizer::with_pool`], and does a small module on the calling thread.
+//!
+//! # Features
+//!
+//! | feature | gives |
+//! | --- | --- |
+//! | `cranelift-0-134` to `cranelift-0-139` | that version of Cranelift. The default is `cranelift-0-135` |
+//! | `text` | `ir::Module::parse`, with `cranelift-reader` |
+//! | `reports` | reports as JSON, and the HTML page, with `serde_json` |
 
 mod bridge;
 mod error;
+mod level;
+mod lint;
 mod optimizer;
 mod passes;
 mod query;
+#[cfg(feature = "reports")]
+mod report;
 
-pub use bridge::{Compiled, OptimizingModule};
+pub use bridge::{Compiled, Inspection, OptimizingModule};
 pub use clipo_analysis as analysis;
 pub use clipo_ir as ir;
 pub use clipo_manager as manager;
@@ -84,9 +96,13 @@ pub use clipo_td_dsa as td_dsa;
 pub use clipo_trouts as trouts;
 pub use cranelift_codegen as codegen;
 pub use error::Error;
-pub use optimizer::Optimizer;
+pub use level::Level;
+pub use lint::{Finding, FindingKind, lint};
+pub use optimizer::{Log, Optimizer};
 pub use passes::registry;
 pub use query::{QueryError, query};
+#[cfg(feature = "reports")]
+pub use report::Report;
 
 /// The local phase of pointer analysis.
 pub mod local_dsa {

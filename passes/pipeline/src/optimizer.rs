@@ -3,14 +3,17 @@
 use std::sync::Arc;
 
 use clipo_ir::Module;
-use clipo_manager::{PassManager, Pipeline, Settings};
+use clipo_manager::{PassManager, Pipeline, Remark, Settings, Stats};
 use rayon::ThreadPool;
 
-use crate::{Error, registry};
+use crate::error::Error;
+use crate::level::Level;
+use crate::lint::{Finding, lint};
+use crate::passes::registry;
 
 /// Runs a pipeline on any number of modules. The default is the pipeline `default`, as `driver -O`.
 ///
-/// To ask queries, read remarks or keep analyses between runs, use a [`PassManager`] instead.
+/// To ask queries or keep analyses between runs, use a [`PassManager`] instead.
 #[derive(Clone, Debug)]
 pub struct Optimizer {
     pipeline: Pipeline,
@@ -18,10 +21,38 @@ pub struct Optimizer {
     pool: Option<Arc<ThreadPool>>,
 }
 
+/// What the passes said of one run.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Log {
+    /// What each pass did and could not do, as `driver --remarks` shows it.
+    pub remarks: Vec<Remark>,
+    /// The counters and the time of each pass.
+    pub stats: Stats,
+    /// How many rewrites came up, made or not. They are counted only under a bisection's limit.
+    pub rewrites: u64,
+    /// What [`lint`](crate::lint) finds in the module as it was given.
+    pub findings: Vec<Finding>,
+    /// The page of `driver --report`, if one was asked for.
+    pub page: Option<String>,
+}
+
 impl Optimizer {
+    /// An optimizer for one of the levels that the driver has as `-O1`, `-O2`, `-O3` and `-Os`.
+    pub fn at(level: Level) -> Self {
+        Self::new(&level.to_string()).expect("a level names only passes of the registry")
+    }
+
     /// An optimizer for a list of clipo's passes, such as `bu-dsa,ipsccp`.
     pub fn new(passes: &str) -> Result<Self, Error> {
         Ok(Pipeline::parse(passes, &registry())?.into())
+    }
+
+    /// Leaves out the transform `pass`. Without `specialize`, no function is added to the module.
+    #[must_use]
+    pub fn without(mut self, pass: &str) -> Self {
+        self.pipeline.remove(pass);
+        self
     }
 
     /// Works on `pool`. Otherwise it works on rayon's current pool.
@@ -38,8 +69,51 @@ impl Optimizer {
 
     /// Verifies `module`, and optimizes it.
     pub fn run(&self, module: Module) -> Result<Module, Error> {
-        self.on_pool(|| module.verify()).map_err(|fault| Error::Invalid(Box::new(fault)))?;
+        self.verify(&module)?;
         self.run_on_valid(module)
+    }
+
+    /// Like [`run`](Self::run), and gives the remarks and the statistics too.
+    pub fn run_logged(&self, module: Module) -> Result<(Module, Log), Error> {
+        self.verify(&module)?;
+        self.log_on_valid(module, None, None)
+    }
+
+    fn verify(&self, module: &Module) -> Result<(), Error> {
+        self.on_pool(|| module.verify()).map_err(|fault| Error::Invalid(Box::new(fault)))
+    }
+
+    /// The page is made if it is given a title.
+    pub(crate) fn log_on_valid(
+        &self,
+        module: Module,
+        bisect_limit: Option<u64>,
+        title: Option<&str>,
+    ) -> Result<(Module, Log), Error> {
+        let mut settings = self.settings.clone();
+        settings.remarks = true;
+        settings.bisect_limit = bisect_limit.or(settings.bisect_limit);
+        self.on_pool(|| {
+            let findings = lint(&module);
+            let mut manager = PassManager::with_settings(module, settings);
+            let page = match title {
+                #[cfg(feature = "reports")]
+                Some(title) => {
+                    let mut report = crate::report::Report::new(manager.module());
+                    manager.run_observed(&self.pipeline, &mut report)?;
+                    Some(report.page(title, &manager))
+                }
+                _ => manager.run(&self.pipeline).map(|()| None)?,
+            };
+            let log = Log {
+                remarks: manager.remarks().to_vec(),
+                stats: manager.stats(),
+                rewrites: manager.rewrites_seen(),
+                findings,
+                page,
+            };
+            Ok((manager.into_module(), log))
+        })
     }
 
     pub(crate) fn run_on_valid(&self, module: Module) -> Result<Module, Error> {
@@ -50,7 +124,7 @@ impl Optimizer {
         })
     }
 
-    fn on_pool<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+    pub(crate) fn on_pool<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         match &self.pool {
             Some(pool) => pool.install(work),
             None => work(),
@@ -60,7 +134,7 @@ impl Optimizer {
 
 impl Default for Optimizer {
     fn default() -> Self {
-        Self::new("default").expect("`default` names only passes of the registry")
+        Self::at(Level::default())
     }
 }
 

@@ -10,14 +10,35 @@ use clipo_trouts::{Trouts, Types};
 
 /// What `-O` runs. Pointer analysis is the dearest step, so it runs once, before inlining adds code.
 const DEFAULT: &str = "
-    globaldce, sroa, globalopt, td-dsa, ipsccp, devirt, specialize, deadargs, heap2stack, memopt,
+    cold-calls, globaldce, sroa, globalopt, td-dsa, ipsccp, devirt, specialize, deadargs, heap2stack, memopt,
     globaldce, inline, unbox, globaldce,
     tail-recursion, if-convert, rotate, small-copies, widen-loads, layout, anchor";
+
+/// `-O1` has no pointer analysis, and nothing that goes round the whole module more than once.
+const QUICK: &str = "cold-calls, inline<no-partial>, globaldce, small-copies";
+
+/// Inlining gives the analyses more to see, and they then give the inliner more.
+const THOROUGH: &str = "
+    cold-calls,
+    repeat<max=2>(
+        globaldce, sroa, globalopt, td-dsa, ipsccp, devirt, specialize, deadargs, heap2stack, memopt,
+        globaldce, inline, unbox),
+    default";
+
+/// Nothing here copies code, but for a callee that is no larger than its call or has only one.
+const SMALL: &str = "
+    globaldce, sroa, globalopt, td-dsa, ipsccp, devirt<guards=0>, deadargs, heap2stack, memopt,
+    globaldce, inline<threshold=0;no-partial>, unbox, globaldce,
+    tail-recursion, widen-loads";
 
 /// A registry of all of clipo's passes, to which others can be added.
 pub fn registry() -> Registry {
     let mut passes = Registry::new();
     passes.add_pipeline("default", "all that makes programs faster; what -O runs", DEFAULT);
+    passes.add_pipeline("O1", "what gives the most for little time", QUICK);
+    passes.add_pipeline("O2", "the same as `default`", "default");
+    passes.add_pipeline("O3", "goes on while that pays", THOROUGH);
+    passes.add_pipeline("Os", "only what makes the code no larger", SMALL);
 
     passes.add_analysis::<CallGraph>("direct calls and taken addresses", &[]);
     passes
@@ -42,6 +63,11 @@ pub fn registry() -> Registry {
     passes.add_transform("sccp", "propagates constants and ranges in each function", &[], |_| Sccp);
 
     // Rewrites across functions.
+    add_plain::<transforms::ColdCalls>(
+        &mut passes,
+        "cold-calls",
+        "marks blocks that call cold functions",
+    );
     passes
         .add_transform("globaldce", "deletes local definitions that nothing reaches", &[], |_| {
             transforms::GlobalDce::default()

@@ -105,7 +105,8 @@ pub fn query(manager: &mut PassManager, text: &str) -> Result<String, QueryError
 }
 
 fn callees(dsa: &TdDsa, module: &Module, function: Symbol, value: Value) -> String {
-    let (symbols, found) = (module.symbols(), dsa.callees(function, value));
+    let symbols = module.symbols();
+    let found = dsa.callees(function, value);
     let mut known = found.known.to_vec();
     if !found.is_complete {
         // The `?` stands for exported functions, but not for local ones that have escaped.

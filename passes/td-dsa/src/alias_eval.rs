@@ -7,6 +7,7 @@ use clipo_ir::{Body, Callee, Module, Symbol, Symbols};
 use clipo_local_dsa::signatures_agree;
 use clipo_manager::{Context, Format, ModuleAnalysis, ReportRequest};
 use rayon::prelude::*;
+#[cfg(feature = "json")]
 use serde_json::json;
 
 use crate::{Alias, TdDsa};
@@ -37,6 +38,7 @@ impl Tally {
         tally
     }
 
+    #[cfg(feature = "json")]
     fn to_json(self) -> serde_json::Value {
         json!({ "no": self.0[Alias::No as usize], "may": self.0[Alias::May as usize], "must": self.0[Alias::Must as usize] })
     }
@@ -111,6 +113,7 @@ impl ModuleAnalysis for AliasEval {
                     .ok()?;
                 writeln!(out, "{}", self.total(request)).ok()?;
             }
+            #[cfg(feature = "json")]
             Format::Json => {
                 let rows: Vec<_> = rows.map(|(name, tally)| json!({ "name": name.to_string(), "pairs": tally.to_json() })).collect();
                 writeln!(

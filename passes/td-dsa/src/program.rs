@@ -41,7 +41,7 @@ pub(crate) struct Scope<'a> {
 
 impl Program {
     pub(crate) fn new(cx: &Context<'_>, graphs: Arc<Graphs>) -> Self {
-        let (facts, (effects, bounds)) = rayon::join(
+        let (facts, (effects, bounds)) = cx.join(
             || close_top_down(cx, &graphs),
             || (Effects::new(&graphs), ParameterBounds::new(cx, &graphs)),
         );

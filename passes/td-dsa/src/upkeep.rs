@@ -2,7 +2,7 @@
 
 use clipo_analysis::{Access, Base, Pointer};
 use clipo_ir::{Body, Callee, Item, Module, Symbol};
-use clipo_manager::Hooks;
+use clipo_manager::{Hooks, map_bodies};
 use rayon::prelude::*;
 
 use crate::{Alias, Location, TdDsa};
@@ -22,15 +22,15 @@ impl Hooks for TdDsa {
     fn catch_up(&mut self, module: &Module, changed: &[Symbol]) {
         self.global_callees = Default::default();
         self.rewritten.extend(changed.iter().copied());
-        let has_lost_call = |&function: &Symbol| {
-            let calls = module
-                .body(function)
-                .into_iter()
-                .flat_map(|body| body.insts().filter_map(|inst| body.call(inst)));
+        let has_lost_call = |function, body: &Body| {
+            let calls = body.insts().filter_map(|inst| body.call(inst));
             let mut targets = calls.map(|call| call.callee);
             targets.any(|callee| matches!(callee, Callee::Indirect(value) if self.target(function, value).is_none()))
         };
-        self.has_lost_calls = self.has_lost_calls || changed.par_iter().any(has_lost_call);
+        self.has_lost_calls = self.has_lost_calls
+            || map_bodies(module, changed.iter().copied(), has_lost_call)
+                .iter()
+                .any(|found| found.1);
     }
 
     /// Either result may be the finer one, so a claim is refuted only by what is certain: that two

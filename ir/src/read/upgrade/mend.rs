@@ -126,3 +126,6 @@ fn expand_global(
     }
     Ok(())
 }
+
+/// Each with the result of its stand-in.
+pub(in crate::read) type Mends = Vec<(Value, Mend)>;

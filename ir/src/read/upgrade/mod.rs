@@ -8,20 +8,22 @@ mod mend;
 mod shortcuts;
 mod tokens;
 mod traps;
-
-use std::ops::Range;
+mod upgrader;
 
 use cranelift_codegen::ir::immediates::Imm64;
 use cranelift_codegen::ir::{Type, UserExternalName, Value};
 
-use super::limits::entities_above;
+use super::error::ReadError;
+use super::numbering::entities_above;
 use super::outline::FunctionText;
-use super::{LOST_NAMES, ReadError, count_line_ends};
+use super::source::count_line_ends;
+use crate::limits::LOST_NAMES;
 use mend::Mend;
-pub(super) use mend::mend;
+pub(super) use mend::{Mends, mend};
 pub(super) use shortcuts::needs_shortcuts;
-use tokens::{Token, number_of, tokens};
+use tokens::{number_of, tokens};
 pub(super) use traps::TrapCodes;
+use upgrader::{Upgrader, value};
 
 /// The three fixed alias regions of old, with ids far from those that front ends give their own.
 const REGIONS: [(&str, u32); 3] =
@@ -46,9 +48,6 @@ const IMMEDIATE_FORMS: [(&str, bool); 16] = [
     ("ushr", false),
     ("sshr", false),
 ];
-
-/// Each with the result of its stand-in.
-pub(super) type Mends = Vec<(Value, Mend)>;
 
 pub(super) struct Upgraded {
     pub(super) text: String,
@@ -83,21 +82,6 @@ pub(super) fn upgrade(
         })?;
     }
     Ok(upgrader.finish())
-}
-
-struct Upgrader<'a> {
-    text: &'a str,
-    tokens: Vec<Token<'a>>,
-    pointer_type: Type,
-    trap_codes: &'a TrapCodes<'a>,
-    highest_value: u64,
-    /// The old regions in use, in the order of their new numbers.
-    regions: Vec<(&'a str, u32)>,
-    /// The callees of `patchable_call`.
-    patchable: Vec<&'a str>,
-    /// Disjoint bytes of the text, with what replaces them.
-    edits: Vec<(Range<usize>, String)>,
-    mends: Mends,
 }
 
 impl<'a> Upgrader<'a> {
@@ -195,7 +179,8 @@ impl<'a> Upgrader<'a> {
         number_of(self.word(slot).trim_start_matches('d'), "ss")?;
 
         self.highest_value += 1;
-        let (address, ty) = (format!("v{}", self.highest_value), self.pointer_type);
+        let address = format!("v{}", self.highest_value);
+        let ty = self.pointer_type;
         let srcloc = Some(self.before(start, 1)).filter(|word| word.starts_with('@')).unwrap_or("");
         self.insert(start, format!("{address} = {kind}_addr.{ty} {spelling} {srcloc} "));
         self.replace(at, opcode);
@@ -268,7 +253,8 @@ impl<'a> Upgrader<'a> {
         }
 
         self.edits.sort_by_key(|(range, _)| (range.start, range.end));
-        let (mut text, mut done) = (String::new(), 0);
+        let mut text = String::new();
+        let mut done = 0;
         for (range, new) in &self.edits {
             text.extend([&self.text[done..range.start.max(done)], new]);
             done = done.max(range.end);
@@ -277,40 +263,6 @@ impl<'a> Upgrader<'a> {
         let text = (text + &self.text[done..]).replace('\u{a0}', " ");
         Upgraded { text, mends: self.mends, names }
     }
-
-    /// The text of a token, which is empty past the end.
-    fn word(&self, at: usize) -> &'a str {
-        self.tokens.get(at).map_or("", |token| token.text)
-    }
-
-    fn before(&self, at: usize, distance: usize) -> &'a str {
-        at.checked_sub(distance).map_or("", |earlier| self.word(earlier))
-    }
-
-    /// The first token after the opcode at `at` and its type.
-    fn operands(&self, at: usize) -> usize {
-        at + if self.word(at + 1) == "." { 3 } else { 1 }
-    }
-
-    fn replace(&mut self, at: usize, new: impl Into<String>) {
-        if let Some(token) = self.tokens.get(at) {
-            self.edits.push((token.start..token.start + token.text.len(), new.into()));
-        }
-    }
-
-    fn insert(&mut self, before: usize, new: impl Into<String>) {
-        if let Some(token) = self.tokens.get(before) {
-            self.edits.push((token.start..token.start, new.into()));
-        }
-    }
-
-    fn drop_tokens(&mut self, tokens: Range<usize>) {
-        tokens.for_each(|at| self.replace(at, ""));
-    }
-}
-
-fn value(word: &str) -> Option<Value> {
-    Value::with_number(number_of(word, "v")?)
 }
 
 /// Whether `word` is an opcode that takes memory flags.

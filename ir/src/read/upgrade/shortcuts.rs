@@ -6,7 +6,7 @@ use cranelift_codegen::ir::UserExternalName;
 use rustc_hash::FxHashMap;
 
 use super::tokens::number_of;
-use super::{Upgrader, value};
+use super::upgrader::{Upgrader, value};
 
 /// Whether a function may have thousands of aliases or of names.
 pub(in crate::read) fn needs_shortcuts(text: &str) -> bool {
@@ -31,7 +31,8 @@ impl Upgrader<'_> {
 
     /// Replaces each numbered name after the token `start` by its position in the returned table.
     pub(super) fn index_names(&mut self, start: usize) -> Vec<UserExternalName> {
-        let (mut names, mut positions) = (Vec::new(), FxHashMap::default());
+        let mut names = Vec::new();
+        let mut positions = FxHashMap::default();
         for at in start..self.tokens.len() {
             if let (Some(namespace), ":") = (number_of(self.word(at), "u"), self.word(at + 1))
                 && let Ok(index) = self.word(at + 2).parse()

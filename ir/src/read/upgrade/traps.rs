@@ -50,7 +50,8 @@ impl<'t> TrapCodes<'t> {
     }
 
     fn assign(&self) -> BTreeMap<String, u32> {
-        let (mut old, mut taken) = (BTreeSet::new(), BTreeSet::new());
+        let mut old = BTreeSet::new();
+        let mut taken = BTreeSet::new();
         for token in self.functions.iter().flat_map(|function| tokens(function.text)) {
             if is_old(token.text) {
                 old.insert(token.text.to_owned());

@@ -3,7 +3,7 @@
 //! Such a load may owe its safety to how the address is computed: by a call that checks it, say, or a
 //! `select`. Rewrites replace those with simpler values, so the flag must go before they start.
 
-use clipo_ir::FunctionEditor;
+use clipo_ir::{FunctionEditor, MemFlag, memflags_mut};
 use cranelift_codegen::ir::{
     Function, Inst, InstructionData, MemFlags, MemFlagsData, Opcode, Value, ValueDef,
 };
@@ -17,7 +17,7 @@ const MAX_STEPS: usize = 16;
 pub fn plain_flags(flags: MemFlagsData) -> MemFlagsData {
     let mut plain = MemFlagsData::new().with_trap_code(flags.trap_code());
     if flags.aligned() {
-        plain.set_aligned();
+        plain = MemFlag::Aligned.added_to(plain);
     }
     flags.explicit_endianness().map_or(plain, |order| plain.with_endianness(order))
 }
@@ -35,11 +35,11 @@ pub fn pin_guarded_loads(editor: &mut FunctionEditor<'_>) {
     let loads = find_insts(func, |data| matches!(data, InstructionData::Load { .. }));
     for load in loads.filter(is_guarded).collect::<Vec<_>>() {
         let dfg = &mut editor.func_mut().stencil.dfg;
-        if let Some(flags) = dfg.insts[load].memflags_mut() {
+        if let Some(flags) = memflags_mut(&mut dfg.insts[load]) {
             let old = dfg.mem_flags[*flags];
             let new = plain_flags(old).with_alias_region(old.alias_region());
             *flags = dfg.mem_flags.insert_unchecked(if old.readonly() {
-                new.with_readonly()
+                MemFlag::Readonly.added_to(new)
             } else {
                 new
             });

@@ -3,7 +3,7 @@
 //! Ours are numbered within one function, and Cranelift's untagged loads do not see tagged stores. So
 //! the manager drops them after a pass that makes accesses.
 
-use clipo_ir::FunctionEditor;
+use clipo_ir::{FunctionEditor, memflags_mut};
 use cranelift_codegen::ir::{
     AliasRegion, AliasRegionData, AliasRegionSet, Function, GlobalValueData, MemFlags, MemFlagsSet,
 };
@@ -45,7 +45,7 @@ pub fn drop_own_regions(editor: &mut FunctionEditor<'_>) {
         *flags = func.dfg.mem_flags.insert_unchecked(old[*flags].with_alias_region(region));
     };
     for inst in func.layout.blocks().flat_map(|block| func.layout.block_insts(block)) {
-        func.dfg.insts[inst].memflags_mut().map(&mut renumber);
+        memflags_mut(&mut func.dfg.insts[inst]).map(&mut renumber);
     }
     for global in func.global_values.values_mut() {
         if let GlobalValueData::Load { flags, .. } = global {

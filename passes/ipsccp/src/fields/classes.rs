@@ -2,6 +2,7 @@
 
 use clipo_analysis::Access;
 use clipo_ir::{DataObject, Module, Symbol, Symbols};
+use clipo_manager::map_bodies;
 use clipo_td_dsa::{ClassFacts, ObjectClass, ObjectClasses};
 use cranelift_codegen::ir::Inst;
 use rayon::prelude::*;
@@ -37,11 +38,11 @@ impl Fields {
                 if stride != 0 && end > stride { touch } else { Touch { start, end, ..touch } },
             ))
         };
-        let bodies: Vec<_> = module.bodies().collect();
-        let mut touches: Vec<_> = (bodies.par_iter())
-            .flat_map_iter(|&(f, body)| body.insts().filter_map(move |inst| touches_in(f, inst)))
-            .filter(|(_, touch)| !private.contains(&(touch.function, touch.inst)))
-            .collect();
+        let found = map_bodies(module, module.symbols().functions(), |function, body| {
+            let touches = body.insts().filter_map(|inst| touches_in(function, inst));
+            touches.filter(|(_, it)| !private.contains(&(it.function, it.inst))).collect::<Vec<_>>()
+        });
+        let mut touches: Vec<_> = found.into_iter().flat_map(|(_, touches)| touches).collect();
         touches.par_sort_by_key(|&(class, _)| class);
         for group in touches.chunk_by(|a, b| a.0 == b.0) {
             let Some(class) = classes.closed(group[0].0) else { continue };

@@ -126,9 +126,14 @@ impl Solution {
         params.is_some_and(|cell| self.cells[cell].is_reached())
     }
 
-    /// Frees the functions' steps, in parallel.
+    /// Frees the functions' steps, in parallel if they are many.
     pub(crate) fn discard_flows(&mut self) {
-        self.solvers.par_iter_mut().for_each(|solver| *solver = None);
+        const MANY: usize = 256;
+        if self.solvers.len() < MANY {
+            self.solvers.fill_with(|| None);
+        } else {
+            self.solvers.par_iter_mut().for_each(|solver| *solver = None);
+        }
     }
 }
 
@@ -187,6 +192,7 @@ impl<'a> Rounds<'a> {
             }
         };
         match tasks {
+            0 => {}
             1 => run((&mut self.awake, &mut outboxes[0])),
             _ => self.awake.par_chunks_mut(FUNCTIONS_PER_TASK).zip(&mut *outboxes).for_each(run),
         }

@@ -83,7 +83,8 @@ fn define(
     function: FuncId,
     body: impl FnOnce(&mut Code<'_>, &[Value]) -> Result<Value>,
 ) -> Result<()> {
-    let (mut context, mut scratch) = (module.make_context(), FunctionBuilderContext::new());
+    let mut context = module.make_context();
+    let mut scratch = FunctionBuilderContext::new();
     context.func.signature = module.declarations().get_function_decl(function).signature.clone();
     let mut builder = FunctionBuilder::new(&mut context.func, &mut scratch);
     let entry = builder.create_block();
@@ -193,7 +194,8 @@ impl Code<'_> {
         [count, first, next]: [&'e Expr; 3],
         scope: &Scope<'e>,
     ) -> Result<Value> {
-        let (count, first) = (self.expr(count, scope)?, self.expr(first, scope)?);
+        let count = self.expr(count, scope)?;
+        let first = self.expr(first, scope)?;
         let [header, body, exit] = [(); 3].map(|()| self.builder.create_block());
         let [index, state] = [(); 2].map(|()| self.builder.append_block_param(header, I64));
         let zero = self.builder.ins().iconst(I64, 0);

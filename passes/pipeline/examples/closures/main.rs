@@ -59,6 +59,8 @@ fn run_in_jit(program: &[Expr], size: i64, with_clipo: bool) -> Result<(i64, Dur
     let run;
     if with_clipo {
         let mut optimizing = OptimizingModule::for_jit(module);
+        // This host leaves `malloc` and `free` to the C library.
+        optimizing.use_library_models(true);
         run = compile(program, &mut optimizing)?;
         optimizing.keep_only([]); // The host only calls `run`, which is exported.
         module = optimizing.finish()?;

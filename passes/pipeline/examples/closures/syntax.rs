@@ -21,7 +21,8 @@ impl Expr {
 pub(crate) fn parse(source: &str) -> Result<Vec<Expr>, &'static str> {
     let code: Vec<_> = source.lines().filter_map(|line| line.split(';').next()).collect();
     let spaced = code.join(" ").replace('(', " ( ").replace(')', " ) ");
-    let (mut outer, mut current) = (Vec::new(), Vec::new());
+    let mut outer = Vec::new();
+    let mut current = Vec::new();
     for token in spaced.split_whitespace() {
         match token {
             "(" => outer.push(std::mem::take(&mut current)),

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use clipo_ir::{self as ir, DataObject, Name, Symbol, Symbols};
+use clipo_ir::{self as ir, DataObject, FunctionAttribute, Name, Symbol, Symbols};
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
@@ -13,15 +13,29 @@ use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Function, InstBuilder, TrapCode};
 use cranelift_module::{DataDescription, FuncId, Linkage, Module, ModuleError, ModuleRelocTarget};
 
+use super::batch::{CompileOptions, Output};
+use super::compile::{self, Code, Compiled, Job};
 use super::gather::{Origin, Origins};
-use super::ledger::{Id, Stage};
-use super::{CompileOptions, Compiled, OptimizingModule, Output};
-use crate::Error;
+use super::ledger::{Id, Ledger, Stage};
+use super::memory::{self, Definition, Memory};
+use crate::error::Error;
+use crate::optimizer::Optimizer;
 
 /// Where each definition of the optimized batch goes.
 type Homes = SecondaryMap<Symbol, Option<Id>>;
 
-impl<M: Module> OptimizingModule<M> {
+pub(super) struct Emitter<'a, M> {
+    pub(super) inner: &'a mut M,
+    pub(super) output: Output,
+    pub(super) ledger: &'a mut Ledger,
+    /// Absent if no batch follows.
+    pub(super) memory: Option<&'a mut Memory>,
+    pub(super) scratch: &'a mut Context,
+    /// Whose threads compile. Without one, the wrapped module does.
+    pub(super) threads: Option<&'a Optimizer>,
+}
+
+impl<M: Module> Emitter<'_, M> {
     /// Defines all that can be defined, and reports the first failure.
     pub(super) fn emit(
         &mut self,
@@ -30,34 +44,55 @@ impl<M: Module> OptimizingModule<M> {
         options: &BTreeMap<FuncId, CompileOptions>,
         on_compiled: &mut dyn FnMut(&mut M, Compiled<'_>),
     ) -> Result<(), Error> {
+        let is_new = |symbol: Symbol| !origins[symbol].as_ref().is_some_and(|it| it.is_recalled);
+        let provenances: Vec<_> = module.bodies().map(|(_, it)| it.provenance().cloned()).collect();
         let (symbols, functions) = module.into_parts();
         let homes = self.find_homes(&symbols, origins)?;
         let mut outcome = Ok(());
 
-        for (symbol, data) in symbols.data_objects() {
+        for (symbol, data) in symbols.data_objects().filter(|&(symbol, _)| is_new(symbol)) {
             let Some(Id::Data(id)) = homes[symbol] else { continue };
-            let defined = self.inner.define_data(id, &describe(data, &symbols, &homes));
-            outcome = outcome.and(self.record(id.into(), origins[symbol].as_ref(), defined));
+            let description = describe(data, &symbols, &homes);
+            let defined = self.inner.define_data(id, &description).map_err(Box::new);
+            let is_constant = symbols.is_exact(symbol) && data.readonly && !data.tls;
+            let copy = (is_constant && data.size <= memory::MAX_DATA_BYTES)
+                .then_some(Definition::Constant(description));
+            outcome = outcome.and(self.record(id.into(), origins[symbol].as_ref(), defined, copy));
         }
 
-        let mut context = Context::new();
-        for (symbol, mut func) in functions {
-            let Some(Id::Function(id)) = homes[symbol] else { continue };
-            let original = match origins[symbols[symbol].copy_of.unwrap_or(symbol)] {
-                Some(Origin { id: Id::Function(original), .. }) => original,
-                _ => id,
-            };
-            let mut options = options.get(&original).cloned().unwrap_or_default();
-            redirect_names(&mut func, &symbols, &homes);
-            context.clear();
-            (context.func, context.want_disasm) = (func, options.want_disasm);
-            let control_plane = &mut options.control_plane;
-            let defined =
-                self.inner.define_function_with_control_plane(id, &mut context, control_plane);
-            if defined.is_ok() {
-                on_compiled(&mut self.inner, Compiled { id, original, context: &context });
+        let mut functions = functions.into_iter().zip(provenances).peekable();
+        while functions.peek().is_some() {
+            let mut jobs = Vec::new();
+            let mut records = Vec::new();
+            for ((symbol, mut func), provenance) in functions.by_ref().take(compile::WINDOW) {
+                let Some(Id::Function(id)) = homes[symbol].filter(|_| is_new(symbol)) else {
+                    continue;
+                };
+                let original = match origins[symbols[symbol].copy_of.unwrap_or(symbol)] {
+                    Some(Origin { id: Id::Function(original), .. }) => original,
+                    _ => id,
+                };
+                redirect_names(&mut func, &symbols, &homes);
+                let copy = (self.memory.is_some() && may_inline_later(&symbols, symbol, &func))
+                    .then(|| Definition::Function(Box::new(func.clone()), provenance.clone()));
+                records.push((id, origins[symbol].as_ref(), copy));
+                let options = options.get(&original).cloned().unwrap_or_default();
+                jobs.push(Job {
+                    id,
+                    original,
+                    options,
+                    provenance,
+                    code: Code::Source(Box::new(func)),
+                });
             }
-            outcome = outcome.and(self.record(id.into(), origins[symbol].as_ref(), defined));
+            if let Some(threads) = self.threads.filter(|_| compile::is_worth_threads(&jobs)) {
+                let isa = self.inner.isa();
+                threads.on_pool(|| compile::compile_ahead(&mut jobs, isa));
+            }
+            for (job, (id, origin, copy)) in jobs.into_iter().zip(records) {
+                let defined = job.define(self.inner, self.scratch, on_compiled);
+                outcome = outcome.and(self.record(id.into(), origin, defined, copy));
+            }
         }
 
         let vacated = origins.iter().filter_map(|(symbol, origin)| {
@@ -100,10 +135,14 @@ impl<M: Module> OptimizingModule<M> {
         &mut self,
         id: Id,
         origin: Option<&Origin>,
-        defined: Result<(), ModuleError>,
+        defined: Result<(), Box<ModuleError>>,
+        copy: Option<Definition>,
     ) -> Result<(), Error> {
-        let name = || id.name(self.declarations());
-        defined.map_err(|cause| Error::Define { name: name(), cause: Box::new(cause) })?;
+        let name = || id.name(self.inner.declarations());
+        defined.map_err(|cause| Error::Define { name: name(), cause })?;
+        if let Some((memory, copy)) = self.memory.as_mut().zip(copy) {
+            memory.remember(id, copy);
+        }
         let is_kept = origin.is_some_and(|origin| origin.is_kept);
         self.ledger[id].stage = if is_kept { Stage::Kept } else { Stage::Sealed };
         Ok(())
@@ -113,7 +152,8 @@ impl<M: Module> OptimizingModule<M> {
     /// place, and so tells a host that asks for one. An object file must define what it declares.
     fn retire(&mut self, vacated: impl Iterator<Item = Id>) -> Result<(), Error> {
         let mut nothing = DataDescription::new();
-        nothing.define_zeroinit(0);
+        // Not zeros, for which COFF has no thread-local section.
+        nothing.define(Box::default());
         let mut trap = None;
         for id in vacated {
             let defined = match (self.output, id) {
@@ -121,25 +161,34 @@ impl<M: Module> OptimizingModule<M> {
                 (Output::Object, Id::Data(id)) => self.inner.define_data(id, &nothing),
                 (Output::Object, Id::Function(id)) => {
                     let code = trap.get_or_insert_with(|| self.compile_trap());
-                    let alignment = self.isa().function_alignment().minimum.into();
+                    let alignment = self.inner.isa().function_alignment().minimum.into();
                     self.inner.define_function_bytes(id, alignment, code, &[])
                 }
             };
-            self.record(id, None, defined)?;
+            self.record(id, None, defined.map_err(Box::new), None)?;
         }
         Ok(())
     }
 
     /// The code of a function that only traps.
     fn compile_trap(&self) -> Vec<u8> {
-        let mut context = self.make_context();
+        let mut context = self.inner.make_context();
         let mut cursor = FuncCursor::new(&mut context.func);
         let entry = cursor.func.dfg.make_block();
         cursor.insert_block(entry);
         cursor.ins().trap(TrapCode::unwrap_user(1));
-        let code = context.compile(self.isa(), &mut ControlPlane::default());
+        let code = context.compile(self.inner.isa(), &mut ControlPlane::default());
         code.expect("every back end can trap").code_buffer().to_vec()
     }
+}
+
+fn may_inline_later(symbols: &Symbols, symbol: Symbol, func: &Function) -> bool {
+    let mut insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
+    symbols.is_exact(symbol)
+        && symbols.is_visible_outside(symbol)
+        && !symbols.has_attribute(symbol, FunctionAttribute::NeverInline)
+        && (symbols.has_attribute(symbol, FunctionAttribute::AlwaysInline)
+            || insts.nth(memory::MAX_INSTS).is_none())
 }
 
 /// Points the numbered names of `func` at the declarations that their symbols now have.
@@ -159,7 +208,7 @@ fn describe(data: &DataObject, symbols: &Symbols, homes: &Homes) -> DataDescript
     let mut description = DataDescription::new();
     // With no alignment stated, the wrapped module picks its own.
     description.align = (data.align > 1).then_some(data.align);
-    if data.byte_runs().next().is_none() && data.relocs().is_empty() {
+    if data.is_zeroed() && !symbols.target().lacks_section_for(data) {
         description.define_zeroinit(data.size as usize);
     } else {
         let mut bytes = vec![0; data.size as usize];

@@ -1,35 +1,48 @@
 //! Turns a batch into a module for the passes. It has only the symbols that the batch names, so a
 //! flush costs the same however many came before it.
 
-use clipo_analysis::returns_twice;
-use clipo_ir::{self as ir, DataObject, Editor, Effect, Name, Reloc, Symbol};
+use clipo_ir::{self as ir, DataObject, Editor, Effect, LibraryModels, Name, Reloc, Symbol};
 use cranelift_codegen::binemit;
-use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::Signature;
-use cranelift_module::{DataDescription, Init, Linkage, Module, ModuleRelocTarget};
+use cranelift_codegen::entity::{EntityRef, SecondaryMap};
+use cranelift_codegen::ir::{Function, GlobalValueData, Signature};
+use cranelift_module::{
+    DataDescription, DataId, Init, Linkage, ModuleDeclarations, ModuleRelocTarget,
+};
 
-use super::ledger::{Id, Stage};
-use super::{Batch, OptimizingModule};
+use super::batch::{Batch, Output, Privacy, Program};
+use super::ledger::{Id, Ledger, Stage};
+use super::memory::{Definition, Memory};
 
-/// A definition of the batch, as it was before the passes.
+/// What `cranelift-jit` aligns writable data to, if its description does not say.
+const JIT_ALIGNMENT: u64 = 8;
+
+/// A definition that the passes see, as it was before them.
 #[derive(Clone, Debug)]
 pub(super) struct Origin {
     pub(super) id: Id,
     pub(super) signature: Option<Signature>,
     /// It may be used from outside the batch.
     pub(super) is_kept: bool,
+    /// It is from an earlier batch, and so is defined already.
+    pub(super) is_recalled: bool,
 }
 
 pub(super) type Origins = SecondaryMap<Symbol, Option<Origin>>;
 
-impl<M: Module> OptimizingModule<M> {
+pub(super) struct Gatherer<'a> {
+    pub(super) program: &'a Program,
+    pub(super) declarations: &'a ModuleDeclarations,
+    pub(super) ledger: &'a mut Ledger,
+}
+
+impl Gatherer<'_> {
     /// The batch's definitions count as missing again until they are emitted, so that after a failed
     /// flush they can be given anew.
     pub(super) fn gather(&mut self, batch: Batch) -> (ir::Module, Origins) {
-        let mut module = ir::Module::new(self.target.clone());
-        let mut editor = module.edit();
-        editor.use_library_models(self.uses_library_models);
-        for &assumption in &self.assumptions {
+        let mut module = ir::Module::new(self.program.target.clone());
+        let editor = &mut module.edit();
+        editor.set_library_models(self.library_models());
+        for &assumption in &self.program.assumptions {
             editor.assume(assumption);
         }
         for (id, func) in batch.functions {
@@ -41,61 +54,184 @@ impl<M: Module> OptimizingModule<M> {
         }
         for (id, description) in batch.data {
             let symbol = editor.declare(Name::User(Id::from(id).user_name()));
-            let declaration = self.declarations().get_data_decl(id);
-            let mut data = data_object(&description, &mut editor);
-            (data.readonly, data.tls) = (!declaration.writable, declaration.tls);
+            let data = self.data(id, &description, editor);
             editor.define_data(symbol, data);
         }
+        self.describe_from(0, editor);
 
         let mut origins = Origins::new();
-        for symbol in editor.module().symbols().iter().collect::<Vec<_>>() {
-            let Name::User(name) = editor.module().symbols().name(symbol) else { continue };
-            let Some(id) = Id::of_user_name(name) else { continue };
-            self.name_and_model(id, symbol, &mut editor);
-            let linkage = id.linkage(self.declarations());
-            let entry = &mut self.ledger[id];
-            for &(position, attributes) in &entry.attributes {
-                editor.set_attributes(symbol, position, attributes);
+        for (symbol, id) in ids_from(0, editor) {
+            if self.ledger[id].stage == Stage::Waiting {
+                self.ledger[id].stage = Stage::Declared;
+                self.link(id, symbol, batch.privacy, editor);
+                origins[symbol] = Some(origin(id, symbol, false, editor));
             }
-            if entry.stage != Stage::Waiting {
-                // If a later batch defines it, that one cannot see this use.
-                entry.is_root = true;
-                continue;
-            }
-            entry.stage = Stage::Declared;
-            editor.set_linkage(symbol, linkage_of(linkage));
-            if entry.is_root || !batch.is_closed {
-                editor.set_root(symbol);
-            }
-            let symbols = editor.module().symbols();
-            let signature = symbols.signature(symbol).cloned();
-            let is_kept = symbols.is_visible_outside(symbol);
-            origins[symbol] = Some(Origin { id, signature, is_kept });
         }
         (module, origins)
     }
 
-    /// Gives `symbol` the name and the declared model by which passes know what a call of it does.
-    fn name_and_model(&self, id: Id, symbol: Symbol, editor: &mut Editor<'_>) {
-        let entry = &self.ledger[id];
-        let is_foreign = id.linkage(self.declarations()) == Linkage::Import;
-        editor.set_link_name(symbol, &id.name(self.declarations()));
-        let is_like_setjmp = returns_twice(editor.module().symbols(), symbol)
-            || entry.model.as_ref().is_some_and(|model| model.has(&Effect::ReturnsTwice));
-
-        // The embedder's own `free` looks like an import to other batches, but is not the library's.
-        if !is_foreign && entry.stage != Stage::Waiting {
-            editor.set_link_name(symbol, &id.user_name().to_string());
-        }
-        // The model of a CLIF function leaves out what its body does, so it needs that body in sight.
-        let model_holds = is_foreign || matches!(entry.stage, Stage::Waiting | Stage::Opaque);
-        match &entry.model {
-            Some(model) if model_holds => editor.set_model(symbol, model.clone()),
-            _ if is_like_setjmp && !is_foreign => {
-                let worst = "returns-twice unwinds keeps(0..)".parse().expect("it is a model");
-                editor.set_model(symbol, worst);
+    /// Adds the earlier definitions that the batch names, and then the constants that those name.
+    pub(super) fn recall(
+        &mut self,
+        memory: &mut Memory,
+        editor: &mut Editor<'_>,
+        origins: &mut Origins,
+    ) {
+        let mut first = 0;
+        for takes_functions in [true, false] {
+            let end = editor.module().symbols().capacity();
+            for (symbol, id) in ids_from(first, editor) {
+                match (id, memory.recall(id)) {
+                    (_, Some(Definition::Function(func, provenance)))
+                        if takes_functions && self.ledger[id].model.is_none() =>
+                    {
+                        let mut func = Function::clone(func);
+                        // What lies near that function need not lie near its callers.
+                        if !editor.module().symbols().is_near(symbol) {
+                            make_references_far(&mut func);
+                        }
+                        editor.define_function(symbol, func);
+                        if let Some(provenance) = provenance {
+                            editor.set_provenance(symbol, provenance.clone());
+                        }
+                    }
+                    (Id::Data(id), Some(Definition::Constant(description))) => {
+                        let mut data = self.data(id, description, editor);
+                        data.readonly = true;
+                        editor.define_data(symbol, data);
+                    }
+                    _ => continue,
+                }
+                editor.set_root(symbol);
+                origins[symbol] = Some(origin(id, symbol, true, editor));
             }
-            _ => {}
+            self.describe_from(end, editor);
+            first = end;
+        }
+    }
+
+    /// To a batch that lacks its definition, the program's own `free` would pass for the library's.
+    /// In an object file the library's other functions call it too, and so do libcalls.
+    fn library_models(&self) -> LibraryModels {
+        let mut namesakes = self.program.namesakes.iter();
+        let most = match self.program.output {
+            _ if namesakes.all(|&id| self.ledger[id.into()].stage == Stage::Waiting) => {
+                LibraryModels::All
+            }
+            Output::Jit => LibraryModels::Libcalls,
+            Output::Object => LibraryModels::None,
+        };
+        self.program.library_models.min(most)
+    }
+
+    /// Gives the symbols from number `first` on their names, attributes and models.
+    fn describe_from(&mut self, first: usize, editor: &mut Editor<'_>) {
+        for (symbol, id) in ids_from(first, editor) {
+            editor.set_link_name(symbol, &id.name(self.declarations));
+            let entry = &mut self.ledger[id];
+            // If a later batch defines it, that one cannot see this use.
+            entry.is_root |= entry.stage != Stage::Waiting;
+            for &attribute in &entry.function_attributes {
+                editor.set_attribute(symbol, attribute);
+            }
+            for &(position, attributes) in &entry.attributes {
+                editor.set_attributes(symbol, position, attributes);
+            }
+            // The model of a CLIF function leaves out what its body does, so it needs that body in sight.
+            let model_holds = id.linkage(self.declarations) == Linkage::Import
+                || matches!(entry.stage, Stage::Waiting | Stage::Opaque);
+            match &entry.model {
+                Some(model) if model_holds => editor.set_model(symbol, model.clone()),
+                Some(model) if model.has(&Effect::ReturnsTwice) => {
+                    let worst = "returns-twice unwinds keeps(0..)".parse().expect("it is a model");
+                    editor.set_model(symbol, worst);
+                }
+                _ => {}
+            }
+        }
+        if !self.program.address_models.is_empty() {
+            self.describe_addresses(editor);
+        }
+    }
+
+    fn describe_addresses(&self, editor: &mut Editor<'_>) {
+        let bodies = editor.module().bodies();
+        let called =
+            bodies.flat_map(|(_, body)| body.insts().filter_map(|it| body.called_address(it)));
+        for address in called.collect::<Vec<_>>() {
+            if let Some(model) = self.program.address_models.get(&address) {
+                let symbol = editor.declare(Name::Address(address));
+                editor.set_model(symbol, model.clone());
+            }
+        }
+    }
+
+    /// Says who may use a definition of the batch.
+    fn link(&self, id: Id, symbol: Symbol, privacy: Privacy, editor: &mut Editor<'_>) {
+        let is_root = self.ledger[id].is_root || privacy == Privacy::None;
+        let linkage = match id.linkage(self.declarations) {
+            Linkage::Preemptible | Linkage::Import => ir::Linkage::Preemptible,
+            Linkage::Local => ir::Linkage::Local,
+            _ if privacy == Privacy::All && !is_root => ir::Linkage::Local,
+            Linkage::Hidden => ir::Linkage::Hidden,
+            Linkage::Export => ir::Linkage::Export,
+        };
+        editor.set_linkage(symbol, linkage);
+        // A root says that there is a host, or more batches. An export needs neither.
+        let is_plain_export = self.program.output == Output::Object
+            && privacy != Privacy::None
+            && linkage != ir::Linkage::Local;
+        if is_root && !is_plain_export {
+            editor.set_root(symbol);
+        }
+    }
+
+    /// The object as the wrapped module really lays it out.
+    fn data(
+        &self,
+        id: DataId,
+        description: &DataDescription,
+        editor: &mut Editor<'_>,
+    ) -> DataObject {
+        let declaration = self.declarations.get_data_decl(id);
+        let mut data = data_object(description, editor);
+        data.tls = declaration.tls;
+        data.readonly = !declaration.writable;
+        match self.program.output {
+            // These go to sections that can be written, whatever was declared.
+            Output::Object => {
+                data.readonly &= !data.tls && !matches!(description.init, Init::Zeros { .. })
+            }
+            Output::Jit if declaration.writable => {
+                data.align = description.align.unwrap_or(JIT_ALIGNMENT)
+            }
+            Output::Jit => {}
+        }
+        data
+    }
+}
+
+/// The symbols from number `first` on that are declarations of the wrapped module.
+fn ids_from(first: usize, editor: &Editor<'_>) -> Vec<(Symbol, Id)> {
+    let symbols = editor.module().symbols();
+    let all = (first..symbols.capacity()).map(Symbol::new);
+    all.filter_map(|symbol| Some((symbol, Id::of_name(symbols.name(symbol))?))).collect()
+}
+
+fn origin(id: Id, symbol: Symbol, is_recalled: bool, editor: &Editor<'_>) -> Origin {
+    let symbols = editor.module().symbols();
+    let signature = symbols.signature(symbol).cloned();
+    Origin { id, signature, is_kept: symbols.is_visible_outside(symbol), is_recalled }
+}
+
+fn make_references_far(func: &mut Function) {
+    for callee in func.dfg.ext_funcs.values_mut() {
+        // Only a near call can be patched.
+        callee.colocated &= callee.patchable;
+    }
+    for global in func.global_values.values_mut() {
+        if let GlobalValueData::Symbol { colocated, .. } = global {
+            *colocated = false;
         }
     }
 }
@@ -111,7 +247,8 @@ fn data_object(description: &DataDescription, editor: &mut Editor<'_>) -> DataOb
     relocs.sort_by_key(|reloc| reloc.offset);
     for reloc in relocs {
         let name = name_of(&reloc.name).expect("data with other targets is opaque");
-        let (offset, addend) = (reloc.offset.into(), reloc.addend);
+        let offset = reloc.offset.into();
+        let addend = reloc.addend;
         data.add_reloc(Reloc { offset, target: editor.declare(name), addend });
     }
     data
@@ -124,14 +261,5 @@ pub(super) fn name_of(target: &ModuleRelocTarget) -> Option<Name> {
         ModuleRelocTarget::LibCall(libcall) => Some(Name::LibCall(libcall)),
         ModuleRelocTarget::KnownSymbol(known) => Some(Name::Known(known)),
         ModuleRelocTarget::FunctionOffset(..) => None,
-    }
-}
-
-fn linkage_of(linkage: Linkage) -> ir::Linkage {
-    match linkage {
-        Linkage::Local => ir::Linkage::Local,
-        Linkage::Hidden => ir::Linkage::Hidden,
-        Linkage::Export => ir::Linkage::Export,
-        Linkage::Preemptible | Linkage::Import => ir::Linkage::Preemptible,
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
-use clipo_ir::{Attributes, Model, Position, TypeTag};
+use clipo_ir::{Attributes, FunctionAttribute, Model, Name, Position, TypeTag};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Inst, UserExternalName};
 use cranelift_module::{
@@ -14,7 +14,7 @@ const FUNCTIONS: u32 = 0;
 const DATA: u32 = 1;
 
 /// A declaration of the wrapped module.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Id {
     Function(FuncId),
     Data(DataId),
@@ -45,6 +45,7 @@ pub(super) struct Entry {
     pub(super) attributes: Vec<(Position, Attributes)>,
     /// Those of the definition that waits, or is yet to come.
     pub(super) type_tags: Vec<(Inst, TypeTag)>,
+    pub(super) function_attributes: Vec<FunctionAttribute>,
 }
 
 #[derive(Debug, Default)]
@@ -58,6 +59,13 @@ impl Id {
         match name.namespace {
             FUNCTIONS => Some(FuncId::from_u32(name.index).into()),
             DATA => Some(DataId::from_u32(name.index).into()),
+            _ => None,
+        }
+    }
+
+    pub(super) fn of_name(name: &Name) -> Option<Self> {
+        match name {
+            Name::User(name) => Self::of_user_name(name),
             _ => None,
         }
     }

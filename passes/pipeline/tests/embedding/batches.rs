@@ -2,13 +2,15 @@
 
 use clipo::OptimizingModule;
 use cranelift_jit::JITModule;
-use cranelift_module::Module;
+use cranelift_module::{Linkage, Module};
 
 use crate::support::*;
 
 on_both_backends!(
     a_later_batch_calls_an_earlier_one_with_other_arguments,
     an_earlier_batch_calls_a_later_one,
+    small_functions_and_constants_of_earlier_batches_fold_into_later_ones,
+    what_the_linker_may_replace_is_not_recalled,
     a_later_batch_writes_earlier_data,
     an_earlier_batch_writes_later_data,
     an_own_function_is_not_the_library_function_of_its_name,
@@ -42,6 +44,34 @@ fn a_later_batch_calls_an_earlier_one_with_other_arguments<M: Backend>() {
     let text = caller("entry", "double").replace("iconst.i64 5", "iconst.i64 20");
     export(&mut module, &text);
     assert_eq!(run(module, 2), 42);
+}
+
+fn small_functions_and_constants_of_earlier_batches_fold_into_later_ones<M: Backend>() {
+    let mut module = module_with::<M>("default");
+    let constant = module.declare_data("constant", Linkage::Local, false, false).unwrap();
+    module.define_data(constant, &words(&[30])).unwrap();
+    local(&mut module, DOUBLE);
+    module.flush().unwrap();
+    local(&mut module, &reader("get", "constant"));
+    local(&mut module, &caller("middle", "double"));
+    let mut compiled = 0;
+    let flushed = module.flush_with(|_, function| {
+        assert!(function.context.compiled_code().unwrap().buffer.relocs().is_empty());
+        compiled += 1;
+    });
+    flushed.unwrap();
+    assert_eq!(compiled, 2);
+    export(&mut module, &caller("entry", "get"));
+    assert_eq!(flush_counting_calls(&mut module), 0);
+    assert_eq!(run(module, 7), 42);
+}
+
+fn what_the_linker_may_replace_is_not_recalled<M: Backend>() {
+    let mut module = module_with::<M>("default");
+    try_define(&mut module, Linkage::Preemptible, DOUBLE).unwrap();
+    module.flush().unwrap();
+    export(&mut module, &caller("entry", "double"));
+    assert_eq!(flush_counting_calls(&mut module), 1);
 }
 
 fn an_earlier_batch_calls_a_later_one<M: Backend>() {

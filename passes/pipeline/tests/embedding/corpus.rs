@@ -101,7 +101,8 @@ impl Ids<'_> {
     }
 
     fn data(&self, data: &DataObject) -> DataDescription {
-        let (mut description, mut bytes) = (DataDescription::new(), vec![0; data.size as usize]);
+        let mut description = DataDescription::new();
+        let mut bytes = vec![0; data.size as usize];
         data.read_bytes(0, &mut bytes);
         description.define(bytes.into());
         description.set_align(data.align);

@@ -36,7 +36,8 @@ fn flush_closed<M: Backend>(module: &mut OptimizingModule<M>) -> Vec<Seen> {
     let flushed = module.flush_with(|_, compiled| {
         let func = &compiled.context.func;
         let calls = compiled.context.compiled_code().unwrap().buffer.call_sites().count();
-        let (id, original) = (compiled.id, compiled.original);
+        let id = compiled.id;
+        let original = compiled.original;
         seen.push(Seen { id, original, params: func.signature.params.len(), calls });
     });
     flushed.unwrap();

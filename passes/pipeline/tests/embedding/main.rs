@@ -1,8 +1,13 @@
 //! clipo as an embedder sees it.
 
+mod attributes;
 mod batches;
 mod corpus;
+mod debug_info;
 mod definitions;
+mod inspection;
+mod lint;
 mod misuse;
+mod parallel;
 mod plain;
 mod support;

@@ -58,7 +58,8 @@ impl Transform for NoteThreads {
 #[test]
 fn passes_run_on_the_callers_pool() {
     let threads = Arc::new(Mutex::new(Vec::new()));
-    let (mut registry, notes) = (clipo::registry(), threads.clone());
+    let mut registry = clipo::registry();
+    let notes = threads.clone();
     registry.add_transform("note", "notes threads", &[], move |_| NoteThreads(notes.clone()));
     let optimizer = Optimizer::from(Pipeline::parse("note", &registry).unwrap());
     let pool = rayon::ThreadPoolBuilder::new().num_threads(2).thread_name(|_| "mine".to_owned());

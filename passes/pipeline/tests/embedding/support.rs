@@ -89,6 +89,16 @@ pub(crate) fn run<M: Backend>(mut module: OptimizingModule<M>, argument: i64) ->
     module.finish().unwrap().call_entry(argument)
 }
 
+/// Flushes, and gives the number of calls in all the code.
+pub(crate) fn flush_counting_calls<M: Backend>(module: &mut OptimizingModule<M>) -> usize {
+    let mut calls = 0;
+    let flushed = module.flush_with(|_, compiled| {
+        calls += compiled.context.compiled_code().unwrap().buffer.call_sites().count();
+    });
+    flushed.unwrap();
+    calls
+}
+
 /// Calls a finalized function from `i64` to `i64`.
 #[expect(unsafe_code, reason = "it calls compiled code")]
 pub(crate) fn call(module: &JITModule, name: &str, argument: i64) -> i64 {

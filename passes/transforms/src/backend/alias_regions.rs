@@ -13,7 +13,7 @@
 use clipo_analysis::{
     Access, AliasSource, Aliasing, Location, drop_own_regions, has_foreign_regions, own_region,
 };
-use clipo_ir::FunctionEditor;
+use clipo_ir::{FunctionEditor, memflags_mut};
 use clipo_manager::{ALIASING, Notes, PassContext, Transform};
 use cranelift_codegen::ir::Inst;
 use rustc_hash::FxHashMap;
@@ -72,7 +72,7 @@ fn tag(editor: &mut FunctionEditor<'_>, notes: &mut Notes, source: &dyn AliasSou
     // Cranelift's table of flags is finite, and tags on only some accesses would be wrong.
     let Some(tagged) = tagged.collect::<Option<Vec<_>>>() else { return };
     for ((inst, _), flags) in accesses.into_iter().zip(tagged) {
-        *dfg.insts[inst].memflags_mut().expect("an access has flags") = flags;
+        *memflags_mut(&mut dfg.insts[inst]).expect("an access has flags") = flags;
     }
 }
 

@@ -1,5 +1,6 @@
 //! Interprocedural rewrites.
 
+mod cold_calls;
 mod deadargs;
 mod devirt;
 mod globaldce;
@@ -7,6 +8,7 @@ mod globalopt;
 mod inline;
 mod specialize;
 
+pub use cold_calls::ColdCalls;
 pub use deadargs::DeadArgs;
 pub use devirt::Devirt;
 pub use globaldce::GlobalDce;

@@ -45,6 +45,8 @@ fn eliminate(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
             call.callee == Callee::Direct(symbol)
                 && !call.is_patchable
                 && *call.signature == func.signature
+                // With a stack limit, a recursion that never ends is a trap that the host catches.
+                && (func.stack_limit.is_none() || func.dfg.insts[inst].opcode().is_return())
         })
     };
     let mut calls: Vec<_> =

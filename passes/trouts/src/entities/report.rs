@@ -4,6 +4,7 @@ use std::fmt::{self, Write};
 
 use clipo_ir::{Module, Symbol};
 use clipo_manager::{Format, ReportRequest};
+#[cfg(feature = "json")]
 use serde_json::{Value as Json, json};
 
 use crate::{Entity, Site, Trouts, Use, UseKind, Users};
@@ -18,6 +19,7 @@ pub(crate) fn entities(
     let report = Report { trouts, module, shown };
     match request.format {
         Format::Text => report.text().ok(),
+        #[cfg(feature = "json")]
         Format::Json => Some(format!("{:#}\n", report.json())),
         _ => None,
     }
@@ -104,6 +106,7 @@ impl Report<'_> {
         Ok(out)
     }
 
+    #[cfg(feature = "json")]
     fn json(&self) -> Json {
         let access = |access: &Use| {
             json!({

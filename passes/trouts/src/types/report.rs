@@ -5,6 +5,7 @@ use std::fmt::{self, Write};
 use clipo_ir::Module;
 use clipo_manager::{Format, ReportRequest};
 use cranelift_codegen::entity::EntitySet;
+#[cfg(feature = "json")]
 use serde_json::{Value as Json, json};
 
 use super::{Allocation, Cast, Direction, Layout, TypeId, TypeUsers, Types};
@@ -15,6 +16,7 @@ pub(super) fn render(types: &Types, module: &Module, request: &ReportRequest) ->
     let report = Report { types, module, request };
     match request.format {
         Format::Text => report.text().ok(),
+        #[cfg(feature = "json")]
         Format::Json => {
             let rows: Json = report.shown().map(|(id, users)| report.json(id, users)).collect();
             Some(format!("{:#}\n", json!({ "types": rows })))
@@ -125,6 +127,7 @@ impl Report<'_> {
         Ok(out)
     }
 
+    #[cfg(feature = "json")]
     fn json(&self, id: TypeId, users: &TypeUsers) -> Json {
         let casts = self.casts(users).map(|(kind, site)| json!({ "kind": kind, "at": site }));
         json!({

@@ -15,14 +15,13 @@ mod liveness;
 
 use clipo_analysis::{Changes, ModuleConstraints, remove_dead_code, set_of};
 use clipo_ir::{FunctionEditor, Module, Symbol};
-use clipo_manager::{ModuleAnalysis, Notes, PassContext, Transform};
+use clipo_manager::{ModuleAnalysis, Notes, PassContext, Transform, map_bodies};
 use clipo_trouts::{Site, Trouts, UseKind};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{
     BlockArg, ExceptionTableData, FuncRef, Function, Inst, InstructionData, Opcode, SigRef,
     Signature, Value, ValueList, types,
 };
-use rayon::prelude::*;
 
 use self::liveness::{Liveness, Needed};
 
@@ -63,17 +62,15 @@ impl Transform for DeadArgs {
 fn plan(module: &Module, trouts: &Trouts, notes: &mut Notes) -> Plan {
     let symbols = module.symbols();
     let constraints = ModuleConstraints::of(module);
-    let bodies: Vec<_> = module.bodies().collect();
     // A model counts arguments by position, and a function that reads its frame may find them there.
-    let changeable = bodies.par_iter().filter(|&&(function, body)| {
+    let changeable = map_bodies(module, symbols.functions(), |function, body| {
         trouts.users(function).is_only_called()
             && symbols[function].model.is_none()
             && constraints.obstacle(body, Changes::FRAME).is_none()
     });
-    let changeable: Vec<_> = changeable.map(|&(function, _)| function).collect();
-    let changeable = set_of(changeable);
+    let changeable = set_of(changeable.into_iter().filter_map(|(it, is_so)| is_so.then_some(it)));
     let mut liveness = Liveness::new(module, trouts, &changeable);
-    for (function, body) in bodies {
+    for (function, body) in module.bodies() {
         let needed = liveness.needed(function);
         let dead = |flags: &[bool]| flags.iter().filter(|&&is_needed| !is_needed).count();
         let (params, results) = (dead(&needed.params), dead(&needed.results));

@@ -1,7 +1,7 @@
 //! The calls that must stay calls.
 
 use clipo_analysis::{Access, has_foreign_regions, is_own_region, returns_twice};
-use clipo_ir::{Body, FunctionEditor, Symbol};
+use clipo_ir::{Body, FunctionAttribute, FunctionEditor, Symbol};
 use cranelift_codegen::ir::{ArgumentPurpose, ExceptionTableItem, Inst, Opcode};
 use cranelift_codegen::isa::CallConv;
 
@@ -30,6 +30,7 @@ pub(super) fn check(
         _ => false,
     };
     let obstacles = [
+        (symbols.has_attribute(callee, FunctionAttribute::NeverInline), "it is `inline(never)`"),
         (!symbols.is_exact(callee), "the linker may replace it"),
         (symbols[callee].model.is_some(), "it has a declared model"),
         (call.is_patchable, "the call is patchable"),

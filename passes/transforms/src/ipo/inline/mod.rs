@@ -24,7 +24,7 @@ use std::sync::OnceLock;
 use clipo_analysis::{
     Cfg, Changes, ModuleConstraints, cold_blocks, drop_unused_slots, has_foreign_regions,
 };
-use clipo_ir::{Body, Callee, FunctionEditor, Symbol};
+use clipo_ir::{Body, Callee, FunctionAttribute, FunctionEditor, Symbol};
 use clipo_manager::{CallGraph, Finished, Notes, Options, PassContext, Transform, within_limits};
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::Inst;
@@ -249,12 +249,20 @@ impl Inliner<'_, '_> {
                 func,
                 call,
                 depth: cfg.loops().depth(block),
-                is_cold: cold.contains(block),
+                is_cold: cold.contains(block)
+                    || symbols.has_attribute(callee, FunctionAttribute::Cold),
+                is_forced: symbols.has_attribute(callee, FunctionAttribute::AlwaysInline),
                 is_only_use: !is_copied && own.is_none() && self.order.has_one_use(callee),
                 is_recursive: own.is_some(),
                 is_copied,
             };
-            let verdict = own.map_or_else(|| self.finished(caller, callee), Ok);
+            let verdict = match own {
+                _ if symbols.has_attribute(callee, FunctionAttribute::LeaveAlone) => {
+                    Err("it is left alone")
+                }
+                Some(own) => Ok(own),
+                None => self.finished(caller, callee),
+            };
             let verdict = verdict.and_then(|(body, summary)| {
                 legality::check(editor, call, callee, body, summary)?;
                 Ok(Candidate {

@@ -3,7 +3,7 @@
 //! A caller waits for its callees, so each cycle must be cut somewhere, and the call at the cut cannot
 //! be inlined. Cuts are made at calls of large functions where possible, which would stay anyway.
 
-use clipo_ir::{Callee, Module, Symbol};
+use clipo_ir::{Callee, FunctionAttribute, Module, Symbol};
 use clipo_manager::{CallGraph, Condensation, map_bodies};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 
@@ -30,7 +30,10 @@ impl Order {
         for scc in sccs.iter() {
             let mut members = sccs.members(scc).to_vec();
             let is_likely = |callee: Symbol| {
-                (sizes[callee] <= LARGE || uses[callee] == 1) && module.symbols().is_exact(callee)
+                let is_forced =
+                    module.symbols().has_attribute(callee, FunctionAttribute::AlwaysInline);
+                (is_forced || sizes[callee] <= LARGE || uses[callee] == 1)
+                    && module.symbols().is_exact(callee)
             };
             members.sort_by_key(|&member| !is_likely(member));
             let mut stack = Vec::new();

@@ -53,6 +53,8 @@ pub(super) struct Site<'a> {
     /// How many loops it is in.
     pub(super) depth: u32,
     pub(super) is_cold: bool,
+    /// The callee is `inline(always)`.
+    pub(super) is_forced: bool,
     pub(super) is_only_use: bool,
     /// The function calls itself here.
     pub(super) is_recursive: bool,
@@ -64,7 +66,7 @@ impl Site<'_> {
     pub(super) fn weigh(&self, callee: &Summary, options: Options) -> Result<Choice, &'static str> {
         let (size, call_size) = (callee.whole.size, size_of(self.func, self.call));
         let whole = |rank, growth| Choice { extent: Extent::Whole, rank, size, growth };
-        if size <= call_size + 1 && !self.is_recursive {
+        if (self.is_forced || size <= call_size + 1) && !self.is_recursive {
             return Ok(whole(0, 0));
         } else if !callee.returns {
             return Err("it never returns");

@@ -6,7 +6,7 @@
 use clipo_analysis::{
     Args, Pieces, Source, copy_srcloc, edges_of, pieces, split_after, write_pieces,
 };
-use clipo_ir::{Body, FunctionEditor};
+use clipo_ir::{Body, FunctionEditor, InlinedCall, memflags_mut};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::instructions::InstructionMapper;
 use cranelift_codegen::ir::{
@@ -57,12 +57,15 @@ pub(super) fn splice(
     let entry = declare_blocks(&mut importer, blocks, call_block, &args);
     site.cursor_at_end(importer.editor.func_mut(), call_block).ins().jump(entry, &[]);
     let mut calls = Vec::new();
+    let mut debug = InlinedCall::new(callee, site.srcloc);
     for &block in blocks {
         let copy = importer.blocks[block].unwrap();
         for inst in callee.func().layout.block_insts(block) {
-            calls.extend(site.copy_inst(&mut importer, inst, copy));
+            let srcloc = debug.location(importer.editor, inst);
+            calls.extend(site.copy_inst(&mut importer, inst, copy, srcloc));
         }
     }
+    debug.copy_labels(importer.editor, |value| importer.values[value].expand());
     if let Some(handlers) = site.handlers {
         calls.into_iter().rev().for_each(|inner| add_handlers(editor.func_mut(), inner, handlers));
     }
@@ -177,7 +180,13 @@ impl Inherited {
     }
 
     /// Copies `inst` to the end of `block`, and gives the copy if it is a call that returns to this frame.
-    fn copy_inst(&self, importer: &mut Importer<'_, '_>, inst: Inst, block: Block) -> Option<Inst> {
+    fn copy_inst(
+        &self,
+        importer: &mut Importer<'_, '_>,
+        inst: Inst,
+        block: Block,
+        srcloc: SourceLoc,
+    ) -> Option<Inst> {
         let from = importer.callee.func();
         let mut data = from.dfg.insts[inst].map(&mut *importer);
         let func = importer.editor.func_mut();
@@ -197,8 +206,7 @@ impl Inherited {
         }
         let copy = func.dfg.make_inst(data);
         func.layout.append_inst(copy, block);
-        let own = from.srcloc(inst);
-        copy_srcloc(if own.is_default() { self.srcloc } else { own }, func, copy);
+        copy_srcloc(srcloc, func, copy);
         if leaves.is_some() && data.opcode().is_call() {
             self.return_results(func, copy, block);
         } else if from.dfg.has_results(inst) {
@@ -268,7 +276,7 @@ fn add_handlers(func: &mut Function, call: Inst, outer: ExceptionTable) {
 pub(super) fn drop_regions(editor: &mut FunctionEditor<'_>) {
     for inst in editor.body().insts().collect::<Vec<_>>() {
         let dfg = &mut editor.func_mut().stencil.dfg;
-        if let Some(flags) = dfg.insts[inst].memflags_mut() {
+        if let Some(flags) = memflags_mut(&mut dfg.insts[inst]) {
             *flags = dfg.mem_flags.insert_unchecked(dfg.mem_flags[*flags].with_alias_region(None));
         }
     }

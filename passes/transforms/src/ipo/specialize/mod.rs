@@ -17,10 +17,9 @@ use std::collections::BTreeMap;
 
 use clipo_analysis::{call_directly, import_callee, int_constant};
 use clipo_ir::{Body, Callee, Editor, FunctionEditor, Module, Symbol};
-use clipo_manager::{Notes, Options, PassContext, Transform};
+use clipo_manager::{Notes, Options, PassContext, Transform, map_bodies};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{GlobalValueData, Inst, InstBuilder, InstructionData, Opcode, Value};
-use rayon::prelude::*;
 
 use self::gains::{Gains, Params};
 
@@ -151,14 +150,12 @@ fn demands(
     gains: &SecondaryMap<Symbol, Gains>,
     callers: &[Symbol],
 ) -> Vec<(Variant, Demand)> {
-    let calls_of = |&caller: &Symbol| {
-        module.body(caller).into_iter().flat_map(move |body| {
-            let found = move |inst| Some((variant_for(module, gains, body, inst)?, (caller, inst)));
-            body.insts().filter_map(found)
-        })
-    };
+    let calls = map_bodies(module, callers.iter().copied(), |caller, body| {
+        let found = |inst| Some((variant_for(module, gains, body, inst)?, (caller, inst)));
+        body.insts().filter_map(found).collect::<Vec<_>>()
+    });
     let mut demands = BTreeMap::<Variant, Demand>::new();
-    for ((variant, gain), call) in callers.par_iter().flat_map_iter(calls_of).collect::<Vec<_>>() {
+    for ((variant, gain), call) in calls.into_iter().flat_map(|(_, calls)| calls) {
         let demand = demands.entry(variant).or_default();
         demand.gain = gain;
         demand.calls.push(call);

@@ -1,27 +1,20 @@
-//! Limits on input, far above real use.
+//! Refuses numbers of entities that are past the limits.
 //!
 //! Cranelift's reader fills its tables up to the highest number that a function uses, so a short
 //! text could ask for any amount of memory. Numbers are checked before it sees them.
 
+use super::error::ReadError;
 use super::outline::FunctionText;
-use super::{ReadError, count_line_ends, try_each};
-
-/// The most bytes that one input file may have.
-pub const MAX_FILE_SIZE: u64 = 1 << 30;
-pub(super) const MAX_OBJECT_SIZE: u64 = 1 << 40;
-pub(super) const MAX_ALIGNMENT: u64 = 1 << 28;
-/// Cranelift's reader takes block numbers below this.
-pub(crate) const MAX_BLOCKS: u32 = 100_000;
-const MAX_VALUES: u32 = 1 << 24;
-const MAX_DECLARATIONS: u32 = 1 << 20;
-/// The bytes of tables that gaps in numbering may cost, over all functions.
-const MAX_GAP_BYTES: u64 = 1 << 29;
+use super::source::{count_line_ends, try_each};
+use crate::limits::{
+    BLOCK_BYTES, MAX_BLOCKS, MAX_DECLARATIONS, MAX_GAP_BYTES, MAX_VALUES, VALUE_BYTES,
+};
 
 /// A kind of numbered entity: its prefix, its limit, and about what one costs in bytes.
 const ENTITIES: [(&str, u32, u64); 10] = [
-    ("v", MAX_VALUES, 16),
-    ("block", MAX_BLOCKS, 32),
-    ("ss", MAX_DECLARATIONS, 32),
+    ("v", MAX_VALUES, VALUE_BYTES),
+    ("block", MAX_BLOCKS, BLOCK_BYTES),
+    ("ss", MAX_DECLARATIONS, BLOCK_BYTES),
     ("dss", MAX_DECLARATIONS, 16),
     ("dt", MAX_DECLARATIONS, 16),
     ("gv", MAX_DECLARATIONS, 64),

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use clipo::ir::{Body, Callee, Module, Symbol};
-use clipo::manager::{Format, PassManager, Registry, ReportRequest};
-use clipo::td_dsa::TdDsa;
+use clipo_ir::{Body, Callee, Module, Symbol};
+use clipo_manager::{Format, PassManager, Registry, ReportRequest};
+use clipo_td_dsa::TdDsa;
 use rayon::prelude::*;
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! `--report`: one HTML page that shows what the passes did, and needs nothing but a browser.
+//! One HTML page that shows what the passes did, and needs nothing but a browser.
 //!
 //! The page is a fixed frame, a script, and data as JSON. Each function's data is in an element of
 //! its own, which the script parses only when the function is shown, so a large program opens at
@@ -8,14 +8,15 @@ mod snapshot;
 
 use std::collections::{BTreeMap, HashMap};
 
-use clipo::ir::{Module, Name, Symbol};
-use clipo::manager::{PassManager, Registry, Remark, RemarkKind};
+use clipo_ir::{Module, Name, Symbol};
+use clipo_manager::{Observer, PassManager, Remark, RemarkKind};
 use serde_json::{Value, json};
 
 use snapshot::Snapshot;
 
-/// Collects, while a pipeline runs, what only shows then.
-pub(crate) struct Report {
+/// The HTML page of one run of a pipeline. As its [`Observer`], it collects what only shows then.
+#[derive(Debug)]
+pub struct Report {
     input: Module,
     /// The number of instructions after each pass.
     sizes: Vec<usize>,
@@ -24,20 +25,16 @@ pub(crate) struct Report {
 }
 
 impl Report {
-    pub(crate) fn new(input: &Module) -> Self {
+    /// A report on what is about to be done to `input`.
+    pub fn new(input: &Module) -> Self {
         Self { input: input.clone(), sizes: Vec::new(), changes: BTreeMap::new() }
     }
 
-    pub(crate) fn after_pass(&mut self, module: &Module, changed: &[Symbol]) {
-        for &symbol in changed {
-            self.changes.entry(symbol).or_default().push(self.sizes.len());
-        }
-        self.sizes.push(module.inst_count());
-    }
-
     /// The page, once `manager` has run the pipeline.
-    pub(crate) fn page(self, title: &str, manager: &PassManager, registry: &Registry) -> String {
-        let (input_size, symbols) = (self.input.inst_count(), manager.module().symbols());
+    pub fn page(self, title: &str, manager: &PassManager) -> String {
+        let registry = &crate::passes::registry();
+        let input_size = self.input.inst_count();
+        let symbols = manager.module().symbols();
         let (mut before, mut after) = rayon::join(
             || Snapshot::of_all(self.input, registry),
             || Snapshot::of_all(manager.module().clone(), registry),
@@ -47,9 +44,11 @@ impl Report {
             remarks.entry(&remark.symbol).or_default().push(remark_row(remark));
         }
 
-        let (mut index, mut data) = (Vec::new(), String::new());
+        let mut index = Vec::new();
+        let mut data = String::new();
         for symbol in (0..symbols.capacity() as u32).map(Symbol::from_u32) {
-            let (before, after) = (before.remove(&symbol), after.remove(&symbol));
+            let before = before.remove(&symbol);
+            let after = after.remove(&symbol);
             if before.is_none() && after.is_none() {
                 continue;
             }
@@ -85,6 +84,15 @@ impl Report {
             data = embed("summary", &summary) + &data,
             script = concat!(include_str!("graph.js"), include_str!("page.js")),
         )
+    }
+}
+
+impl Observer for Report {
+    fn after_pass(&mut self, _pass: &'static str, module: &Module, changed: &[Symbol]) {
+        for &symbol in changed {
+            self.changes.entry(symbol).or_default().push(self.sizes.len());
+        }
+        self.sizes.push(module.inst_count());
     }
 }
 

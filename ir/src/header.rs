@@ -1,0 +1,44 @@
+//! The `test`, `set`, `target` and `feature` lines of a module's text.
+
+use std::fmt;
+
+use cranelift_codegen::isa::{self, LookupError};
+use target_lexicon::Triple;
+
+use crate::Target;
+
+/// A header, ready to write.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Header {
+    pub(crate) tests: Vec<String>,
+    /// `set` and `target` lines. A setting holds for the targets after it.
+    pub(crate) machines: Vec<String>,
+    pub(crate) features: Vec<String>,
+}
+
+impl Header {
+    /// The header of a module that was not read from text.
+    pub(crate) fn for_target(target: &Target) -> Self {
+        let settings = target.settings().unwrap_or_default().iter();
+        let line = |triple: &Triple| target_line(&triple.to_string(), triple, target.features());
+        let machines = settings.map(|word| format!("set {word}")).chain(target.triple().map(line));
+        Self { machines: machines.collect(), ..Self::default() }
+    }
+}
+
+impl fmt::Display for Header {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut lines = self.tests.iter().chain(&self.machines).chain(&self.features);
+        lines.try_for_each(|line| writeln!(f, "{line}"))
+    }
+}
+
+/// Cranelift's reader refuses a target that has no back end, so such a one becomes a directive.
+pub(crate) fn target_line(spelling: &str, triple: &Triple, features: &[String]) -> String {
+    let keyword = match isa::lookup(triple.clone()) {
+        Err(LookupError::Unsupported) => ";! target",
+        _ => "target",
+    };
+    let words = [keyword, spelling].into_iter().chain(features.iter().map(String::as_str));
+    words.collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,39 @@
+//! Functions that are compiled on all threads.
+
+use cranelift_jit::JITModule;
+use cranelift_module::FuncId;
+use cranelift_object::ObjectModule;
+
+use crate::support::*;
+
+on_both_backends!(the_callback_sees_the_same_code_in_the_same_order);
+
+const LINKS: usize = 600;
+
+fn compile<M: Backend>(is_parallel: bool) -> Vec<(FuncId, Vec<u8>)> {
+    let mut module = module_with::<M>("");
+    module.compile_in_parallel(is_parallel);
+    local(&mut module, &DOUBLE.replace("double", "link0"));
+    for link in 1..LINKS {
+        local(&mut module, &caller(&format!("link{link}"), &format!("link{}", link - 1)));
+    }
+    export(&mut module, &caller("entry", &format!("link{}", LINKS - 1)));
+    let mut seen = Vec::new();
+    let flushed = module.flush_with(|_, compiled| {
+        seen.push((compiled.id, compiled.context.compiled_code().unwrap().code_buffer().to_vec()));
+    });
+    flushed.unwrap();
+    assert_eq!(run(module, 0), 5 + 5 * LINKS as i64);
+    seen
+}
+
+fn the_callback_sees_the_same_code_in_the_same_order<M: Backend>() {
+    assert!(compile::<M>(true) == compile::<M>(false));
+}
+
+/// An `ObjectModule` drops the unwind tables of machine code, so it gets none unasked.
+#[test]
+fn only_a_jit_does_so_by_default() {
+    assert!(format!("{:?}", JITModule::wrapped()).contains("compiles_in_parallel: true"));
+    assert!(format!("{:?}", ObjectModule::wrapped()).contains("compiles_in_parallel: false"));
+}
