@@ -61,7 +61,8 @@ impl Layout {
         let mut end = symbols.capacity() as u32;
         for function in symbols.iter() {
             let Some(signature) = symbols.signature(function) else { continue };
-            let (first_param, first_result) = (end, end + signature.params.len().max(1) as u32);
+            let first_param = end;
+            let first_result = end + signature.params.len().max(1) as u32;
             end = first_result + signature.returns.len().max(1) as u32;
             interfaces[function] = Some(Interface { function, first_param, first_result, end });
         }

@@ -29,7 +29,8 @@ impl Encoding {
 
     /// What `data` starts with at `offset`, where the access is in bounds.
     fn read(self, symbols: &Symbols, data: &DataObject, offset: u64) -> Fact {
-        let (target, size) = (symbols.target(), self.ty.bytes() as usize);
+        let target = symbols.target();
+        let size = self.ty.bytes() as usize;
         let pointer = target.pointer_type();
         match data.relocs_overlapping(offset, size as u64, pointer.bytes().into()) {
             [] if fits(self.ty) && !(self.is_big_endian && self.ty.is_vector()) => {}

@@ -63,7 +63,8 @@ impl Findings {
     }
 
     fn function(&self, module: &Module, function: Symbol) -> Option<FunctionRow> {
-        let (interface, body) = (self.0.layout.interface(function)?, module.body(function)?);
+        let interface = self.0.layout.interface(function)?;
+        let body = module.body(function)?;
         let params = body.params().iter().zip(interface.params());
         let results = interface.results().take(body.func().signature.returns.len());
         let returns = interface.results().all(|cell| self.0.cells[cell].is_reached());

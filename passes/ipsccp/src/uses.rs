@@ -17,7 +17,8 @@ pub(crate) struct Uses {
 
 impl Uses {
     pub(crate) fn of(body: &Body) -> Self {
-        let (func, mut this) = (body.func(), Self::default());
+        let func = body.func();
+        let mut this = Self::default();
         let dfg = &func.dfg;
         this.counts.resize(dfg.num_values());
         for block in func.layout.blocks() {

@@ -1,8 +1,10 @@
 //! The traits that analyses implement. A type that implements one is the analysis's result.
+//!
+//! They and [`Context`] name each other, since an analysis asks its context for other analyses.
 
-use clipo_ir::{Item, Module, Symbol};
+use clipo_ir::{Module, Symbol};
 
-use crate::{Context, ReportRequest, SccContext, Upkeep};
+use crate::{Context, ReportRequest, Upkeep};
 
 /// A fact about the whole module.
 pub trait ModuleAnalysis: Send + Sync + Sized + 'static {
@@ -51,34 +53,4 @@ pub trait FunctionAnalysis: Send + Sync + Sized + 'static {
     fn same_as(&self, _old: &Self) -> bool {
         false
     }
-}
-
-/// A fact about a group of functions that call or take the address of each other, computed bottom-up.
-pub trait SccAnalysis: Send + Sync + Sized + 'static {
-    /// Its name in statistics.
-    const NAME: &'static str;
-
-    /// Computes the result for the functions of `cx`.
-    fn compute(cx: &SccContext<'_, Self>) -> Self;
-
-    /// Whether callers would get the same results from `self` as they did from `old`.
-    fn same_summary_as(&self, _old: &Self) -> bool {
-        false
-    }
-}
-
-/// How a result follows the edits of a transform. It may get coarser, but never wrong.
-pub trait Hooks: Clone {
-    /// Forgets a value, function or data object.
-    fn delete_value(&mut self, item: Item);
-
-    /// Learns that all that is true of `from` is true of the new `to`.
-    fn copy_value(&mut self, from: Item, to: Item);
-
-    /// Called last, with the symbols that were rewritten, refined, copied into being or declared.
-    /// They are sorted, and some may since have been deleted.
-    fn catch_up(&mut self, _module: &Module, _changed: &[Symbol]) {}
-
-    /// Says what `self` claims that `fresh`, computed anew from `module`, shows to be unsafe.
-    fn check(&self, fresh: &Self, module: &Module) -> Result<(), String>;
 }

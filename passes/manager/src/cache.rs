@@ -241,7 +241,9 @@ impl<'a> Session<'a> {
         scope: Scope,
         refresh: Refresh,
     ) -> &'a Table {
-        let (type_id, mut link, mut index) = (TypeId::of::<Key>(), &self.cache.first_table, 0);
+        let type_id = TypeId::of::<Key>();
+        let mut link = &self.cache.first_table;
+        let mut index = 0;
         loop {
             let table = link.get_or_init(|| {
                 let mut table = Table {
@@ -259,7 +261,8 @@ impl<'a> Session<'a> {
             if table.type_id == type_id {
                 return table;
             }
-            (link, index) = (&table.next, index + 1);
+            link = &table.next;
+            index = index + 1;
         }
     }
 

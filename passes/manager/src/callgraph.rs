@@ -24,7 +24,8 @@ impl FunctionAnalysis for Edges {
     const NAME: &'static str = "call-edges";
 
     fn compute(cx: &Context<'_>, function: Symbol) -> Self {
-        let (body, symbols) = (cx.body(function), cx.symbols());
+        let body = cx.body(function);
+        let symbols = cx.symbols();
         let mut edges = Self::default();
         for inst in body.insts() {
             match body.call(inst).map(|call| call.callee) {

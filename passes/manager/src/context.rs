@@ -1,21 +1,20 @@
 //! What an analysis may ask for. Each request is recorded as an input of its result.
 
 use std::marker::PhantomData;
-use std::ops::{Deref, Index};
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use clipo_ir::{Body, Module, Symbol, Symbols};
-use cranelift_codegen::entity::{EntityRef, PrimaryMap};
+use cranelift_codegen::entity::EntityRef;
 
 use crate::cache::{Input, Revision, Scope, Session, Table, lock};
 use crate::parallel::{is_small, map_bodies};
 use crate::schedule::Schedule;
-use crate::{CallGraph, Condensation, FunctionAnalysis, ModuleAnalysis, Options, Scc, SccAnalysis};
+use crate::{FunctionAnalysis, ModuleAnalysis, Options};
 
 /// An analysis's view of the module and of other analyses.
 pub struct Context<'a> {
-    session: Session<'a>,
+    pub(crate) session: Session<'a>,
     inputs: Mutex<Vec<Input>>,
 }
 
@@ -23,37 +22,15 @@ pub struct Context<'a> {
 #[derive(Debug)]
 pub struct FunctionResults<A>(Vec<Option<Arc<A>>>);
 
-/// The results of an SCC analysis for the whole module.
-#[derive(Debug)]
-pub struct SccResults<A> {
-    call_graph: Arc<CallGraph>,
-    results: Arc<PrimaryMap<Scc, Arc<A>>>,
-}
-
-/// An SCC analysis's view: a [`Context`], one SCC, and the results of those below it.
-pub struct SccContext<'a, A> {
-    context: Context<'a>,
-    table: &'a Table,
-    sccs: &'a Condensation,
-    scc: Scc,
-    finished: &'a [OnceLock<Arc<A>>],
-}
-
 /// The key of a function analysis's table, since one type may be analyses of several kinds.
 struct PerFunction<A>(PhantomData<A>);
-
-/// An entry of an SCC analysis, which is filed under the first of its members.
-struct SccEntry<A> {
-    members: Box<[Symbol]>,
-    result: Arc<A>,
-}
 
 impl<'a> Context<'a> {
     pub(crate) fn new(session: Session<'a>) -> Self {
         Self { session, inputs: Mutex::default() }
     }
 
-    fn record(&self, input: Input) {
+    pub(crate) fn record(&self, input: Input) {
         lock(&self.inputs).push(input);
     }
 
@@ -61,7 +38,7 @@ impl<'a> Context<'a> {
         (compute(&self), self.take_inputs())
     }
 
-    fn take_inputs(&self) -> Vec<Input> {
+    pub(crate) fn take_inputs(&self) -> Vec<Input> {
         std::mem::take(&mut lock(&self.inputs))
     }
 
@@ -125,37 +102,6 @@ impl<'a> Context<'a> {
         FunctionResults(results)
     }
 
-    /// The results of an SCC analysis, each computed as soon as those below it are.
-    pub fn sccs<A: SccAnalysis>(&self) -> SccResults<A> {
-        let session = self.session;
-        let call_graph = self.analysis::<CallGraph>();
-        let sccs = call_graph.reference_sccs();
-        let table = scc_table::<A>(session);
-        // A result can change while its summary keeps its date, so depend on every change.
-        self.record(Input::Module);
-        self.record(Input::Entry { table: table.index, slot: 0 });
-        let finished: Vec<_> = sccs.iter().map(|_| OnceLock::new()).collect();
-        let run = |index| {
-            let scc = Scc::new(index);
-            let members = sccs.members(scc);
-            let compute = || {
-                let context = Context::new(session);
-                let cx = SccContext { context, table, sccs, scc, finished: &finished };
-                let result = Arc::new(A::compute(&cx));
-                (SccEntry { members: members.into(), result }, cx.take_inputs())
-            };
-            let fits = |entry: &SccEntry<A>| *entry.members == *members;
-            let same = |new: &SccEntry<A>, old: &SccEntry<A>| {
-                new.members == old.members && new.result.same_summary_as(&old.result)
-            };
-            let (entry, _) = session.fetch(table, members[0].index(), fits, compute, same);
-            finished[index].get_or_init(|| entry.result.clone());
-        };
-        self.in_order(A::NAME, sccs.len(), |scc| sccs.below_indices(scc), run);
-        let results = finished.into_iter().filter_map(OnceLock::into_inner).collect();
-        SccResults { call_graph, results: Arc::new(results) }
-    }
-
     /// Runs two pieces of work, in parallel unless the module is small.
     pub fn join<A: Send, B: Send>(
         &self,
@@ -211,39 +157,6 @@ fn fetch_function<A: FunctionAnalysis>(
     session.fetch(table, function.index(), |_| true, compute, A::same_as)
 }
 
-/// Only a bottom-up sweep verifies these entries, so a deep chain causes no recursion. One that it
-/// has not reached counts as changed.
-fn scc_table<A: SccAnalysis>(session: Session<'_>) -> &Table {
-    session.table::<SccEntry<A>>(A::NAME, Scope::EachSymbol, |_, _| Revision::MAX)
-}
-
-impl<'a, A> SccContext<'a, A> {
-    /// The functions of this SCC, in order.
-    pub fn members(&self) -> &'a [Symbol] {
-        self.sccs.members(self.scc)
-    }
-
-    /// The result for the SCC of a function outside this one that a member calls or takes the
-    /// address of, directly or through others.
-    ///
-    /// # Panics
-    /// It may, if `function` is any other.
-    pub fn callee(&self, function: Symbol) -> &'a Arc<A> {
-        let scc = self.sccs.scc_of(function).expect("only a defined function has an SCC");
-        let slot = self.sccs.members(scc)[0].index();
-        self.record(Input::Entry { table: self.table.index, slot });
-        self.finished[scc.index()].get().expect("an SCC that this one reaches is finished")
-    }
-}
-
-impl<'a, A> Deref for SccContext<'a, A> {
-    type Target = Context<'a>;
-
-    fn deref(&self) -> &Context<'a> {
-        &self.context
-    }
-}
-
 impl<A> FunctionResults<A> {
     /// The result for `function`, if it was a defined function.
     pub fn get(&self, function: Symbol) -> Option<&Arc<A>> {
@@ -254,36 +167,5 @@ impl<A> FunctionResults<A> {
     pub fn iter(&self) -> impl Iterator<Item = (Symbol, &Arc<A>)> {
         (self.0.iter().enumerate())
             .filter_map(|(index, slot)| Some((Symbol::new(index), slot.as_ref()?)))
-    }
-}
-
-impl<A> SccResults<A> {
-    /// The SCCs that the results are for.
-    pub fn condensation(&self) -> &Condensation {
-        self.call_graph.reference_sccs()
-    }
-
-    /// The result for the SCC of `function`, if it was a defined function.
-    pub fn of_function(&self, function: Symbol) -> Option<&Arc<A>> {
-        Some(&self.results[self.condensation().scc_of(function)?])
-    }
-
-    /// The SCCs with their results, callees first.
-    pub fn iter(&self) -> impl Iterator<Item = (Scc, &Arc<A>)> {
-        self.results.iter()
-    }
-}
-
-impl<A> Clone for SccResults<A> {
-    fn clone(&self) -> Self {
-        Self { call_graph: self.call_graph.clone(), results: self.results.clone() }
-    }
-}
-
-impl<A> Index<Scc> for SccResults<A> {
-    type Output = Arc<A>;
-
-    fn index(&self, scc: Scc) -> &Arc<A> {
-        &self.results[scc]
     }
 }

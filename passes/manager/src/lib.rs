@@ -13,14 +13,17 @@
 //! - Nothing depends on the number of threads.
 
 mod analysis;
+mod bottom_up;
 mod cache;
 mod callgraph;
 mod condensation;
 mod context;
 mod error;
 mod guard;
+mod hooks;
 mod manager;
 mod notes;
+mod options;
 mod order;
 mod parallel;
 mod pipeline;
@@ -28,21 +31,24 @@ mod preserved;
 mod registry;
 mod report;
 mod schedule;
+mod state;
 mod stats;
 mod transform;
 
-pub use analysis::{FunctionAnalysis, Hooks, ModuleAnalysis, SccAnalysis};
+pub use analysis::{FunctionAnalysis, ModuleAnalysis};
+pub use bottom_up::{SccAnalysis, SccContext, SccResults};
 pub use callgraph::CallGraph;
 pub use condensation::{Condensation, Scc};
-pub use context::{Context, FunctionResults, SccContext, SccResults};
+pub use context::{Context, FunctionResults};
 pub use error::{PipelineError, RunError};
 pub use guard::{MAX_BLOCKS, within_limits};
+pub use hooks::{Hooks, Upkeep};
 pub use manager::{Observer, PassManager, Settings};
 pub use notes::{Notes, Remark, RemarkKind};
+pub use options::Options;
 pub use order::OrderRule;
 pub use parallel::{is_small, map_bodies};
-pub use pipeline::{Options, Pipeline};
-pub use preserved::Upkeep;
+pub use pipeline::Pipeline;
 pub use registry::{PassInfo, PassKind, Registry};
 pub use report::{Format, ReportRequest, dot_escape};
 pub use stats::{AnalysisStats, PassStats, ScheduleStats, Stats};

@@ -12,7 +12,7 @@ use clipo_ir::{Editor, Module, Name, Symbol};
 use crate::cache::lock;
 use crate::notes::Gate;
 use crate::pipeline::Step;
-use crate::transform::State;
+use crate::state::State;
 use crate::{
     Context, ModuleAnalysis, Notes, PassContext, PassStats, Pipeline, Registry, Remark,
     ReportRequest, RunError, Stats,
@@ -199,8 +199,8 @@ impl PassManager {
                     self.state.cache.retain_for(from_here);
                     let notes = Notes::new(self.gate.clone());
                     // What only this pass asked for need not follow its last edits.
-                    let (named, checks) =
-                        (self.state.cache.named.clone(), self.settings.verify_analyses);
+                    let named = self.state.cache.named.clone();
+                    let checks = self.settings.verify_analyses;
                     let is_wanted = |held: &'static str| {
                         checks
                             || named.contains(&held)

@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use crate::pipeline::Step;
-
 /// A pass whose work another one undoes, and which should therefore come after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -15,10 +13,8 @@ pub struct OrderRule {
 }
 
 impl OrderRule {
-    /// Whether `after` follows the last run of `pass`.
-    pub(crate) fn is_broken_by(&self, steps: &[Step]) -> bool {
-        let mut names = Vec::new();
-        steps.iter().for_each(|step| step.list_names(&mut names));
+    /// Whether `after` follows the last run of `pass` among `names`.
+    pub(crate) fn is_broken_by(&self, names: &[&str]) -> bool {
         let last = |wanted| names.iter().rposition(|&name| name == wanted);
         last(self.pass).is_some_and(|position| Some(position) < last(self.after))
     }

@@ -50,7 +50,8 @@ pub(crate) fn map_large_first<T: Send, R: Send>(
     }
     let limit = total / PARTS;
     let mut results: Vec<Option<R>> = items.iter().map(|_| None).collect();
-    let (mut large, mut small) = (Vec::new(), Vec::with_capacity(items.len()));
+    let mut large = Vec::new();
+    let mut small = Vec::with_capacity(items.len());
     for (job, weight) in items.into_iter().zip(&mut results).zip(weights) {
         if weight > limit { &mut large } else { &mut small }.push(job);
     }

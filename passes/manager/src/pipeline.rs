@@ -3,29 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::registry::{Action, ErasedAliasSource, ErasedAnalysis};
-use crate::{ALIASING, OrderRule, PipelineError, Registry, Transform};
+use crate::registry::{Action, ErasedAnalysis};
+use crate::transform::ErasedAliasSource;
+use crate::{ALIASING, Options, OrderRule, PipelineError, Registry, Transform};
 
 /// How often `repeat` goes round, unless it is told.
 const DEFAULT_ROUNDS: u64 = 8;
 /// How deep `repeat` and named pipelines may nest.
 const MAX_DEPTH: usize = 16;
-
-/// The options that a pipeline gives one pass.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Options(Vec<(String, Option<u64>)>);
-
-impl Options {
-    /// Whether the option `name` was given.
-    pub fn has(&self, name: &str) -> bool {
-        self.0.iter().any(|(given, _)| given == name)
-    }
-
-    /// The number of the option `name=N`.
-    pub fn number(&self, name: &str) -> Option<u64> {
-        self.0.iter().rfind(|(given, _)| given == name)?.1
-    }
-}
 
 #[derive(Clone)]
 pub(crate) enum Step {
@@ -48,7 +33,7 @@ impl Step {
         }
     }
 
-    pub(crate) fn list_names(&self, names: &mut Vec<&'static str>) {
+    fn list_names(&self, names: &mut Vec<&'static str>) {
         match self {
             Self::Analyse { name, .. } | Self::Transform { name, .. } => names.push(name),
             Self::Repeat { steps, .. } => steps.iter().for_each(|step| step.list_names(names)),
@@ -71,8 +56,10 @@ impl Pipeline {
     pub fn parse(text: &str, registry: &Registry) -> Result<Self, PipelineError> {
         let steps = Parser::parse(text, registry, 0)?;
         let epilogue = Parser::parse(registry.epilogue, registry, 0)?;
+        let mut names = Vec::new();
+        steps.iter().for_each(|step| step.list_names(&mut names));
         let rules = registry.order_rules.iter().copied();
-        let broken_rules = rules.filter(|rule| rule.is_broken_by(&steps)).collect();
+        let broken_rules = rules.filter(|rule| rule.is_broken_by(&names)).collect();
         Ok(Self { steps, epilogue, broken_rules, text: text.to_owned() })
     }
 
@@ -133,7 +120,8 @@ impl<'a> Parser<'a> {
                 "repeat" => steps.push(self.repeat(depth)?),
                 name => {
                     let (info, action) = self.registry.find(name)?;
-                    let (name, options) = (info.name, self.options(info.name, info.options)?);
+                    let name = info.name;
+                    let options = self.options(info.name, info.options)?;
                     match action {
                         &Action::Analyse(analysis) => {
                             steps.push(Step::Analyse { name, options, analysis })

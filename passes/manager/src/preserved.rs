@@ -7,40 +7,7 @@ use clipo_ir::{Edit, Item, Module, Symbol};
 use rustc_hash::FxHashMap;
 
 use crate::cache::{Cache, Erased, Session, downcast};
-use crate::{AnalysisStats, Context, Hooks, ModuleAnalysis};
-
-type Replay<A> = fn(&mut Arc<A>, &Module, &[Edit], &[Symbol]);
-type Check<A> = fn(&A, &A, &Module) -> Result<(), String>;
-
-/// Whether a module analysis survives transforms.
-#[derive(Debug)]
-pub struct Upkeep<A>(Option<(Replay<A>, Check<A>)>);
-
-impl<A> Upkeep<A> {
-    /// Any edit drops the result.
-    pub fn none() -> Self {
-        Self(None)
-    }
-
-    /// The result follows edits through its [`Hooks`].
-    pub fn by_hooks() -> Self
-    where
-        A: Hooks,
-    {
-        let replay: Replay<A> = |result, module, edits, changed| {
-            let result = Arc::make_mut(result);
-            for edit in edits {
-                match *edit {
-                    Edit::DeleteValue(item) => result.delete_value(item),
-                    Edit::CopyValue { from, to } => result.copy_value(from, to),
-                    _ => {}
-                }
-            }
-            result.catch_up(module, changed);
-        };
-        Self(Some((replay, A::check)))
-    }
-}
+use crate::{AnalysisStats, Context, ModuleAnalysis};
 
 /// A module analysis's result, with its type erased.
 trait PreservedResult: Send + Sync {

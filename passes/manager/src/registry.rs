@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use clipo_analysis::AliasSource;
 
-use crate::transform::State;
+use crate::state::State;
+use crate::transform::ErasedAliasSource;
 use crate::{
     Context, ModuleAnalysis, Notes, Options, OrderRule, PipelineError, ReportRequest, Transform,
 };
@@ -42,19 +43,6 @@ pub(crate) struct ErasedAnalysis {
     /// Computes and holds the result, and gives its counters.
     pub(crate) hold: fn(&mut State, &mut Notes) -> Vec<(&'static str, u64)>,
     pub(crate) report: fn(&State, &ReportRequest) -> Option<String>,
-}
-
-/// The analysis that answers alias queries, with its type erased.
-#[derive(Clone, Copy)]
-pub(crate) struct ErasedAliasSource {
-    pub(crate) name: &'static str,
-    pub(crate) hold: fn(&mut State) -> Arc<dyn AliasSource>,
-}
-
-impl Default for ErasedAliasSource {
-    fn default() -> Self {
-        Self { name: "", hold: |_| Arc::new(()) }
-    }
 }
 
 type Factory = dyn Fn(&Options) -> Arc<dyn Transform> + Send + Sync;

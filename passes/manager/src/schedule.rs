@@ -40,7 +40,8 @@ impl Schedule {
         count: usize,
         waits_for: impl Fn(usize) -> I,
     ) -> Self {
-        let (mut edges, mut waits) = (Vec::new(), Vec::with_capacity(count));
+        let mut edges = Vec::new();
+        let mut waits = Vec::with_capacity(count);
         for waiter in 0..count {
             let before = edges.len();
             edges.extend(waits_for(waiter).into_iter().map(|it| (it as u32, waiter as u32)));
@@ -156,7 +157,8 @@ mod tests {
     #[test]
     fn the_leaf_with_the_heaviest_path_ahead_goes_first() {
         // Task 1 is the lightest, but the heaviest waits for it.
-        let (weights, waits_for) = ([5, 1, 8, 20], [None, None, None, Some(1)]);
+        let weights = [5, 1, 8, 20];
+        let waits_for = [None, None, None, Some(1)];
         let schedule = Schedule::new(4, |task| waits_for[task]).heaviest_first(|it| weights[it]);
         let order = Mutex::new(Vec::new());
         let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();

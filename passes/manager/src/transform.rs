@@ -8,12 +8,11 @@ use clipo_ir::{Body, Editor, FunctionEditor, Module, Symbol};
 use cranelift_codegen::entity::EntityRef;
 use smallvec::SmallVec;
 
-use crate::cache::{Cache, Session, lock};
+use crate::cache::lock;
 use crate::guard::{Guard, within_limits};
 use crate::parallel::{is_small, map_large_first, weight_of};
-use crate::preserved::{Preserved, changed_symbols};
-use crate::registry::ErasedAliasSource;
 use crate::schedule::Schedule;
+use crate::state::State;
 use crate::{Condensation, ModuleAnalysis, Notes, Scc};
 
 /// For [`Transform::may_use`]: whatever analysis is behind [`PassContext::aliasing`].
@@ -37,37 +36,16 @@ pub trait Transform: Send + Sync {
     }
 }
 
-/// The module with all that is known of it.
-#[derive(Default)]
-pub(crate) struct State {
-    pub(crate) module: Module,
-    pub(crate) cache: Cache,
-    pub(crate) preserved: Preserved,
-    /// The symbols that the current pass has changed.
-    pub(crate) changed: Vec<Symbol>,
-    /// The first function in which the current pass panicked.
-    pub(crate) panicked_in: Mutex<Option<Symbol>>,
+/// The analysis that answers alias queries, with its type erased.
+#[derive(Clone, Copy)]
+pub(crate) struct ErasedAliasSource {
+    pub(crate) name: &'static str,
+    pub(crate) hold: fn(&mut State) -> Arc<dyn AliasSource>,
 }
 
-impl State {
-    pub(crate) fn session(&self) -> Session<'_> {
-        Session { module: &self.module, cache: &self.cache }
-    }
-
-    /// Brings the results into line with the module's log.
-    pub(crate) fn synchronize(&mut self) {
-        let edits = self.module.take_log();
-        if !edits.is_empty() {
-            let changed = changed_symbols(&edits);
-            self.cache.invalidate(&edits, &self.module);
-            self.preserved.replay(&self.cache, &self.module, &edits, &changed);
-            self.changed.extend(changed);
-        }
-    }
-
-    pub(crate) fn hold<A: ModuleAnalysis>(&mut self) -> Arc<A> {
-        self.synchronize();
-        self.preserved.get(Session { module: &self.module, cache: &self.cache })
+impl Default for ErasedAliasSource {
+    fn default() -> Self {
+        Self { name: "", hold: |_| Arc::new(()) }
     }
 }
 

@@ -6,13 +6,15 @@ use clipo_manager::{CallGraph, Condensation};
 use cranelift_codegen::entity::{EntityRef, EntitySet};
 use cranelift_codegen::settings::{Flags, ProbestackStrategy};
 
-/// What a function may gain if it can recur only by way of unknown code, whose own frames then lie
-/// between any two of its own.
+/// What a function may gain if a call through a pointer may lead back to it: no more than a few spills.
+const ROOM_IF_INDIRECT: u64 = 32;
+/// And if only unknown code may, whose own frames then lie between any two of its own.
 const ROOM_IF_REENTERED: u64 = 96;
 
 /// Which functions of a module may be on the stack many times.
 pub(crate) struct FrameLimits {
     recursive: EntitySet<Symbol>,
+    indirect: EntitySet<Symbol>,
     reentered: EntitySet<Symbol>,
     /// The most bytes of slots in any frame.
     largest: u64,
@@ -38,12 +40,11 @@ impl FrameLimits {
                 let named = named.iter().chain(calls.references(node)).copied();
                 named.chain((!is_hub && enters_hub(node)).then_some(hub))
             };
-            let sccs = Condensation::new(symbols.functions().chain([hub]), successors);
-            let cycles = sccs.iter().filter(|&scc| sccs.is_cyclic(scc));
-            set_of(cycles.flat_map(|scc| sccs.members(scc)).copied())
+            in_cycles(&Condensation::new(symbols.functions().chain([hub]), successors))
         };
         Self {
-            recursive: cyclic(&taken, &|function| calls.calls_indirectly(function)),
+            recursive: in_cycles(calls.call_sccs()),
+            indirect: cyclic(&taken, &|function| calls.calls_indirectly(function)),
             reentered: cyclic(&entries, &calls_out),
             largest: largest_frame(&symbols.target().flags()),
         }
@@ -56,10 +57,16 @@ impl FrameLimits {
         let below_guard = self.largest.saturating_sub(size);
         match editor.symbol() {
             function if self.recursive.contains(function) => 0,
+            function if self.indirect.contains(function) => below_guard.min(ROOM_IF_INDIRECT),
             function if self.reentered.contains(function) => below_guard.min(ROOM_IF_REENTERED),
             _ => below_guard,
         }
     }
+}
+
+fn in_cycles(sccs: &Condensation) -> EntitySet<Symbol> {
+    let cycles = sccs.iter().filter(|&scc| sccs.is_cyclic(scc));
+    set_of(cycles.flat_map(|scc| sccs.members(scc)).copied())
 }
 
 /// A frame must not step over the guard page, of which half is left for spills, unless it has probes.

@@ -12,10 +12,12 @@
 //! If `NAME.golden` is beside `NAME.clif`, the output must equal it. `BLESS=1` rewrites those files,
 //! and `ONLY=TEXT` runs the files whose path holds that text.
 
+mod compiled;
 mod cranelift;
 mod evaluator;
 mod expect;
 mod folding;
+mod guards;
 mod ipsccp;
 mod opcodes;
 

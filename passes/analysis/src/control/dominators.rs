@@ -46,7 +46,12 @@ impl Dominators {
             }
             preorder[nodes[block].position as usize] = block;
         }
-        Self { nodes, preorder }
+        let this = Self { nodes, preorder };
+        debug_assert!(cfg.order().iter().all(|&block| {
+            let passes = |up| cfg.preds(block).iter().all(|edge| this.dominates(up, edge.from));
+            this.parent(block).is_none_or(passes)
+        }));
+        this
     }
 
     /// The immediate dominator, which the entry lacks.

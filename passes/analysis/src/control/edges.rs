@@ -70,6 +70,11 @@ impl Edge {
             .map_value(|value| func.dfg.resolve_aliases(value))
     }
 
+    /// Whether it is the only way out of its block.
+    pub fn is_jump(self, func: &Function) -> bool {
+        func.dfg.insts[self.branch].opcode() == Opcode::Jump
+    }
+
     /// Whether it leaves a `try_call`, normally or by an exception.
     pub fn leaves_call(self, func: &Function) -> bool {
         func.dfg.insts[self.branch].opcode().is_call()
@@ -103,6 +108,7 @@ impl Edge {
 
 /// Makes a `brif` or `br_table` a jump along one of its edges.
 pub fn replace_with_jump(func: &mut Function, taken: Edge) {
+    debug_assert!(!taken.leaves_call(func), "the call would be lost");
     let destination = taken.call(func);
     func.dfg.insts[taken.branch] = InstructionData::Jump { opcode: Opcode::Jump, destination };
 }
@@ -124,14 +130,16 @@ pub fn split_after(func: &mut Function, inst: Inst) -> Block {
 /// Puts a new block on `edge`, which only jumps on, and gives that jump.
 pub fn split_edge(editor: &mut FunctionEditor<'_>, edge: Edge) -> Inst {
     let func = editor.func_mut();
-    let (to, args) = (edge.to(func), edge.args(func));
+    let to = edge.to(func);
+    let args = edge.args(func);
     let middle = func.dfg.make_block();
     func.layout.insert_block_after(middle, edge.from);
     if func.layout.is_cold(edge.from) || func.layout.is_cold(to) {
         func.layout.set_cold(middle);
     }
     // A call's results and payloads exist only on its own edges, so parameters hand them on.
-    let (mut outer, mut inner) = (Args::new(), Args::new());
+    let mut outer = Args::new();
+    let mut inner = Args::new();
     for (position, arg) in args.into_iter().enumerate() {
         inner.push(match arg {
             BlockArg::Value(_) => arg,

@@ -28,7 +28,8 @@ impl FlowGraph {
     pub(super) fn new(func: &Function) -> Self {
         let count = func.dfg.num_blocks();
         let mut rank = vec![UNREACHED; count];
-        let (mut order, mut tree) = (Vec::with_capacity(count), Vec::with_capacity(count));
+        let mut order = Vec::with_capacity(count);
+        let mut tree = Vec::with_capacity(count);
         let mut found = Vec::<(Edge, Block)>::with_capacity(2 * count);
         // For each open block: its position in `tree`, and its edges that are yet to be followed.
         let mut stack = Vec::with_capacity(count);
@@ -57,7 +58,8 @@ impl FlowGraph {
         for (position, block) in order.iter().enumerate() {
             rank[block.index()] = position as u32;
         }
-        let (mut starts, mut has_cycle) = (vec![0_u32; order.len() + 2], false);
+        let mut starts = vec![0_u32; order.len() + 2];
+        let mut has_cycle = false;
         for (edge, to) in &found {
             starts[rank[to.index()] as usize + 2] += 1;
             has_cycle |= rank[to.index()] <= rank[edge.from.index()];

@@ -55,7 +55,8 @@ impl Loops {
                     inner = outer[inner];
                 }
                 if inner != new {
-                    (outer[inner], this.loops[inner].parent) = (new, Some(new));
+                    outer[inner] = new;
+                    this.loops[inner].parent = Some(new);
                     this.loops[new].size += this.loops[inner].size;
                     stack.extend(sources(this.header(inner)));
                 }

@@ -94,7 +94,8 @@ impl DeadCode {
             match dfg.value_def(value) {
                 ValueDef::Result(inst, _) => for_each_operand(func, inst, |it| live.mark(it)),
                 ValueDef::Param(block, position) => {
-                    let (preds, width) = (cfg.preds(block), dfg.num_block_params(block));
+                    let preds = cfg.preds(block);
+                    let width = dfg.num_block_params(block);
                     let start = *rows[cfg.rank(block) as usize].get_or_insert_with(|| {
                         preds.iter().for_each(|edge| args.extend(edge.each_arg(func)));
                         args.len() - preds.len() * width

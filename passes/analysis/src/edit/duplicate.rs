@@ -56,6 +56,7 @@ impl Duplicates {
         taken: Option<u32>,
     ) {
         let func = editor.func_mut();
+        debug_assert!(edges.iter().all(|edge| edge.to(func) == block));
         let copy = func.dfg.make_block();
         func.layout.insert_block_after(copy, edges[0].from);
         if func.layout.is_cold(block) {

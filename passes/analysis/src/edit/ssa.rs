@@ -141,6 +141,7 @@ impl<'a> SsaBuilder<'a> {
             for edge in self.cfg.preds(join) {
                 let arg = self.value_after(func, edge.from, initial);
                 edge.push_arg(func, arg);
+                debug_assert_eq!(edge.each_arg(func).count(), func.dfg.num_block_params(join));
             }
         }
         params

@@ -18,9 +18,12 @@ pub fn signed(bits: u128, width: u32) -> i128 {
 pub(super) fn apply(operation: Operation, [x, y, z]: [u128; 3]) -> Evaluation {
     use Opcode::*;
     let width = operation.from.bits();
-    let (all, unused) = (mask(width), 128 - width);
-    let (sx, sy) = (signed(x, width), signed(y, width));
-    let (least, most) = (i128::MIN >> unused, i128::MAX >> unused);
+    let all = mask(width);
+    let unused = 128 - width;
+    let sx = signed(x, width);
+    let sy = signed(y, width);
+    let least = i128::MIN >> unused;
+    let most = i128::MAX >> unused;
     let amount = (y % u128::from(width)) as u32;
     let rotate_left = |by: u32| x << by | x >> ((width - by) % width);
     // The two operands of `*_overflow` have no carry, so `z` is then 0.

@@ -109,7 +109,8 @@ impl IntRange {
 
     /// The lowest `width` bits of `number`.
     pub fn constant(number: u64, width: u32) -> Self {
-        let (low, zeros) = (number & low_bits(width), !number & low_bits(width));
+        let low = number & low_bits(width);
+        let zeros = !number & low_bits(width);
         let bits = KnownBits { zeros, ones: low };
         Self { interval: Interval { low, span: 0 }, bits, width: width as u8, is_inferred: false }
     }
@@ -122,7 +123,8 @@ impl IntRange {
     /// The numbers that fit both halves, or `None` if it is plain that none does.
     pub fn try_new(interval: Interval, bits: KnownBits, width: u32) -> Option<Self> {
         let mask = low_bits(width);
-        let (mut zeros, mut ones) = (bits.zeros & mask, bits.ones & mask);
+        let mut zeros = bits.zeros & mask;
+        let mut ones = bits.ones & mask;
         let mut interval = interval.at_width(mask);
         if zeros & ones != 0 {
             return None;
@@ -138,7 +140,8 @@ impl IntRange {
         let high = interval.low.wrapping_add(interval.span) & mask;
         if high >= interval.low {
             let prefix = !low_bits(64 - (interval.low ^ high).leading_zeros()) & mask;
-            (zeros, ones) = (zeros | !high & prefix, ones | high & prefix);
+            zeros = zeros | !high & prefix;
+            ones = ones | high & prefix;
         }
         if zeros | ones == mask {
             interval = Interval { low: ones, span: 0 };
@@ -198,7 +201,8 @@ impl IntRange {
     fn bounds(&self, flip: u64) -> (u64, u64) {
         let KnownBits { zeros, ones } = self.bits;
         let swapped = (zeros | ones) & flip;
-        let (least, most) = (ones ^ swapped, !(zeros ^ swapped) & self.mask());
+        let least = ones ^ swapped;
+        let most = !(zeros ^ swapped) & self.mask();
         let low = self.interval.low ^ flip;
         match low.checked_add(self.interval.span).filter(|&high| high <= self.mask()) {
             Some(high) if low <= most && least <= high => (low.max(least), high.min(most)),
@@ -229,7 +233,8 @@ impl IntRange {
         let upward = self.interval.stretched_over(other.interval, mask);
         let downward = other.interval.stretched_over(self.interval, mask);
         let interval = if downward.span < upward.span { downward } else { upward };
-        let (zeros, ones) = (self.bits.zeros & other.bits.zeros, self.bits.ones & other.bits.ones);
+        let zeros = self.bits.zeros & other.bits.zeros;
+        let ones = self.bits.ones & other.bits.ones;
         let bits = KnownBits { zeros, ones };
         let is_inferred = self.is_inferred || other.is_inferred;
         match (interval, bits) == (self.interval, self.bits) {
@@ -240,7 +245,8 @@ impl IntRange {
 
     /// A set that holds the common members, if there may be any. It is not marked as inferred.
     pub fn meet(&self, other: &Self) -> Option<Self> {
-        let (zeros, ones) = (self.bits.zeros | other.bits.zeros, self.bits.ones | other.bits.ones);
+        let zeros = self.bits.zeros | other.bits.zeros;
+        let ones = self.bits.ones | other.bits.ones;
         let interval = self.interval.meet(other.interval, self.mask())?;
         Self::try_new(interval, KnownBits { zeros, ones }, self.width())
     }
@@ -248,7 +254,8 @@ impl IntRange {
     /// `self` has grown from `old`. Each end that moved goes on to the next limit of a signed or
     /// unsigned number, and the bits from the lowest that was lost upward are forgotten.
     pub fn widened(&self, old: &Self) -> Self {
-        let (mask, half) = (self.mask(), self.mask() >> 1);
+        let mask = self.mask();
+        let half = self.mask() >> 1;
         let Interval { mut low, mut span } = self.interval;
         if low.wrapping_add(span) & mask != old.interval.low.wrapping_add(old.interval.span) & mask
         {

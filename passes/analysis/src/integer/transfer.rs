@@ -10,11 +10,13 @@ impl IntRange {
     pub fn apply(opcode: Opcode, x: &Self, y: &Self, to: u32) -> Self {
         use Opcode::*;
         let unsigned = |pick: fn(u64, u64) -> u64| {
-            let ((a, b), (c, d)) = (x.unsigned_bounds(), y.unsigned_bounds());
+            let (a, b) = x.unsigned_bounds();
+            let (c, d) = y.unsigned_bounds();
             IntRange::within(Interval::between(pick(a, c), pick(b, d)), to)
         };
         let signed = |pick: fn(i128, i128) -> i128| {
-            let ((a, b), (c, d)) = (x.signed_bounds(), y.signed_bounds());
+            let (a, b) = x.signed_bounds();
+            let (c, d) = y.signed_bounds();
             IntRange::within(Interval::wrapping(pick(a, c), pick(b, d)), to)
         };
         match opcode {
@@ -26,7 +28,8 @@ impl IntRange {
             Band => and(x, y),
             Bor => complement(&and(&complement(x), &complement(y))),
             Bxor => {
-                let (a, b) = (x.bits, y.bits);
+                let a = x.bits;
+                let b = y.bits;
                 let zeros = a.zeros & b.zeros | a.ones & b.ones;
                 let ones = a.zeros & b.ones | a.ones & b.zeros;
                 IntRange::new(Interval::FULL, KnownBits { zeros, ones }, to)
@@ -60,9 +63,11 @@ impl IntRange {
 
     /// Whether the exact result of an `*_overflow` operation is sure to fit.
     pub fn cannot_overflow(opcode: Opcode, x: &IntRange, y: &IntRange) -> bool {
-        let ((a, b), (c, d)) = (x.signed_bounds(), y.signed_bounds());
+        let (a, b) = x.signed_bounds();
+        let (c, d) = y.signed_bounds();
         let fits = |number: i128| signed(number as u128, x.width()) == number;
-        let ((least, most), (_, other)) = (x.unsigned_bounds(), y.unsigned_bounds());
+        let (least, most) = x.unsigned_bounds();
+        let (_, other) = y.unsigned_bounds();
         match opcode {
             Opcode::UaddOverflow | Opcode::UaddOverflowTrap => most <= x.mask() - other,
             Opcode::UsubOverflow => least >= other,
@@ -86,7 +91,8 @@ fn add(x: &IntRange, y: &IntRange, carry: u64) -> IntRange {
     let low = sum(x.interval.low, y.interval.low);
     let interval = Interval { low, span: x.interval.span.saturating_add(y.interval.span) };
     // Where both addends are known, and the least and the greatest sum agree, so do the carries.
-    let (least, most) = (sum(x.bits.ones, y.bits.ones), sum(!x.bits.zeros, !y.bits.zeros));
+    let least = sum(x.bits.ones, y.bits.ones);
+    let most = sum(!x.bits.zeros, !y.bits.zeros);
     let known = (x.bits.zeros | x.bits.ones) & (y.bits.zeros | y.bits.ones) & !(least ^ most);
     IntRange::new(interval, KnownBits { zeros: !least & known, ones: least & known }, x.width())
 }
@@ -103,7 +109,8 @@ fn and(x: &IntRange, y: &IntRange) -> IntRange {
 
 /// The interval round the values of `function` at the corners of two signed ranges.
 fn corners(x: &IntRange, y: &IntRange, function: impl Fn(i128, i128) -> i128) -> Interval {
-    let ((a, b), (c, d)) = (x.signed_bounds(), y.signed_bounds());
+    let (a, b) = x.signed_bounds();
+    let (c, d) = y.signed_bounds();
     let [p, q, r, s] = [function(a, c), function(a, d), function(b, c), function(b, d)];
     Interval::wrapping(p.min(q).min(r).min(s), p.max(q).max(r).max(s))
 }
@@ -115,7 +122,8 @@ fn multiply(x: &IntRange, y: &IntRange) -> IntRange {
     let settled = low_bits((known(x) + even(y)).min(known(y) + even(x)));
     let product = x.bits.ones.wrapping_mul(y.bits.ones);
     let bits = KnownBits { zeros: !product & settled, ones: product & settled };
-    let ((a, b), (c, d)) = (x.unsigned_bounds(), y.unsigned_bounds());
+    let (a, b) = x.unsigned_bounds();
+    let (c, d) = y.unsigned_bounds();
     let interval = match b.checked_mul(d).filter(|&most| most <= x.mask()) {
         Some(most) => Interval::between(a * c, most),
         None => corners(x, y, |p, q| p * q),
@@ -154,8 +162,8 @@ fn shift(opcode: Opcode, x: &IntRange, amounts: &IntRange) -> IntRange {
         }
         _ => {
             let (low, high) = x.signed_bounds();
-            let (low, high) =
-                ((low >> fewest).min(low >> most), (high >> fewest).max(high >> most));
+            let low = (low >> fewest).min(low >> most);
+            let high = (high >> fewest).max(high >> most);
             (Interval::wrapping(low, high), shifted_with_sign(x, most))
         }
     };
@@ -164,8 +172,10 @@ fn shift(opcode: Opcode, x: &IntRange, amounts: &IntRange) -> IntRange {
 }
 
 fn divide(opcode: Opcode, x: &IntRange, y: &IntRange) -> IntRange {
-    let ((a, b), (c, d)) = (x.unsigned_bounds(), y.unsigned_bounds());
-    let ((low, high), (least, most)) = (x.signed_bounds(), y.signed_bounds());
+    let (a, b) = x.unsigned_bounds();
+    let (c, d) = y.unsigned_bounds();
+    let (low, high) = x.signed_bounds();
+    let (least, most) = y.signed_bounds();
     let interval = match opcode {
         Opcode::Udiv => Interval::between(a / d.max(1), b / c.max(1)),
         Opcode::Urem if b < c => return *x,

@@ -34,7 +34,8 @@ impl Pointer {
         let func = body.func();
         let unused = 64 - func.dfg.value_type(value).bits().clamp(1, 64);
         let at = |base, offset: i64| Self { base, offset: offset << unused >> unused };
-        let (mut value, mut offset) = (func.dfg.resolve_aliases(value), 0_i64);
+        let mut value = func.dfg.resolve_aliases(value);
+        let mut offset = 0_i64;
         for _ in 0..MAX_STEPS {
             let Some(inst) = func.dfg.value_def(value).inst() else { break };
             let constant = |operand| int_constant(func, operand);
@@ -56,7 +57,8 @@ impl Pointer {
                 },
             };
             let Some((operand, distance)) = step else { break };
-            (value, offset) = (func.dfg.resolve_aliases(operand), offset.wrapping_add(distance));
+            value = func.dfg.resolve_aliases(operand);
+            offset = offset.wrapping_add(distance);
         }
         at(Base::Value(value), offset)
     }

@@ -125,6 +125,7 @@ fn repeated(cursor: &mut FuncCursor<'_>, byte: Value, ty: Type) -> Value {
     if ty == types::I8 {
         return byte;
     }
-    let (wide, ones) = (cursor.ins().uextend(ty, byte), cursor.ins().iconst(ty, ones as i64));
+    let wide = cursor.ins().uextend(ty, byte);
+    let ones = cursor.ins().iconst(ty, ones as i64);
     cursor.ins().imul(wide, ones)
 }

@@ -88,7 +88,8 @@ impl Touch {
     const EVERYWHERE: (i128, i128) = (i128::MIN / 2, i128::MAX / 2);
 
     fn new(symbols: &Symbols, function: Symbol, inst: Inst, access: &Access) -> Self {
-        let ((start, end), encoding) = (Self::EVERYWHERE, Encoding::of(access, symbols.target()));
+        let (start, end) = Self::EVERYWHERE;
+        let encoding = Encoding::of(access, symbols.target());
         Self { function, inst, start, end, encoding, writes: access.writes() }
     }
 

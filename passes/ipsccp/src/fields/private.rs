@@ -47,7 +47,8 @@ impl Fields {
         module: &Module,
         trouts: &Trouts,
     ) -> FxHashSet<(Symbol, Inst)> {
-        let (mut accesses, mut uses) = (FxHashSet::default(), FxHashMap::default());
+        let mut accesses = FxHashSet::default();
+        let mut uses = FxHashMap::default();
         // A copy returns the address that it wrote to.
         let mut drops_result = |copy: &Use| {
             module.body(copy.function).is_some_and(|body| {

@@ -25,7 +25,8 @@ impl Lowering<'_> {
                 self.flow.steps[branch].action = Action::Branch(otherwise);
             }
             InstructionData::BranchTable { arg, .. } => {
-                let (first, count) = (self.flow.cases.len() as u32, edges.len() as u32);
+                let first = self.flow.cases.len() as u32;
+                let count = edges.len() as u32;
                 self.step(Action::Switch { first, count }, &[self.slot(arg)], None);
                 for index in 0..edges.len() {
                     let (condition, number) = match index.checked_sub(1) {
@@ -78,7 +79,8 @@ impl Lowering<'_> {
     ) -> StepId {
         let dfg = &self.func.dfg;
         let target = edges[index].block(&dfg.value_lists);
-        let (start, mark) = (self.flow.steps.next_key(), self.displaced.len());
+        let start = self.flow.steps.next_key();
+        let mark = self.displaced.len();
         let params = dfg.block_params(target);
         let is_only_way = self.cfg.only_entrance(target).is_some();
         let closes_loop = !self.flow.starts[target].is_reserved_value();

@@ -7,7 +7,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Inst, InstructionData, Value};
 use smallvec::SmallVec;
 
-use super::lower::Lowering;
+use super::lower::{Lowering, Route};
 use super::{Action, Site, Slot};
 use crate::cells::{Cell, Interface};
 
@@ -15,17 +15,6 @@ use crate::cells::{Cell, Interface};
 const MAX_CANDIDATES: usize = 128;
 
 pub(super) type Slots = SmallVec<[Slot; 4]>;
-
-/// Where the facts at a direct call go.
-#[derive(Clone, Copy)]
-pub(super) enum Route {
-    /// Into the callee and back.
-    Through(Interface),
-    /// Nowhere. The callee may run, with any arguments, and the call may give anything.
-    Around(Option<Interface>),
-    /// Nowhere, and the call does not return.
-    Away,
-}
 
 impl Lowering<'_> {
     fn interface(&self, function: Symbol) -> Option<Interface> {

@@ -7,9 +7,8 @@ use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::entity::packed_option::ReservedValue;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value, types};
 
-use super::calls::Route;
 use super::{Action, Flow, Slot, SlotState, Step, StepId};
-use crate::cells::{Cell, Layout};
+use crate::cells::{Cell, Interface, Layout};
 use crate::contents::Encoding;
 use crate::fields::{Fields, Role};
 use crate::lattice::Fact;
@@ -21,6 +20,17 @@ pub(crate) struct Surroundings<'a> {
     pub(crate) layout: &'a Layout,
     pub(crate) fields: &'a Fields,
     pub(crate) dsa: Option<&'a TdDsa>,
+}
+
+/// Where the facts at a direct call go.
+#[derive(Clone, Copy)]
+pub(super) enum Route {
+    /// Into the callee and back.
+    Through(Interface),
+    /// Nowhere. The callee may run, with any arguments, and the call may give anything.
+    Around(Option<Interface>),
+    /// Nowhere, and the call does not return.
+    Away,
 }
 
 pub(super) struct Lowering<'a> {
@@ -91,7 +101,8 @@ impl Flow {
 impl Lowering<'_> {
     /// Counts uses, and makes the slots that steps need before their definitions are lowered.
     fn prepare(&mut self, blocks: impl ExactSizeIterator<Item = Block>) {
-        let (dfg, flow) = (&self.func.dfg, &mut self.flow);
+        let dfg = &self.func.dfg;
+        let flow = &mut self.flow;
         flow.slot_of.resize(dfg.num_values());
         flow.starts.resize(dfg.num_blocks());
         flow.uses = Uses::of(self.body);
@@ -255,7 +266,8 @@ impl Lowering<'_> {
         let loaded = match field.is_none() && matches!(address, Slot::ANY | Slot::NOT_NULL) {
             true => Slot::ANY,
             false => {
-                let (offset, field) = (access.offset as i32, field.into());
+                let offset = access.offset as i32;
+                let field = field.into();
                 self.define(Action::Load { encoding, offset, field }, &[address])
             }
         };

@@ -21,10 +21,12 @@ impl DataAddress {
     pub(crate) fn new(symbol: Symbol, size: u64, offsets: &IntRange) -> Option<Self> {
         let (least, most) = offsets.unsigned_bounds();
         let step_log2 = (offsets.bits.zeros | offsets.bits.ones).trailing_ones().min(32);
-        let (below, residue) = (low_bits(step_log2), offsets.bits.ones);
+        let below = low_bits(step_log2);
+        let residue = offsets.bits.ones;
         let first = least.checked_add(residue.wrapping_sub(least) & below)?;
         let last = most.checked_sub(most.wrapping_sub(residue) & below)?;
-        let (step_log2, is_inferred) = (step_log2 as u8, offsets.is_inferred);
+        let step_log2 = step_log2 as u8;
+        let is_inferred = offsets.is_inferred;
         let address = Self { symbol, size, first, last, step_log2, is_inferred };
         (first <= last && last <= size).then_some(address)
     }

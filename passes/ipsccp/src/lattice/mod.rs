@@ -217,7 +217,8 @@ impl Fact {
                 cleared.inferred_if(int.is_inferred).into()
             }
             Self::Targets(mut targets) => {
-                (targets.has_null, targets.is_inexact) = (true, true);
+                targets.has_null = true;
+                targets.is_inexact = true;
                 Self::Targets(targets)
             }
             _ if !self.is_reached() || self.as_constant() == Some(0) => self,

@@ -40,7 +40,8 @@ impl Rewriter<'_, '_> {
         let mut has_cut = false;
         let mut groups = steps.chunk_by(|a, b| a.inst == b.inst).peekable();
         while let Some(group) = groups.next() {
-            let (first, last) = (&group[0], &group[group.len() - 1]);
+            let first = &group[0];
+            let last = &group[group.len() - 1];
             let is_passed = last.is_live && groups.peek().is_some_and(|next| next[0].is_live);
             match (first.action, last.action) {
                 _ if !first.is_live => {}

@@ -33,7 +33,8 @@ pub(crate) fn apply(
     flow: &Flow,
     module: Option<(&Solution, &Demand)>,
 ) {
-    let (symbols, solution) = (editor.symbols(), module.map(|(solution, _)| solution));
+    let symbols = editor.symbols();
+    let solution = module.map(|(solution, _)| solution);
     let world = solution.map_or(World { symbols, shared: None }, |all| all.world(symbols));
     let is_outermost = module.is_some_and(|(_, demand)| demand.is_outermost(editor.symbol()));
     let mut rewriter = Rewriter { editor, notes, flow, world, solution, has_changed_uses: false };

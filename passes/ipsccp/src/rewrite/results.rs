@@ -66,7 +66,8 @@ impl Demand {
 
     /// Returns zero for each result that nothing uses, once every function has added its demand.
     pub(crate) fn drop_unused_results(&self, editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
-        let (function, func) = (editor.symbol(), editor.func());
+        let function = editor.symbol();
+        let func = editor.func();
         let used = self.used[function.index()].load(Relaxed);
         let unused: Vec<_> = (func.signature.returns.iter().enumerate())
             .filter(|&(index, result)| {

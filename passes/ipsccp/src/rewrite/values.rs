@@ -58,7 +58,8 @@ impl Constant {
         ty: Type,
         reused: Option<Value>,
     ) -> Value {
-        let (symbols, reused) = (editor.symbols(), [reused]);
+        let symbols = editor.symbols();
+        let reused = [reused];
         match (self, ty) {
             (Self::Function(function), _) => {
                 let signature = symbols.signature(function).expect("a defined function");
@@ -124,8 +125,10 @@ impl Rewriter<'_, '_> {
 
     /// The conditions of the Spectre guards that stay. They must still be computed, however sure they are.
     fn guard_conditions(&self) -> EntitySet<Value> {
-        let (flow, dfg) = (self.flow, &self.editor.func().dfg);
-        let (mut conditions, mut pending) = (EntitySet::new(), Vec::new());
+        let flow = self.flow;
+        let dfg = &self.editor.func().dfg;
+        let mut conditions = EntitySet::new();
+        let mut pending = Vec::new();
         for step in flow.guards.iter().map(|&id| &flow.steps[id]) {
             if step.result.expand().is_none_or(|slot| flow.fact(slot).as_constant().is_none()) {
                 pending.push(dfg.inst_args(step.inst)[0]);
@@ -168,8 +171,10 @@ impl Rewriter<'_, '_> {
 
     /// Defines `value` as `constant`. Its old definition gets a new value, which nothing uses.
     fn replace(&mut self, value: Value, constant: Constant, fact: &Fact) {
-        let (func, symbols) = (self.editor.func(), self.editor.symbols());
-        let (ty, def) = (func.dfg.value_type(value), func.dfg.value_def(value));
+        let func = self.editor.func();
+        let symbols = self.editor.symbols();
+        let ty = func.dfg.value_type(value);
+        let def = func.dfg.value_def(value);
         let (place, before) = match def {
             ValueDef::Result(inst, _) => (Some(inst), func.layout.next_inst(inst)),
             ValueDef::Param(block, _) => (None, func.layout.first_inst(block)),
@@ -196,7 +201,8 @@ impl Rewriter<'_, '_> {
     }
 
     fn simplify(&mut self, step: &Step, operation: Operation) {
-        let (inst, operands @ [x, y, _]) = (step.inst, self.flow.operands(step));
+        let inst = step.inst;
+        let operands @ [x, y, _] = self.flow.operands(step);
         let is_non_negative = |fact: &Fact| {
             matches!(fact, Fact::Int(int) if int.is_non_negative()) && is_word(operation.from)
         };
@@ -267,7 +273,8 @@ impl Rewriter<'_, '_> {
     /// Returns a number that only comparisons have settled. Unknown code sees no more than its bits.
     fn return_constant(&mut self, step: &Step, cell: Cell) {
         let interface = self.solution.and_then(|all| all.layout.interface(self.editor.symbol()));
-        let (func, fact) = (self.editor.func(), self.flow.fact(step.operands[0]));
+        let func = self.editor.func();
+        let fact = self.flow.fact(step.operands[0]);
         if let Some(bits) = fact.as_constant()
             && let Some(index) = interface.and_then(|cells| cells.result_index(cell))
             && let Some(&value) = func.dfg.inst_args(step.inst).get(index)
@@ -284,7 +291,8 @@ impl Rewriter<'_, '_> {
 
     /// Makes an indirect call with one possible callee direct.
     fn call_directly(&mut self, step: &Step, site: &Site) {
-        let (inst, symbols) = (step.inst, self.editor.symbols());
+        let inst = step.inst;
+        let symbols = self.editor.symbols();
         let (callees, is_complete) = self.world.callees(site, self.flow.fact(step.operands[0]));
         let &[callee] = &callees[..] else { return };
         let fits = symbols.is_import(callee) || symbols.signature(callee) == Some(&site.signature);

@@ -135,6 +135,7 @@ impl Solver {
             self.read(operand, id, &step);
         }
         let [x, y, z] = self.flow.operands(&step);
+        debug_assert!([x, y, z].iter().all(|operand| operand.is_reached()), "{step:?} is live");
         let mut receive = |cell| {
             if !step.is_linked && *world.cell(cell) != Fact::Any {
                 outbox.waits.push((cell, id));
@@ -195,7 +196,8 @@ impl Solver {
                 truth != Some(false)
             }
             Action::Switch { first, count } => {
-                let (index, cases) = (x.to_int(32), u64::from(count - 1));
+                let index = x.to_int(32);
+                let cases = u64::from(count - 1);
                 let default = (index.unsigned_bounds().1 >= cases).then_some(0);
                 let chosen = (0..cases).filter(|&case| index.contains(case)).map(|case| case + 1);
                 for edge in default.into_iter().chain(chosen) {

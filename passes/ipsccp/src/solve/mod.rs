@@ -229,7 +229,8 @@ impl<'a> Rounds<'a> {
     fn publish(&mut self) {
         let width = self.symbols.target().pointer_type().bits();
         while let Some((cell, before)) = self.grown.pop() {
-            let (history, fact) = (&mut self.histories[cell], &mut self.solution.cells[cell]);
+            let history = &mut self.histories[cell];
+            let fact = &mut self.solution.cells[cell];
             history.has_grown_this_round = false;
             history.growths += 1;
             if history.growths > GIVE_UP_AFTER {

@@ -102,7 +102,8 @@ fn with_nan(operation: Operation, first: &Fact) -> Fact {
 
 fn on_integers(operation: Operation, x: &Fact, y: &Fact) -> [Fact; 2] {
     use Opcode::*;
-    let (opcode, width) = (operation.opcode, operation.from.bits());
+    let opcode = operation.opcode;
+    let width = operation.from.bits();
     let result = match (opcode, x, y) {
         (Iadd | Isub | Bxor, Fact::Any, _) | (Iadd | Isub | Bxor, _, Fact::Any) => Fact::Any,
         (Iadd | Isub, Fact::Data(address), Fact::Int(distance))
@@ -115,7 +116,8 @@ fn on_integers(operation: Operation, x: &Fact, y: &Fact) -> [Fact; 2] {
         }
         (Udiv | Urem | Sdiv | Srem, ..) if y.truth() == Some(false) => Fact::Unreached,
         _ => {
-            let (x, y) = (x.to_int(width), y.to_int(width));
+            let x = x.to_int(width);
+            let y = y.to_int(width);
             let result = IntRange::apply(opcode, &x, &y, operation.to.bits()).into();
             return match opcode {
                 UaddOverflow | SaddOverflow | UsubOverflow | SsubOverflow | UmulOverflow
@@ -196,7 +198,8 @@ pub(crate) fn is_reversible(opcode: Opcode) -> bool {
 pub(crate) fn backward(operation: Operation, x: &Fact, y: &Fact, result: &Fact) -> Fact {
     let (Fact::Int(_) | Fact::Any, Fact::Int(result)) = (x, result) else { return *x };
     let width = operation.from.bits();
-    let (x, y) = (x.to_int(width), y.to_int(width));
+    let x = x.to_int(width);
+    let y = y.to_int(width);
     let allowed = match operation.opcode {
         Opcode::Uextend | Opcode::Sextend => IntRange::new(result.interval, result.bits, width),
         Opcode::Iadd => IntRange::apply(Opcode::Isub, result, &y, width),

@@ -78,7 +78,8 @@ fn operation(rng: &mut Rng) -> (Operation, Option<Type>) {
         UaddOverflowTrap,
     ];
     let [ty, other] = [(); 2].map(|()| TYPES[rng.usize(..4)]);
-    let (choice, mut pick) = (rng.u8(..10), rng.fork());
+    let choice = rng.u8(..10);
+    let mut pick = rng.fork();
     let mut one_of =
         |opcodes: &[Opcode], to| Operation::new(opcodes[pick.usize(..opcodes.len())], ty, to);
     match choice {
@@ -93,7 +94,8 @@ fn operation(rng: &mut Rng) -> (Operation, Option<Type>) {
 
 #[test]
 fn an_outcome_is_in_the_set_of_results_and_its_operand_in_the_set_of_causes() {
-    let (mut rng, absent) = (Rng::with_seed(1), Fact::constant(ZERO, types::I8));
+    let mut rng = Rng::with_seed(1);
+    let absent = Fact::constant(ZERO, types::I8);
     let mut informative = 0;
     for _ in 0..4 * TRIALS {
         let (operation, second) = operation(&mut rng);

@@ -63,7 +63,8 @@ fn anchor_invariants(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
         in_loops.filter_map(|block| Some((block, loops.innermost(block)?))).collect();
     let mut sizes = SecondaryMap::<Loop, u32>::new();
     in_loops.iter().for_each(|&(_, id)| sizes[id] += 1);
-    let (mut seen, mut anchored) = (EntitySet::new(), Vec::new());
+    let mut seen = EntitySet::new();
+    let mut anchored = Vec::new();
     for (block, id) in in_loops {
         let before_loop = dominators.parent(loops.header(id)).expect("the entry starts no loop");
         // A block that every trip passes dominates those that go round again.
@@ -83,6 +84,8 @@ fn anchor_invariants(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
                     "hoisted it".into()
                 })
             {
+                // Its operands are defined outside the loop and dominate a block of it, so they
+                // dominate the header too.
                 let layout = &mut editor.func_mut().layout;
                 layout.remove_inst(inst);
                 layout.insert_inst(
@@ -140,7 +143,8 @@ fn drop_anchor(func: &mut Function, block: Block, values: impl Iterator<Item = V
     let last = func.layout.block_insts(block).nth_back(1).expect("the block defines the values");
     let rest = split_after(func, last);
     let mut cursor = FuncCursor::new(func).at_bottom(block);
-    let (mut taken, mut other) = (Args::new(), Args::new());
+    let mut taken = Args::new();
+    let mut other = Args::new();
     for value in values {
         let ty = cursor.func.dfg.value_type(value);
         cursor.func.dfg.append_block_param(rest, ty);

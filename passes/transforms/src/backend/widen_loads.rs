@@ -50,8 +50,8 @@ impl Extension {
             (Opcode::Sextend, types::I32) => Opcode::Sload32,
             _ => return None,
         };
-        let (load, ty) =
-            (func.dfg.value_def(arg).inst()?, func.dfg.value_type(func.dfg.first_result(inst)));
+        let load = func.dfg.value_def(arg).inst()?;
+        let ty = func.dfg.value_type(func.dfg.first_result(inst));
         let InstructionData::Load { opcode: Opcode::Load, flags, .. } = func.dfg.insts[load] else {
             return None;
         };

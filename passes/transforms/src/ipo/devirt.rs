@@ -127,7 +127,8 @@ impl Devirt {
         targets: &Targets,
         small: &EntitySet<Symbol>,
     ) {
-        let (function, symbols) = (editor.symbol(), editor.symbols());
+        let function = editor.symbol();
+        let symbols = editor.symbols();
         let (counter, how) = if targets.is_complete && targets.fitting.len() == 1 {
             ("made direct", "directly")
         } else if let Some(reason) = self.why_unguarded(editor, call, targets, small) {
@@ -144,6 +145,7 @@ impl Devirt {
         if !notes.rewrite(counter, function, Some(call), describe) {
             return;
         }
+        // Of a complete set, the last is what remains when the others have been ruled out.
         let unguarded = usize::from(targets.is_complete);
         let (guarded, last) = targets.fitting.split_at(targets.fitting.len() - unguarded);
         if !guarded.is_empty() {
@@ -201,7 +203,8 @@ fn join_after(editor: &mut FunctionEditor<'_>, call: Inst) -> Option<Block> {
 }
 
 fn jump_with_results(editor: &mut FunctionEditor<'_>, call: Inst, join: Block) {
-    let (block, func) = (block_of(editor, call), editor.func_mut());
+    let block = block_of(editor, call);
+    let func = editor.func_mut();
     let results: Vec<_> = func.dfg.inst_results(call).iter().map(|&v| BlockArg::Value(v)).collect();
     let srcloc = func.srcloc(call);
     FuncCursor::new(func).with_srcloc(srcloc).at_bottom(block).ins().jump(join, &results);
@@ -209,13 +212,16 @@ fn jump_with_results(editor: &mut FunctionEditor<'_>, call: Inst, join: Block) {
 
 /// Moves `call` to a block of its own, and branches round it to a direct copy if it calls `target`.
 fn guard(editor: &mut FunctionEditor<'_>, call: Inst, target: Symbol, join: Option<Block>) {
-    let (head, func_ref) = (block_of(editor, call), import_callee(editor, call, target));
+    let head = block_of(editor, call);
+    let func_ref = import_callee(editor, call, target);
     let func = editor.func_mut();
-    let (hit, miss) = (func.dfg.make_block(), func.dfg.make_block());
+    let hit = func.dfg.make_block();
+    let miss = func.dfg.make_block();
     func.layout.split_block(miss, call);
     func.layout.insert_block_after(hit, head);
 
-    let (address, srcloc) = (func.dfg.inst_args(call)[0], func.srcloc(call));
+    let address = func.dfg.inst_args(call)[0];
+    let srcloc = func.srcloc(call);
     let pointer_type = func.dfg.value_type(address);
     let mut cursor = FuncCursor::new(func).with_srcloc(srcloc).at_bottom(head);
     let expected = cursor.ins().func_addr(pointer_type, func_ref);

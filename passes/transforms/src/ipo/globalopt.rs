@@ -54,7 +54,8 @@ fn delete_unread_stores(cx: &mut PassContext<'_>) {
     }
     drop(trouts);
     cx.edit_functions(|editor, notes| {
-        let (function, symbols) = (editor.symbol(), editor.symbols());
+        let function = editor.symbol();
+        let symbols = editor.symbols();
         let mut is_changed = false;
         for &(store, data) in &stores[function] {
             let describe = || format!("deleted a store to unread bytes of {}", symbols.name(data));
@@ -96,6 +97,7 @@ fn unread_stores<'a>(module: &Module, data: &DataObject, users: &'a Users) -> Ve
             let earlier = &read[..read.partition_point(|range| range.start < written.end)];
             earlier.last().is_none_or(|range| range.end <= written.start)
         }
+        // At an unknown offset the store may miss the object, and its trap would then be lost.
         None => read.is_empty() && cannot_trap(store),
     };
     // An atomic store stays, since it also orders other accesses.

@@ -39,7 +39,9 @@ impl Transform for TailRecursion {
 }
 
 fn eliminate(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
-    let (body, func, symbol) = (editor.body(), editor.func(), editor.symbol());
+    let body = editor.body();
+    let func = editor.func();
+    let symbol = editor.symbol();
     let calls_itself = |&inst: &Inst| {
         body.call(inst).is_some_and(|call| {
             call.callee == Callee::Direct(symbol)
@@ -112,7 +114,9 @@ fn is_last(func: &Function, call: Inst) -> bool {
 
 /// Why activations of the function cannot share a frame.
 fn obstacle(editor: &FunctionEditor<'_>) -> Option<&'static str> {
-    let (symbols, body, func) = (editor.symbols(), editor.body(), editor.func());
+    let symbols = editor.symbols();
+    let body = editor.body();
+    let func = editor.func();
     let relies_on_activation = |inst: Inst| {
         let flags = func.dfg.insts[inst].memflags_data(&func.dfg);
         flags.is_some_and(|flags| flags.readonly() || flags.can_move()) || func.debug_tags.has(inst)

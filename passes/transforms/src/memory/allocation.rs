@@ -75,7 +75,8 @@ impl Allocation {
             ALIGN.ilog2() as u8,
         );
         let func = editor.func_mut();
-        let (slot, ty) = (func.create_sized_stack_slot(data), func.dfg.value_type(self.address));
+        let slot = func.create_sized_stack_slot(data);
+        let ty = func.dfg.value_type(self.address);
         func.dfg.detach_inst_results(self.call);
         let mut cursor = editor.before(self.call);
         cursor.ins().with_result(self.address).stack_addr(ty, slot, 0);

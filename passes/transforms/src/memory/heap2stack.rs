@@ -70,12 +70,15 @@ fn promote_all(
     source: &dyn AliasSource,
     mut room: u64,
 ) {
-    let (function, symbols, body) = (editor.symbol(), editor.symbols(), editor.body());
+    let function = editor.symbol();
+    let symbols = editor.symbols();
+    let body = editor.body();
     let frame = Frame { symbols, body, aliasing: Aliasing::of(source, editor), cfg: Cfg::of(body) };
     let allocations = body.insts().filter_map(|inst| Allocation::of(symbols, body, inst));
     let mut chosen = Vec::new();
     for allocation in allocations.take(MAX_CANDIDATES) {
-        let (call, size) = (Some(allocation.call), allocation.size);
+        let call = Some(allocation.call);
+        let size = allocation.size;
         let verdict = if allocation.frame_size() <= room {
             frame.frees_of(&allocation)
         } else {
@@ -112,7 +115,8 @@ struct Frame<'a> {
 impl Frame<'_> {
     /// The calls that free `allocation`, or why it cannot become a slot.
     fn frees_of(&self, allocation: &Allocation) -> Result<Vec<Inst>, &'static str> {
-        let (func, address) = (self.body.func(), allocation.address);
+        let func = self.body.func();
+        let address = allocation.address;
         if self.aliasing.outlives_frame(address) {
             return Err("it may outlive the function");
         }
@@ -169,7 +173,8 @@ impl Frame<'_> {
                     }
                 }
                 def => {
-                    let (inst, opcode) = (def.unwrap_inst(), dfg.insts[def.unwrap_inst()].opcode());
+                    let inst = def.unwrap_inst();
+                    let opcode = dfg.insts[def.unwrap_inst()].opcode();
                     if !opcode.can_load() && opcode != Opcode::Icmp {
                         pending.extend(dfg.inst_args(inst));
                     }

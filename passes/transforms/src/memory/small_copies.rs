@@ -49,7 +49,8 @@ pub(crate) fn expand_small_copies(
     width: Width,
     notes: &mut Notes,
 ) {
-    let (symbols, body) = (editor.symbols(), editor.body());
+    let symbols = editor.symbols();
+    let body = editor.body();
     let transfers: Vec<_> =
         body.insts().filter_map(|inst| Transfer::of(symbols, body, inst)).collect();
     let word = symbols.target().pointer_type();

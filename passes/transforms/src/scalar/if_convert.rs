@@ -110,7 +110,9 @@ fn convert_all(editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> bool {
             continue;
         }
         let mut cursor = editor.before(first.branch);
+        // Pure instructions may run on the other path too, and their operands dominate the branch.
         for inst in work() {
+            debug_assert!(is_pure(cursor.func, inst));
             cursor.func.layout.remove_inst(inst);
             cursor.func.layout.insert_inst(inst, first.branch);
         }

@@ -147,7 +147,8 @@ struct FunctionLiveness<'m> {
 
 impl<'m> FunctionLiveness<'m> {
     fn new(function: Symbol, body: &'m Body, changeable: &EntitySet<Symbol>) -> Self {
-        let (func, dfg) = (body.func(), &body.func().dfg);
+        let func = body.func();
+        let dfg = &body.func().dfg;
         let mut this = Self {
             function,
             body,
@@ -180,7 +181,8 @@ impl<'m> FunctionLiveness<'m> {
     }
 
     fn note_effect(&mut self, inst: Inst, changeable: &EntitySet<Symbol>) {
-        let (func, dfg) = (self.body.func(), &self.body.func().dfg);
+        let func = self.body.func();
+        let dfg = &self.body.func().dfg;
         let data = &dfg.insts[inst];
         let operands = dfg.inst_args(inst);
         let calls_changeable = self.callee(inst).is_some_and(|f| changeable.contains(f));
@@ -230,7 +232,8 @@ impl<'m> FunctionLiveness<'m> {
     }
 
     fn drain(&mut self) {
-        let (func, dfg) = (self.body.func(), &self.body.func().dfg);
+        let func = self.body.func();
+        let dfg = &self.body.func().dfg;
         while let Some(value) = self.pending.pop() {
             let value = dfg.resolve_aliases(value);
             if !self.live.insert(value) {

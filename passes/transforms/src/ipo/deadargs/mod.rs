@@ -73,7 +73,8 @@ fn plan(module: &Module, trouts: &Trouts, notes: &mut Notes) -> Plan {
     for (function, body) in module.bodies() {
         let needed = liveness.needed(function);
         let dead = |flags: &[bool]| flags.iter().filter(|&&is_needed| !is_needed).count();
-        let (params, results) = (dead(&needed.params), dead(&needed.results));
+        let params = dead(&needed.params);
+        let results = dead(&needed.results);
         let describe =
             || format!("dropped {params} of its parameters and {results} of its results");
         if params + results == 0 {
@@ -147,6 +148,7 @@ fn rewrite(editor: &mut FunctionEditor<'_>, plan: &Plan) {
             _ => {}
         }
     }
+    // The liveness kept all that this keeps, so no use of a dropped parameter or result is left.
     remove_dead_code(editor);
 
     let mut signatures = SecondaryMap::<FuncRef, Option<SigRef>>::new();

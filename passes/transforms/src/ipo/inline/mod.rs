@@ -180,7 +180,8 @@ impl Inliner<'_, '_> {
         own: Option<(&Body, &Summary)>,
         notes: &mut Notes,
     ) -> bool {
-        let (symbols, symbol) = (editor.symbols(), editor.symbol());
+        let symbols = editor.symbols();
+        let symbol = editor.symbol();
         let mut chosen = self.choose(editor, caller, own, notes);
         chosen.retain(|Candidate { call, callee, choice, .. }| {
             let (counter, what) = match choice.extent {
@@ -229,7 +230,8 @@ impl Inliner<'_, '_> {
         own: Option<(&'a Body, &'a Summary)>,
         notes: &mut Notes,
     ) -> Vec<Candidate<'a>> {
-        let (symbols, func) = (editor.symbols(), editor.func());
+        let symbols = editor.symbols();
+        let func = editor.func();
         let direct = |inst| match editor.body().call(inst)?.callee {
             Callee::Direct(callee) if !symbols.is_import(callee) => Some((inst, callee)),
             _ => None,

@@ -46,7 +46,8 @@ impl Order {
                     if let Some(callee) = callees.find(is_new) {
                         stack.push((callee, named(callee)));
                     } else {
-                        (rank[*function], next_rank) = (Some(next_rank), next_rank + 1);
+                        rank[*function] = Some(next_rank);
+                        next_rank = next_rank + 1;
                         stack.pop();
                     }
                 }
@@ -76,7 +77,8 @@ fn count_uses_and_sizes(
 ) -> (SecondaryMap<Symbol, u32>, SecondaryMap<Symbol, usize>) {
     const SEVERAL: u32 = 2;
     let scans = map_bodies(module, module.symbols().functions(), |_, body| {
-        let (mut size, mut uses) = (0, Vec::new());
+        let mut size = 0;
+        let mut uses = Vec::new();
         for inst in body.insts() {
             size += 1;
             match body.call(inst).map(|call| call.callee) {

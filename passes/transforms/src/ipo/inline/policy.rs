@@ -64,7 +64,8 @@ pub(super) struct Site<'a> {
 
 impl Site<'_> {
     pub(super) fn weigh(&self, callee: &Summary, options: Options) -> Result<Choice, &'static str> {
-        let (size, call_size) = (callee.whole.size, size_of(self.func, self.call));
+        let size = callee.whole.size;
+        let call_size = size_of(self.func, self.call);
         let whole = |rank, growth| Choice { extent: Extent::Whole, rank, size, growth };
         if (self.is_forced || size <= call_size + 1) && !self.is_recursive {
             return Ok(whole(0, 0));
@@ -79,8 +80,8 @@ impl Site<'_> {
             }
             // Cold code takes room but no time. A loop makes the call's own cost matter less.
             let cost = (callee.warm_size + size) * if callee.has_loop { 3 } else { 2 } / 4;
-            let (cost, allowance) =
-                (cost.saturating_sub(call_size), self.allowance(callee, options.threshold));
+            let cost = cost.saturating_sub(call_size);
+            let allowance = self.allowance(callee, options.threshold);
             if cost <= allowance {
                 return Ok(whole(2 + RANKS * cost / allowance.max(1), size - call_size.min(size)));
             }

@@ -65,7 +65,8 @@ pub(super) struct Summary {
 
 impl Summary {
     pub(super) fn of(editor: &FunctionEditor<'_>, height: u32) -> Self {
-        let (body, func) = (editor.body(), editor.func());
+        let body = editor.body();
+        let func = editor.func();
         let cfg = Cfg::of(body);
         let cold = cold_blocks(func, &cfg);
         let mut summary = Self {
@@ -198,7 +199,8 @@ fn fast_path(func: &Function, cfg: &Cfg) -> Option<Region> {
             roles[block] = (Role::Tests, size);
         }
     }
-    let (mut path, mut included) = (Region::default(), EntitySet::new());
+    let mut path = Region::default();
+    let mut included = EntitySet::new();
     for &block in cfg.order() {
         let is_reached = cfg.rank(block) == 0
             || cfg.preds(block).iter().any(|edge| included.contains(edge.from));

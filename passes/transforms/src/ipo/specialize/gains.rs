@@ -120,7 +120,8 @@ impl Gains {
     }
 
     fn of(module: &Module, constraints: &ModuleConstraints, function: Symbol, body: &Body) -> Self {
-        let (symbols, func) = (module.symbols(), body.func());
+        let symbols = module.symbols();
+        let func = body.func();
         let mut scan = Scan {
             function,
             body,
@@ -174,7 +175,8 @@ impl Scan<'_> {
     }
 
     fn inst(&mut self, block: Block, inst: Inst) {
-        let (func, dfg) = (self.body.func(), &self.body.func().dfg);
+        let func = self.body.func();
+        let dfg = &self.body.func().dfg;
         self.result.size += 1;
         let operands = dfg.inst_args(inst);
         let (operand, amount) = match dfg.insts[inst].opcode() {

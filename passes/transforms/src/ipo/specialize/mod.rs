@@ -120,7 +120,8 @@ fn variant_for(
     body: &Body,
     inst: Inst,
 ) -> Option<(Variant, u32)> {
-    let (symbols, call) = (module.symbols(), body.call(inst)?);
+    let symbols = module.symbols();
+    let call = body.call(inst)?;
     let Callee::Direct(original) = call.callee else { return None };
     if gains[original].is_empty()
         || call.is_patchable
@@ -186,7 +187,8 @@ impl Copies<'_> {
         let mut redirections = Vec::new();
         for (variant, demand) in demands {
             let (caller, call) = demand.calls[0];
-            let (size, gain) = (self.gains[variant.original].size, demand.gain as usize);
+            let size = self.gains[variant.original].size;
+            let gain = demand.gain as usize;
             let name = || variant.describe(editor.module());
             let copy = if let Some(&copy) = self.made.get(&variant) {
                 copy

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use clipo_analysis::{Cfg, Edge, Loop, copy_srcloc, edges_of, is_pure};
+use clipo_analysis::{Cfg, Edge, Loop, copy_srcloc, edges_of, is_pure, is_removable};
 use clipo_ir::FunctionEditor;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Function, Inst, Value, ValueDef};
@@ -137,6 +137,7 @@ impl Hoist {
             func.layout.remove_inst(inst);
             func.layout.insert_inst(inst, self.entrance.branch);
         }
+        debug_assert!(is_removable(func, load), "a load that may trap stays in its loop");
         let copy = func.dfg.clone_inst(load);
         func.layout.insert_inst(copy, self.entrance.branch);
         copy_srcloc(func.srcloc(load), func, copy);

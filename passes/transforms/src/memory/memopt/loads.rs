@@ -118,9 +118,7 @@ impl Sweep {
         }
         let hoist = hoist.filter(|_| supply.uses_entrance);
         let (counter, message) = match &hoist {
-            Some(hoist)
-                if editor.func().dfg.insts[hoist.entrance.branch].opcode() != Opcode::Jump =>
-            {
+            Some(hoist) if !hoist.entrance.is_jump(editor.func()) => {
                 self.entrances_to_split.push(hoist.entrance);
                 return None;
             }
@@ -136,7 +134,9 @@ impl Sweep {
         replace(editor, event.inst, &load, supply, hoisted_value);
         memory.events[block][index].retire(Action::Known(load));
 
-        let (preheader, inst, value) = (hoist?.entrance.from, hoisted?, hoisted_value?);
+        let preheader = hoist?.entrance.from;
+        let inst = hoisted?;
+        let value = hoisted_value?;
         let events = &mut memory.events[preheader];
         events.push(Event { inst, action: Action::Load(PlainAccess { value, ..load }), ..event });
         Some((preheader, events.len() - 1))
@@ -204,7 +204,8 @@ fn replace(
 /// What `load` would give, from a value whose low bits are the bytes of type `ty` that it reads.
 fn convert(editor: &mut FunctionEditor<'_>, load: Inst, mut value: Value, ty: Type) -> Value {
     let dfg = &editor.func().dfg;
-    let (have, want) = (dfg.value_type(value), dfg.value_type(dfg.first_result(load)));
+    let have = dfg.value_type(value);
+    let want = dfg.value_type(dfg.first_result(load));
     // Only a copy of the load itself provides for one that extends a vector.
     if have == want && ty.is_vector() {
         return value;

@@ -87,7 +87,8 @@ impl Searcher {
         let mut scanner =
             Scanner { symbols, body, memory, query, steps: 0, has_passed_call: false, ty: None };
         if let Some(value) = scanner.scan(query.block, query.index)? {
-            let (source, ty) = (Source::Value(value), scanner.ty?);
+            let source = Source::Value(value);
+            let ty = scanner.ty?;
             return Some(Supply {
                 source,
                 ty,
@@ -100,7 +101,8 @@ impl Searcher {
         self.marks[query.block] = Mark::default();
         self.open.clear();
         self.open.push(query.block);
-        let (mut next, mut uses_entrance) = (0, false);
+        let mut next = 0;
+        let mut uses_entrance = false;
         while let Some(&block) = self.open.get(next) {
             next += 1;
             let edges = Some(cfg.preds(block)).filter(|edges| !edges.is_empty())?;
@@ -145,7 +147,8 @@ impl Searcher {
         let mut is_changed = true;
         while std::mem::take(&mut is_changed) {
             for &block in &self.open {
-                let (old, merge) = (self.marks[block].at_start, Source::Merge(block));
+                let old = self.marks[block].at_start;
+                let merge = Source::Merge(block);
                 let sources = cfg.preds(block).iter().filter_map(|&e| self.source_on(e, entrance));
                 let new = sources.reduce(|a, b| if a == b { a } else { merge });
                 if old != Some(merge) && new != old {
@@ -176,7 +179,9 @@ impl Scanner<'_, '_> {
     /// Walks back over the first `count` events of `block`. `None` ends the search, and `Some(None)`
     /// says that they leave the memory alone.
     fn scan(&mut self, block: Block, count: usize) -> Option<Option<Value>> {
-        let (func, memory, load) = (self.body.func(), self.memory, self.query.load);
+        let func = self.body.func();
+        let memory = self.memory;
+        let load = self.query.load;
         let is_mutable = !load.at.address.is_readonly(self.symbols);
         for (index, event) in memory.events[block][..count].iter().enumerate().rev() {
             self.step()?;
@@ -193,6 +198,7 @@ impl Scanner<'_, '_> {
                 }
                 Action::Call => {
                     self.has_passed_call = true;
+                    // After an atomic in the callee, another thread's writes may show.
                     (event.synchronizes() && memory.is_shared(load))
                         || memory.aliasing.modref(event.inst, load.at.location).modifies
                 }
@@ -219,7 +225,8 @@ fn provides(
     {
         return false;
     }
-    let (have, want) = (earlier.ty, load.ty);
+    let have = earlier.ty;
+    let want = load.ty;
     if have.is_int() && want.is_int() {
         return have == want || (have.bytes() > want.bytes() && order == Endianness::Little);
     }

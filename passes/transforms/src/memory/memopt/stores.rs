@@ -27,8 +27,9 @@ pub(super) fn delete_dead(
         for index in 0..memory.events[block].len() {
             let event = memory.events[block][index];
             let Event { inst, action: Action::Store(store), .. } = event else { continue };
-            let (symbols, body, is_shared) =
-                (editor.symbols(), editor.body(), memory.is_shared(&store));
+            let symbols = editor.symbols();
+            let body = editor.body();
+            let is_shared = memory.is_shared(&store);
             let walk = Walk { symbols, body, memory, store: &store, is_shared };
             let describe = || "deleted a store that nothing can see".to_owned();
             if !event.may_stop()
@@ -67,7 +68,8 @@ impl Walk<'_, '_> {
         // Round a loop the address may change, and the loop may never end.
         let may_loop = !self.is_shared && self.store.at.object.is_some();
         let mut starts = SmallVec::<[(Block, usize); 16]>::from_slice(&[(block, index + 1)]);
-        let (mut next, mut steps) = (0, 0);
+        let mut next = 0;
+        let mut steps = 0;
         'paths: while let Some(&(block, first)) = starts.get(next) {
             next += 1;
             for event in &self.memory.events[block][first..] {
@@ -94,7 +96,9 @@ impl Walk<'_, '_> {
     }
 
     fn fate(&self, event: &Event) -> Option<Fate> {
-        let (memory, store) = (self.memory, self.store);
+        let memory = self.memory;
+        let store = self.store;
+        // Whatever runs after a trap or an unwind may read what outlives the frame.
         if self.is_shared && event.may_stop() {
             return Some(Fate::Seen);
         }

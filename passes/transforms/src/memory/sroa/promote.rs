@@ -76,7 +76,8 @@ fn fields(accesses: &[SlotAccess]) -> Vec<Field> {
     let mut fields = Vec::new();
     let mut shapes = shapes.into_iter().peekable();
     while let Some((slot, mut start, mut ty)) = shapes.next() {
-        let (mut end, mut is_uniform) = (start + ty.bytes(), true);
+        let mut end = start + ty.bytes();
+        let mut is_uniform = true;
         while let Some((_, offset, other)) = shapes.next_if(|next| next.0 == slot && next.1 < end) {
             is_uniform &= (offset, other.bytes()) == (start, ty.bytes());
             end = end.max(offset + other.bytes());
@@ -98,6 +99,7 @@ impl Promotion {
         let first = self.fields.partition_point(|field| (field.slot, field.end) <= (slot, offset));
         let overlaps = |field: &&Field| field.slot == slot && field.start < offset + ty.bytes();
         let parts = first..first + self.fields[first..].iter().take_while(overlaps).count();
+        debug_assert!(!parts.is_empty(), "every byte that is accessed is in a field");
         let mut cursor = editor.before(inst);
         let opcode = cursor.func.dfg.insts[inst].opcode();
         if opcode.can_store() {
@@ -189,6 +191,7 @@ impl Promotion {
             by_field.chunk_by(|&a, &b| self.placeholders[a].field == self.placeholders[b].field)
         {
             let field = &self.fields[self.placeholders[group[0]].field];
+            // A new slot holds arbitrary bytes, so zero will do.
             let unwritten = *(zeros.entry(field.ty))
                 .or_insert_with(|| zero(&mut FuncCursor::new(func).at_first_inst(entry), field.ty));
             ssa.start(field.last.iter().filter(|it| it.is_assigned).map(|it| (it.block, it.value)));

@@ -189,7 +189,8 @@ impl Usage {
                 continue;
             };
             // Aligned words, or halves of them where the program has such fields.
-            let (mut pieces, mut done) = (Pieces::new(), 0);
+            let mut pieces = Pieces::new();
+            let mut done = 0;
             while done < transfer.length {
                 let at = offset + done;
                 let widest =

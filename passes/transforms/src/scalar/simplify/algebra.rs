@@ -8,16 +8,10 @@ use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Function, InstructionData, Opcode, Type, Value, types};
 
 use super::conditions::{Condition, Term};
-use super::gvn::Numbering;
+use super::gvn::{Numbering, Simplified};
 
 /// How many operations are looked through for the bits that matter.
 pub(super) const MAX_DEPTH: usize = 8;
-
-/// What an expression comes to.
-pub(super) enum Simplified {
-    Value(Value),
-    Op(InstructionData),
-}
 
 fn unary(opcode: Opcode, arg: Value) -> InstructionData {
     InstructionData::Unary { opcode, arg }
@@ -234,7 +228,8 @@ impl Numbering<'_, '_> {
     }
 
     fn rewrite_compare(&mut self, cond: IntCC, a: Value, b: Value) -> Option<Simplified> {
-        let (ty, verdict) = (self.type_of(a), types::I8);
+        let ty = self.type_of(a);
+        let verdict = types::I8;
         if self.bits(a).is_some() {
             return Some(Simplified::Op(compare(cond.swap_args(), b, a)));
         }
@@ -263,6 +258,7 @@ impl Numbering<'_, '_> {
             }
             _ => return None,
         };
+        // No slot is at address zero.
         let is_slot = matches!(definition(self.func(), a), Some(InstructionData::StackAddr { offset, .. }) if i32::from(*offset) == 0);
         if k & !self.possible_bits(a) != 0 || k == 0 && is_slot {
             return self.constant_form(verdict, u64::from(!is_equal));
@@ -348,7 +344,8 @@ impl Numbering<'_, '_> {
                 if value == first { Some(bits) } else { self.bits(value) }
             })
         };
-        let (a, b) = (result_for(a)?, result_for(b)?);
+        let a = result_for(a)?;
+        let b = result_for(b)?;
         Some(Simplified::Op(select(test, self.constant(ty, a)?, self.constant(ty, b)?)))
     }
 

@@ -61,7 +61,8 @@ impl Numbering<'_, '_> {
         if source != value {
             return Some(source);
         }
-        let ([whole, amount], ty) = (self.as_binary(Opcode::Ushr, value)?, self.type_of(value));
+        let [whole, amount] = self.as_binary(Opcode::Ushr, value)?;
+        let ty = self.type_of(value);
         let field = (mask << (self.bits(amount)? % u64::from(ty.bits()))) & low_bits(ty.bits());
         let source = Some(self.source_of_bits(whole, field)).filter(|&source| source != whole)?;
         self.compute(binary(Opcode::Ushr, source, amount), ty)

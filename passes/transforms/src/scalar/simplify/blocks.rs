@@ -116,7 +116,8 @@ fn merge_all(editor: &mut FunctionEditor<'_>, cfg: &Cfg, leave: &mut Leave<'_>) 
 /// Puts the destination of `jump` in its place.
 fn merge(editor: &mut FunctionEditor<'_>, jump: Edge) {
     let func = editor.func_mut();
-    let (next, args) = (jump.to(func), jump.args(func));
+    let next = jump.to(func);
+    let args = jump.args(func);
     let params = SmallVec::<[_; 8]>::from_slice(func.dfg.block_params(next));
     func.dfg.detach_block_params(next);
     for (&param, arg) in params.iter().zip(args) {

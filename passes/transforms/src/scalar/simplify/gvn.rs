@@ -19,7 +19,6 @@ use cranelift_codegen::ir::{
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::algebra::Simplified;
 use super::conditions::{Condition, Knowledge};
 use super::leave::Leave;
 
@@ -79,6 +78,12 @@ pub(super) fn edge_for(func: &Function, branch: Inst, bits: u64) -> u32 {
     }
 }
 
+/// What an expression comes to.
+pub(super) enum Simplified {
+    Value(Value),
+    Op(InstructionData),
+}
+
 /// The state of the walk.
 pub(super) struct Numbering<'a, 'm> {
     editor: &'a mut FunctionEditor<'m>,
@@ -125,7 +130,8 @@ impl Numbering<'_, '_> {
 
     /// Learns from the edges that may still be taken into the block, and says whether there are any.
     fn enter(&mut self) -> bool {
-        let (cfg, block) = (self.cfg, self.block);
+        let cfg = self.cfg;
+        let block = self.block;
         let is_later = |edge: &Edge| {
             self.dominators.subtree(edge.from).start >= self.dominators.subtree(block).start
         };
@@ -162,7 +168,8 @@ impl Numbering<'_, '_> {
             {
                 let BlockArg::Value(arg) = arg.map_value(|arg| func.dfg.resolve_aliases(arg))
                 else {
-                    (*differs, *zeros) = (true, 0);
+                    *differs = true;
+                    *zeros = 0;
                     continue;
                 };
                 if arg != *param {
@@ -229,7 +236,8 @@ impl Numbering<'_, '_> {
 
     fn visit_constant(&mut self, result: Value, bits: u64) {
         let ty = self.func().dfg.value_type(result);
-        let (inst, entry) = (self.inst, self.cfg.order()[0]);
+        let inst = self.inst;
+        let entry = self.cfg.order()[0];
         self.zeros[result] = !bits;
         if let Some(&same) = self.constants.get(&(ty, bits)) {
             self.replace(same);
@@ -356,13 +364,15 @@ impl Numbering<'_, '_> {
 
     /// Makes a call of a function's address direct, if it is declared with the call's signature.
     fn visit_indirect_call(&mut self) {
-        let (func, inst) = (self.func(), self.inst);
+        let func = self.func();
+        let inst = self.inst;
         let Some(&InstructionData::FuncAddr { func_ref, .. }) =
             definition(func, func.dfg.inst_args(inst)[0])
         else {
             return;
         };
-        let (callee, body) = (&func.dfg.ext_funcs[func_ref], self.editor.body());
+        let callee = &func.dfg.ext_funcs[func_ref];
+        let body = self.editor.body();
         let fits = body
             .call(inst)
             .is_some_and(|call| *call.signature == func.dfg.signatures[callee.signature]);

@@ -45,7 +45,9 @@ fn solve(func: &Function, cfg: &Cfg, joins: &[Block]) -> Option<SecondaryMap<Val
     let mut equals = SecondaryMap::new();
     equals.resize(func.dfg.num_values());
     // Each parameter with the end of its run in `args`.
-    let (mut params, mut args, mut rows) = (Vec::new(), Vec::new(), Vec::new());
+    let mut params = Vec::new();
+    let mut args = Vec::new();
+    let mut rows = Vec::new();
     for &block in joins {
         rows.clear();
         cfg.preds(block).iter().for_each(|edge| rows.extend(edge.each_arg(func)));
@@ -62,7 +64,8 @@ fn solve(func: &Function, cfg: &Cfg, joins: &[Block]) -> Option<SecondaryMap<Val
         }
     }
     for _ in 0..MAX_SWEEPS {
-        let (mut start, mut is_stable) = (0, true);
+        let mut start = 0;
+        let mut is_stable = true;
         for &(param, end) in &params {
             let mut sources = args[start..end].iter().filter_map(|&arg| match equals[arg] {
                 Equals::Itself => Some(arg),

@@ -28,6 +28,7 @@ pub(super) fn thread_jumps(editor: &mut FunctionEditor<'_>, cfg: &Cfg, notes: &m
     let mut changed = false;
     for group in plans.chunk_by(|a, b| (a.block, a.taken) == (b.block, b.taken)) {
         let Thread { block, taken, .. } = group[0];
+        debug_assert!(!cfg.starts_cycle(block));
         let branch = editor.func().layout.last_inst(block);
         let describe = || format!("gave {} of the edges into {block} a copy of it", group.len());
         if notes.rewrite("jumps threaded", editor.symbol(), branch, describe) {
@@ -107,7 +108,8 @@ impl<'a> Path<'a> {
     }
 
     fn constant(&self, value: Value, depth: u32) -> Option<u64> {
-        let (func, value) = (self.func, self.source(value));
+        let func = self.func;
+        let value = self.source(value);
         let fixed =
             || self.known.iter().filter(|it| it.left == value).find_map(|it| it.fixed_value());
         constant_bits(func, value).or_else(fixed).or_else(|| {

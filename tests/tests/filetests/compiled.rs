@@ -1,0 +1,109 @@
+//! What the passes for the back end are for, in Cranelift's own output. They rest on its habits.
+
+use clipo::Optimizer;
+use clipo::ir::Module;
+use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::settings::{self, Configurable};
+use cranelift_codegen::{Context, isa};
+
+/// The x86-64 code of the first function after `passes`, a line each, with labels.
+fn listing(text: &str, passes: &str) -> Vec<String> {
+    let module = Module::parse("test.clif", &format!("target x86_64\n{text}")).unwrap();
+    let (_, mut functions) = Optimizer::new(passes).unwrap().run(module).unwrap().into_parts();
+    let mut flags = settings::builder();
+    flags.set("opt_level", "speed").unwrap();
+    let isa = isa::lookup_by_name("x86_64").unwrap().finish(settings::Flags::new(flags)).unwrap();
+    let mut context = Context::for_function(functions.remove(0).1);
+    context.set_disasm(true);
+    let code = context.compile(&*isa, &mut ControlPlane::default()).unwrap();
+    code.vcode.as_ref().unwrap().lines().map(|line| line.trim().to_owned()).collect()
+}
+
+fn position(listing: &[String], needle: &str) -> usize {
+    let found = listing.iter().position(|line| line.contains(needle));
+    found.unwrap_or_else(|| panic!("no `{needle}` in {listing:#?}"))
+}
+
+/// Whether the line with `needle` lies between a label and a later branch back to it.
+fn is_in_loop(listing: &[String], needle: &str) -> bool {
+    let at = position(listing, needle);
+    let mut labels =
+        listing[..at].iter().filter_map(|line| line.strip_prefix("block")?.strip_suffix(':'));
+    labels.any(|number| {
+        let label = format!("label{number}");
+        listing[at..].iter().any(|line| line.split([' ', ';']).any(|word| word == label))
+    })
+}
+
+#[test]
+fn anchor_keeps_an_invariant_out_of_its_loop() {
+    // Cranelift has visited the loop's exit by the time that it places the product.
+    let text = "function %f(i64, i64, i64) -> i64 {
+    block0(v0: i64, v1: i64, v2: i64):
+        v3 = imul v0, v1
+        jump block1(v2)
+    block1(v4: i64):
+        brif v4, block2, block3
+    block2:
+        v5 = bxor v4, v3
+        v6 = bswap v5
+        store notrap v6, v2
+        v7 = load.i64 notrap v4
+        jump block1(v7)
+    block3:
+        return v4
+    }";
+    assert!(is_in_loop(&listing(text, "layout"), "imul"), "Cranelift no longer needs `anchor`");
+    assert!(!is_in_loop(&listing(text, "layout,anchor"), "imul"));
+}
+
+#[test]
+fn layout_lets_the_edge_that_stays_in_a_loop_fall_through() {
+    let text = "function %f(i64) -> i64 {
+    block0(v0: i64):
+        jump block1(v0)
+    block1(v1: i64):
+        brif v1, block2, block3
+    block2:
+        v2 = load.i64 notrap v1
+        v3 = bswap v2
+        store notrap v3, v0
+        jump block1(v2)
+    block3:
+        return v1
+    }";
+    let body_comes_first = |passes| {
+        let listing = listing(text, passes);
+        position(&listing, "bswap") < position(&listing, "ret")
+    };
+    assert!(!body_comes_first(""), "Cranelift no longer emits the second edge next");
+    assert!(body_comes_first("layout"));
+}
+
+#[test]
+fn a_polled_load_stays_in_its_loop_and_costs_no_arithmetic() {
+    let text = "function %f(i64) {
+        fn0 = %get(i64) -> i8
+    block0(v0: i64):
+        v1 = iconst.i8 0
+        store notrap v1, v0
+        jump block1
+    block1:
+        v2 = call fn0(v0)
+        brif v2, block2, block1
+    block2:
+        return
+    }
+    function %get(i64) -> i8 {
+    block0(v0: i64):
+        v1 = load.i8 notrap v0
+        return v1
+    }";
+    let kept = listing(text, "inline");
+    assert!(
+        is_in_loop(&kept, "movzb") && !kept.iter().any(|line| line.starts_with("lea")),
+        "{kept:#?}"
+    );
+    let merged = listing(&format!(";! assume no-volatile\n{text}"), "inline");
+    assert!(!merged.iter().any(|line| line.contains("movzb")), "Cranelift no longer merges them");
+}
