@@ -43,7 +43,7 @@ fn anchor_keeps_an_invariant_out_of_its_loop() {
         v3 = imul v0, v1
         jump block1(v2)
     block1(v4: i64):
-        brif v4, block2, block3
+        brif v4, block3, block2
     block2:
         v5 = bxor v4, v3
         v6 = bswap v5
@@ -53,8 +53,8 @@ fn anchor_keeps_an_invariant_out_of_its_loop() {
     block3:
         return v4
     }";
-    assert!(is_in_loop(&listing(text, "layout"), "imul"), "Cranelift no longer needs `anchor`");
-    assert!(!is_in_loop(&listing(text, "layout,anchor"), "imul"));
+    assert!(is_in_loop(&listing(text, ""), "imul"), "Cranelift no longer needs `anchor`");
+    assert!(!is_in_loop(&listing(text, "anchor"), "imul"));
 }
 
 #[test]

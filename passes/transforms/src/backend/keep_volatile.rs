@@ -14,7 +14,9 @@
 //!
 //! The manager runs this pass after every pipeline that changed something.
 
-use clipo_analysis::{Access, AffineAddress, Aliasing, Base, Cfg, Footprint, low_bits, terminator};
+use clipo_analysis::{
+    Access, AffineAddress, Aliasing, Base, Cfg, Footprint, definition, low_bits, terminator,
+};
 use clipo_ir::{Assumption, Body, FunctionEditor, Symbols};
 use clipo_manager::{Notes, PassContext, Transform};
 use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData, ValueDef};
@@ -113,9 +115,19 @@ fn move_offset(editor: &mut FunctionEditor<'_>, inst: Inst, new: i32) {
     let access = Access::of(editor.func(), inst).expect("it was found as an access");
     let mut cursor = editor.before(inst);
     let ty = cursor.func.dfg.value_type(access.address);
-    let distance = (access.offset - i64::from(new)) as u64 & low_bits(ty.bits());
-    let distance = cursor.ins().iconst(ty, distance as i64);
-    let moved = cursor.ins().iadd(access.address, distance);
+    let distance = access.offset - i64::from(new);
+    let moved = match definition(cursor.func, access.address) {
+        // Instruction selection does not look through a sum for a slot.
+        Some(&InstructionData::StackAddr { stack_slot, offset, .. })
+            if let Some(offset) = offset.try_add_i64(distance) =>
+        {
+            cursor.ins().stack_addr(ty, stack_slot, offset)
+        }
+        _ => {
+            let distance = cursor.ins().iconst(ty, (distance as u64 & low_bits(ty.bits())) as i64);
+            cursor.ins().iadd(access.address, distance)
+        }
+    };
     if let InstructionData::Load { arg: address, offset, .. }
     | InstructionData::Store { args: [_, address], offset, .. } =
         &mut cursor.func.dfg.insts[inst]
