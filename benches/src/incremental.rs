@@ -1,11 +1,11 @@
-//! What `bu-dsa` costs after an edit to one function, against computing it from scratch.
+//! What an answer of `td-dsa` costs after an edit to one function, against computing it from scratch.
 
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use clipo::bu_dsa::BuDsa;
 use clipo::ir::{DataObject, Linkage, Module, Name, Symbol};
 use clipo::manager::{CallGraph, PassManager};
+use clipo::td_dsa::TdDsa;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::{
     ExternalName, Function, GlobalValueData, InstBuilder, MemFlagsData, StackSlotData,
@@ -35,7 +35,7 @@ pub enum Site {
     Inside,
 }
 
-/// A module whose `bu-dsa` result is up to date.
+/// A module whose `td-dsa` result is up to date.
 #[derive(Debug)]
 pub struct Session {
     manager: PassManager,
@@ -61,7 +61,7 @@ impl Session {
             let count = sample.min(functions.len());
             (0..count).map(|nth| functions[nth * functions.len() / count]).collect()
         });
-        manager.exact_analysis::<BuDsa>();
+        manager.exact_analysis::<TdDsa>();
         Self { manager, outside, inside }
     }
 
@@ -73,15 +73,16 @@ impl Session {
             .collect()
     }
 
-    /// The time of `bu-dsa` with nothing cached.
+    /// The time of `td-dsa` with nothing cached.
     pub fn time_from_scratch(&self) -> Duration {
         let mut manager = PassManager::new(self.manager.module().clone());
         let start = Instant::now();
-        manager.exact_analysis::<BuDsa>();
+        manager.exact_analysis::<TdDsa>();
         start.elapsed()
     }
 
-    /// The median, over the functions of `site`, of the time to replace one and have `bu-dsa` again.
+    /// The median, over the functions of `site`, of the time to replace one and be ready to answer
+    /// alias queries on it.
     pub fn median_time(&mut self, change: Change, site: Site) -> Duration {
         let pointer = self.manager.module().symbols().target().pointer_type();
         let mut times = Vec::new();
@@ -105,7 +106,9 @@ impl Session {
     fn replace(&mut self, function: Symbol, func: Function) -> Duration {
         let start = Instant::now();
         self.manager.edit(|editor| editor.define_function(function, func));
-        self.manager.exact_analysis::<BuDsa>();
+        let (analysis, module) = self.manager.exact_analysis::<TdDsa>();
+        let body = module.body(function).expect("it is a defined function");
+        std::hint::black_box(analysis.function(module.symbols(), function, body));
         start.elapsed()
     }
 }

@@ -24,7 +24,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Compare clipo with LLVM and Cranelift on a folder of programs
     Compare(Compare),
-    /// Build such a folder from zlib, Lua and SQLite
+    /// Build such a folder from zlib, bzip2, Expat, Lua and SQLite
     Corpus(Corpus),
     /// Print a file of LLVM IR as CLIF
     Lower { file: PathBuf },

@@ -133,7 +133,7 @@ impl<'a> Run<'a> {
 
     pub(super) fn incremental(&mut self) -> Result<()> {
         let module = read_module(&self.main.clif)?;
-        let title = format!("`bu-dsa` on {} after an edit to one function", self.main.name);
+        let title = format!("`td-dsa` on {} after an edit to one function", self.main.name);
         let mut table =
             Table::new(title, &["edit", "median", "from scratch", "times faster", "reach"]);
         let pool = rayon::ThreadPoolBuilder::new().num_threads(self.args.threads.into()).build()?;
@@ -148,7 +148,7 @@ impl<'a> Run<'a> {
                 let gain = ratio(scratch, edit);
                 let has_goal = site == Site::Outside || change == Change::Code;
                 let cells = [format!("{change}, {site}"), time(edit), time(scratch), times(gain)];
-                table.row(cells.into_iter().chain(has_goal.then(|| AtLeast(20.0).verdict(gain))));
+                table.row(cells.into_iter().chain(has_goal.then(|| AtLeast(10.0).verdict(gain))));
             }
         });
         self.print(&table)

@@ -26,7 +26,7 @@ const CLONED_ANYWAY: usize = 1 << 13;
 const MAX_COPIES: usize = 24;
 
 /// One clone of a callee's summary.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Instance {
     /// The callee.
     pub callee: Symbol,
@@ -35,7 +35,7 @@ pub struct Instance {
 }
 
 /// What some indirect calls were found to call, in one graph.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Resolution {
     /// The instructions.
     pub sites: SmallVec<[Site; 1]>,
@@ -66,6 +66,7 @@ pub struct Closed {
 }
 
 /// An indirect call, and what has been done about it.
+#[derive(Clone)]
 struct Pending {
     call: IndirectCall,
     found: Resolution,
@@ -73,7 +74,15 @@ struct Pending {
     is_abandoned: bool,
 }
 
-pub(crate) struct Closure<'a> {
+/// What a closure finds its callees in.
+#[derive(Clone, Copy)]
+pub(crate) struct Callees<'a> {
+    pub(crate) symbols: &'a Symbols,
+    pub(crate) summary_of: &'a dyn Fn(Symbol) -> &'a Summary,
+}
+
+#[derive(Clone)]
+pub(crate) struct Closure {
     pub(crate) graph: Graph,
     pub(crate) joins: Vec<Join>,
     calls: Vec<Pending>,
@@ -82,8 +91,6 @@ pub(crate) struct Closure<'a> {
     max_nodes: usize,
     rounds_of_calls: Rounds,
     rounds_of_sums: Rounds,
-    symbols: &'a Symbols,
-    summary_of: &'a dyn Fn(Symbol) -> &'a Summary,
     /// The functions whose calls here all share one interface, with the clone unless they are members.
     merged: FxHashMap<Symbol, (Interface, Option<u32>)>,
     /// The copies of each indirect call.
@@ -96,12 +103,8 @@ pub(crate) struct Closure<'a> {
     embedding: Embedding,
 }
 
-impl<'a> Closure<'a> {
-    pub(crate) fn new(
-        graph: Graph,
-        symbols: &'a Symbols,
-        summary_of: &'a dyn Fn(Symbol) -> &'a Summary,
-    ) -> Self {
+impl Closure {
+    pub(crate) fn new(graph: Graph) -> Self {
         Self {
             limits: Vec::new(),
             max_nodes: CLONED_ANYWAY + graph.capacity(),
@@ -111,8 +114,6 @@ impl<'a> Closure<'a> {
             joins: Vec::new(),
             calls: Vec::new(),
             calls_unknown: false,
-            symbols,
-            summary_of,
             merged: FxHashMap::default(),
             copies: FxHashMap::default(),
             instances: Vec::new(),
@@ -188,18 +189,19 @@ impl<'a> Closure<'a> {
     /// Adds a direct call, and gives the position of its clone unless the callee is a member.
     pub(crate) fn call_directly(
         &mut self,
+        callees: Callees<'_>,
         callee: Symbol,
         operands: &Interface,
         fits: bool,
     ) -> Option<u32> {
         self.direct_calls += 1;
         self.max_nodes += CLONED_PER_NODE;
-        self.call_function(callee, operands, fits, 0)
+        self.call_function(callees, callee, operands, fits, 0)
     }
 
     /// Adds a call by unknown code.
-    pub(crate) fn call_from_outside(&mut self, function: Symbol) {
-        let (interface, _) = self.clone_summary(function, &Interface::default(), true, 0);
+    pub(crate) fn call_from_outside(&mut self, callees: Callees<'_>, function: Symbol) {
+        let (interface, _) = self.clone_summary(callees, function, &Interface::default(), true, 0);
         interface
             .inputs
             .iter()
@@ -210,6 +212,7 @@ impl<'a> Closure<'a> {
 
     fn call_function(
         &mut self,
+        callees: Callees<'_>,
         callee: Symbol,
         operands: &Interface,
         fits: bool,
@@ -222,17 +225,17 @@ impl<'a> Closure<'a> {
             self.reach(Limit::Clones);
         }
         if fits && !is_member && depth <= MAX_DEPTH && has_room {
-            let (_, instance) = self.clone_summary(callee, operands, false, depth);
+            let (_, instance) = self.clone_summary(callees, callee, operands, false, depth);
             if depth != 0 {
-                self.mark_as_indirect(instance);
+                self.mark_as_indirect(callees, instance);
             }
             return Some(instance);
         }
         if !self.merged.contains_key(&callee) {
             let (interface, instance) =
-                self.clone_summary(callee, &Interface::default(), true, depth);
+                self.clone_summary(callees, callee, &Interface::default(), true, depth);
             self.merged.insert(callee, (interface, Some(instance)));
-            self.mark_as_indirect(instance);
+            self.mark_as_indirect(callees, instance);
         }
         let (interface, instance) = &self.merged[&callee];
         if fits {
@@ -251,9 +254,9 @@ impl<'a> Closure<'a> {
     }
 
     /// Records the effects of a clone as those of an indirect call, whose site may be in any callee.
-    fn mark_as_indirect(&mut self, instance: u32) {
+    fn mark_as_indirect(&mut self, callees: Callees<'_>, instance: u32) {
         let Instance { callee, images } = &self.instances[instance as usize];
-        let summary = &(self.summary_of)(*callee).graph;
+        let summary = &(callees.summary_of)(*callee).graph;
         for &(node, image) in images {
             self.graph.mark(image, summary.flags(node).done_indirectly());
         }
@@ -262,12 +265,13 @@ impl<'a> Closure<'a> {
     /// Clones what the parameters of `callee` reach, and the results that are given or, if `whole`, all.
     fn clone_summary(
         &mut self,
+        callees: Callees<'_>,
         callee: Symbol,
         operands: &Interface,
         whole: bool,
         depth: u8,
     ) -> (Interface, u32) {
-        let summary = (self.summary_of)(callee);
+        let summary = (callees.summary_of)(callee);
         let graph = &mut self.graph;
         let embedding = &mut self.embedding;
         let own = summary.interface(callee);
@@ -294,7 +298,11 @@ impl<'a> Closure<'a> {
 
     /// Settles all that does not depend on the open nodes, and says which those are.
     /// They are those that `roots` reach, and the shared ones. The globals graph has no roots.
-    pub(crate) fn close(&mut self, roots: Option<&[Cell]>) -> IncompleteNodes {
+    pub(crate) fn close(
+        &mut self,
+        callees: Callees<'_>,
+        roots: Option<&[Cell]>,
+    ) -> IncompleteNodes {
         loop {
             Join::settle(&mut self.joins, &mut self.graph);
             let open = roots.map_or_else(IncompleteNodes::default, |roots| {
@@ -305,11 +313,11 @@ impl<'a> Closure<'a> {
             if self.limits.contains(&Limit::Calls) && self.abandon_calls(&open) {
                 continue;
             }
-            if self.resolve_calls(&open) {
+            if self.resolve_calls(callees, &open) {
                 if self.rounds_of_calls.run_out(size) {
                     self.reach(Limit::Calls);
                 }
-            } else if !self.assume_the_worst(&open) {
+            } else if !self.assume_the_worst(callees, &open) {
                 return open;
             } else if self.rounds_of_sums.run_out(size) && !self.joins.is_empty() {
                 self.reach(Limit::Sums);
@@ -337,7 +345,7 @@ impl<'a> Closure<'a> {
     }
 
     /// Acts on what complete nodes turn out to lack, and says whether there was any such.
-    fn assume_the_worst(&mut self, open: &IncompleteNodes) -> bool {
+    fn assume_the_worst(&mut self, callees: Callees<'_>, open: &IncompleteNodes) -> bool {
         let graph = &self.graph;
         let is_complete = |cell: Cell| !open.contains(graph, cell);
         // A rival that is never set decides nothing. Nor does one in a sum of two sure addresses, such as
@@ -357,7 +365,7 @@ impl<'a> Closure<'a> {
             accessed.map(Cell::from).chain(self.calls.iter().map(|pending| pending.call.target));
         // No address is known before a standalone program is loaded, so its constants are numbers. Only
         // one that can be nothing but an address is still taken for one.
-        let has_host = !is_standalone(self.symbols);
+        let has_host = !is_standalone(callees.symbols);
         let is_literal = |cell: &Cell| {
             let flags = graph.flags(cell.node);
             let may_be_address =
@@ -381,7 +389,7 @@ impl<'a> Closure<'a> {
     }
 
     /// Follows each call whose target is complete to its new callees, and says whether there were any.
-    fn resolve_calls(&mut self, open: &IncompleteNodes) -> bool {
+    fn resolve_calls(&mut self, callees: Callees<'_>, open: &IncompleteNodes) -> bool {
         if self.calls.is_empty() || self.limits.contains(&Limit::Calls) {
             return false;
         }
@@ -411,7 +419,7 @@ impl<'a> Closure<'a> {
                 self.call_unknown(position);
             }
             for &callee in targets.iter().filter(|callee| done.binary_search(callee).is_err()) {
-                self.follow(position, &call, callee, depth);
+                self.follow(callees, position, &call, callee, depth);
             }
         }
         has_news
@@ -460,8 +468,15 @@ impl<'a> Closure<'a> {
     }
 
     /// Adds one callee of `call`, which is the one at `position`.
-    fn follow(&mut self, position: usize, call: &IndirectCall, callee: Symbol, depth: u8) {
-        let symbols = self.symbols;
+    fn follow(
+        &mut self,
+        callees: Callees<'_>,
+        position: usize,
+        call: &IndirectCall,
+        callee: Symbol,
+        depth: u8,
+    ) {
+        let symbols = callees.symbols;
         if let Some(own) = symbols.signature(callee).filter(|_| symbols.is_exact(callee)) {
             let fits = match &call.signature {
                 Some(signature) => signatures_agree(own, signature),
@@ -471,7 +486,7 @@ impl<'a> Closure<'a> {
                         && own.params.iter().all(|&param| param == pointer)
                 }
             };
-            self.call_function(callee, &call.operands, fits, depth);
+            self.call_function(callees, callee, &call.operands, fits, depth);
             return;
         }
         let argument = |cell: Option<Cell>, ty, graph: &mut Graph| Argument {

@@ -67,11 +67,12 @@ impl Graphs {
 
     /// Each shared node of an SCC's graph, with the cell of its origin in the globals graph.
     pub fn homes(&self, scc: Scc) -> impl Iterator<Item = (Node, Cell)> {
-        let base = self.globals.bases[scc];
         let globals = &self.globals.closed.graph;
-        let home =
-            move |position| globals.resolve(Cell::from(Node::from_u32(position)).renumbered(base));
-        self.sccs[scc].shared.iter().copied().zip((0..).map(home))
+        let parts = self.sccs[scc].shared.iter().zip(self.globals.bases[scc]);
+        parts.flat_map(move |(nodes, base)| {
+            let home = move |number| globals.resolve(Node::from_u32(number).into());
+            nodes.iter().copied().zip((base..).map(home))
+        })
     }
 
     /// The graph of an entry point, with the globals graph merged back in.

@@ -8,7 +8,7 @@ const ROUNDS: usize = 24;
 const FREE_WORK: usize = 1 << 15;
 
 /// The rounds that one fixed point has taken.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Rounds(usize);
 
 impl Rounds {

@@ -7,9 +7,11 @@ use clipo_ir::Symbol;
 use clipo_local_dsa::SharedShape;
 use clipo_manager::{SccAnalysis, SccContext};
 
-use crate::closure::{Closed, Closure};
+use crate::closure::{Callees, Closed, Closure};
 use crate::limits::{Limit, default_budget};
-use crate::summary::{Contribution, LooseEnds, Summary, enforce_budget, label_boundary};
+use crate::summary::{
+    Contribution, LooseEnds, Summary, enforce_budget, extract_plain_data, label_boundary,
+};
 
 /// The name under which a pipeline gives the options.
 pub(crate) const PASS: &str = "bu-dsa";
@@ -34,8 +36,12 @@ pub struct SccGraph {
     pub members: Vec<Member>,
     /// For each node of the summary, the node that it was made from.
     pub summarized: Vec<Node>,
-    /// The shared nodes, in the order in which the globals graph takes them in.
-    pub shared: Vec<Node>,
+    /// The shared nodes, in the order in which the globals graph takes them in: those of the
+    /// contribution, and the plain ones.
+    pub(crate) shared: [Vec<Node>; 2],
+    /// The data that is only read, or written with numbers. Callers and the bulk of the globals graph do
+    /// not depend on it.
+    pub(crate) plain: Arc<Graph>,
     pub(crate) exports: Arc<Exports>,
 }
 
@@ -66,7 +72,8 @@ impl SccAnalysis for SccGraph {
     fn compute(cx: &SccContext<'_, Self>) -> Self {
         let symbols = cx.symbols();
         let summary_of = |callee| &cx.callee(callee).exports.summary;
-        let mut closure = Closure::new(Graph::for_module(symbols), symbols, &summary_of);
+        let callees = Callees { symbols, summary_of: &summary_of };
+        let mut closure = Closure::new(Graph::for_module(symbols));
         let shapes: Vec<_> =
             cx.members().iter().map(|&function| cx.function::<SharedShape>(function)).collect();
         let mut members = Vec::new();
@@ -87,12 +94,12 @@ impl SccAnalysis for SccGraph {
             for site in &shape.0.sites {
                 member.instances.push(site.direct.as_ref().and_then(|call| {
                     let operands = call.operands.map(|cell| cell.renumbered(member.base));
-                    closure.call_directly(call.callee, &operands, call.fits)
+                    closure.call_directly(callees, call.callee, &operands, call.fits)
                 }));
             }
         }
         let roots: Vec<_> = interfaces.iter().flat_map(|(_, own)| own.cells()).collect();
-        let open = closure.close(Some(&roots));
+        let open = closure.close(callees, Some(&roots));
 
         let calls = closure.take_calls(|graph, call| open.contains(graph, call.target));
         let mut joins = std::mem::take(&mut closure.joins);
@@ -111,14 +118,16 @@ impl SccAnalysis for SccGraph {
         let calls_unknown = closure.calls_unknown;
         let mut closed = closure.finish();
         let (summary, summarized) = Summary::extract(&closed.graph, &interfaces, &for_callers);
+        let (plain, plain_nodes) = extract_plain_data(&closed.graph, &for_globals);
         let (contribution, shared) =
-            Contribution::extract(&closed.graph, &for_globals, calls_unknown);
+            Contribution::extract(&closed.graph, &for_globals, &plain_nodes, calls_unknown);
         summarized.iter().for_each(|&node| closed.graph.mark(node.into(), Flags::INCOMPLETE));
         Self {
             closed,
             members,
             summarized,
-            shared,
+            shared: [shared, plain_nodes],
+            plain: Arc::new(plain),
             exports: Arc::new(Exports { summary, contribution }),
         }
     }

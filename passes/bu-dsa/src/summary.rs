@@ -1,5 +1,6 @@
 //! What an SCC tells its callers and the globals graph, and how its graph is divided between them.
 
+use clipo_analysis::set_of;
 use clipo_dsgraph::{
     Cell, Extent, Extraction, Flags, Graph, IndirectCall, Interface, Join, Label, Node,
 };
@@ -181,17 +182,46 @@ impl Summary {
     }
 }
 
+/// The data objects of a tidy graph that hold only numbers and that nothing else leads to, with those
+/// numbers. Gives the original of each node too.
+pub(crate) fn extract_plain_data(graph: &Graph, loose_ends: &LooseEnds) -> (Graph, Vec<Node>) {
+    let shared = graph.nodes().filter(|&node| graph.flags(node).contains(Flags::SHARED));
+    let links = shared.flat_map(|node| graph.fields(node)).map(|field| field.link);
+    let mut references = SecondaryMap::<Node, u32>::new();
+    links.chain(loose_ends.cells()).for_each(|cell| references[graph.root(cell.node)] += 1);
+    let is_number = |node: Node| {
+        let like_address = Flags::OBJECT | Flags::EXPOSED | Flags::LITERAL | Flags::DISPLACED;
+        references[node] == 1
+            && !graph.flags(node).intersects(like_address)
+            && graph.fields(node).is_empty()
+            && graph.labels_of(node).is_empty()
+    };
+    let mut kept = Extraction::new(graph);
+    for labels in graph.labels().chunk_by(|a, b| a.0.node == b.0.node) {
+        if let [(Cell { node, .. }, Label::Data(_))] = *labels
+            && references[node] == 0
+            && !graph.flags(node).intersects(Flags::EXPOSED | Flags::CODE)
+            && graph.fields(node).iter().all(|field| is_number(field.link.node))
+        {
+            kept.keep(node.into());
+        }
+    }
+    kept.finish(Extent::Whole)
+}
+
 impl Contribution {
-    /// The shared part of a tidy graph, and the original of each of its nodes.
+    /// The shared part of a tidy graph but for the `plain` nodes, and the original of each of its nodes.
     pub(crate) fn extract(
         graph: &Graph,
         loose_ends: &LooseEnds,
+        plain: &[Node],
         calls_unknown: bool,
     ) -> (Self, Vec<Node>) {
         let mut kept = Extraction::new(graph);
         let loose_ends = loose_ends.map(|cell| kept.keep(cell));
         let shared = graph.nodes().filter(|&node| graph.flags(node).contains(Flags::SHARED));
-        shared.for_each(|node| _ = kept.keep(node.into()));
+        let plain = set_of(plain.iter().copied());
+        shared.filter(|&node| !plain.contains(node)).for_each(|node| _ = kept.keep(node.into()));
         let (shared, originals) = kept.finish(Extent::Whole);
         let escaped_functions = escaped_functions(graph).collect();
         (Self { graph: shared, loose_ends, escaped_functions, calls_unknown }, originals)

@@ -8,7 +8,7 @@ use crate::{Cell, Flags, Graph, Node};
 ///
 /// A source node is laid over whatever the destination already has in its place, so a node is made
 /// only where the destination has none. One `Embedding` serves many clones in turn.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Embedding {
     images: SecondaryMap<Node, Option<Cell>>,
     mapped: Vec<(Node, Cell)>,

@@ -112,6 +112,10 @@ impl Table {
         lock(&self.slots[slot])
     }
 
+    pub(crate) fn has_entry(&self, slot: usize) -> bool {
+        self.slot(slot).entry.is_some()
+    }
+
     fn fit_to(&mut self, module: &Module) {
         let count = match self.scope {
             Scope::Module => 1,

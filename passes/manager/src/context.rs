@@ -81,6 +81,12 @@ impl<'a> Context<'a> {
         fetch_module::<A>(self.session, table).0
     }
 
+    /// Whether `A` is being computed again after an edit. Its asker then seldom wants all of it, so it may
+    /// put work off. Its answers must not depend on this.
+    pub fn is_recomputing<A: ModuleAnalysis>(&self) -> bool {
+        module_table::<A>(self.session).has_entry(0)
+    }
+
     /// The result of a function analysis for one defined function.
     pub fn function<A: FunctionAnalysis>(&self, function: Symbol) -> Arc<A> {
         let table = function_table::<A>(self.session);

@@ -1,5 +1,6 @@
 //! The top-down closure: what all the callers of an SCC say of the nodes of its summary.
 
+use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
 use clipo_bu_dsa::{Graphs, Instance};
@@ -64,34 +65,75 @@ pub(crate) struct CallerFacts {
 /// A graph that cloned a summary: an SCC's, or else the globals graph.
 type Cloner = Option<Scc>;
 
-/// Computes the facts of every SCC, each as soon as those of all its callers are there.
-pub(crate) fn close_top_down(cx: &Context<'_>, graphs: &Graphs) -> PrimaryMap<Scc, CallerFacts> {
-    let sccs = graphs.sccs.condensation();
-    let mut clones: Vec<Vec<(Cloner, &Instance)>> = vec![Vec::new(); sccs.len()];
-    for (cloner, closed) in sccs.iter().map(Some).chain([None]).zip(graphs.closed()) {
-        for instance in closed.instances.iter().filter(|instance| !instance.images.is_empty()) {
-            sccs.scc_of(instance.callee)
-                .inspect(|scc| clones[scc.index()].push((cloner, instance)));
+/// The facts of each SCC, which are computed when first asked for.
+#[derive(Debug)]
+pub(crate) struct TopDown {
+    /// The clones of each SCC's summaries, each as its position among those of its cloner.
+    clones: Vec<Vec<(Cloner, u32)>>,
+    facts: Vec<OnceLock<CallerFacts>>,
+}
+
+impl TopDown {
+    pub(crate) fn new(graphs: &Graphs) -> Self {
+        let sccs = graphs.sccs.condensation();
+        let mut clones = vec![Vec::new(); sccs.len()];
+        for (cloner, closed) in sccs.iter().map(Some).chain([None]).zip(graphs.closed()) {
+            for (position, instance) in (0..).zip(&closed.instances) {
+                let callee = sccs.scc_of(instance.callee).filter(|_| !instance.images.is_empty());
+                callee.inspect(|scc| clones[scc.index()].push((cloner, position)));
+            }
         }
+        Self { clones, facts: sccs.iter().map(|_| OnceLock::new()).collect() }
     }
-    let callers = |index: usize| {
-        let by_caller = clones[index].chunk_by(|a, b| a.0 == b.0);
+
+    /// Computes all the facts in parallel, each as soon as those of all its callers are there.
+    pub(crate) fn finish(&self, cx: &Context<'_>, graphs: &Graphs) {
+        cx.in_order(
+            "td-dsa",
+            self.facts.len(),
+            |scc| self.callers(scc),
+            |scc| self.compute(graphs, scc),
+        );
+    }
+
+    /// The facts of `scc`. If they are not there yet, this computes them and those above.
+    pub(crate) fn facts(&self, graphs: &Graphs, scc: Scc) -> &CallerFacts {
+        if let Some(facts) = self.facts[scc.index()].get() {
+            return facts;
+        }
+        let mut missing = BTreeSet::new();
+        let mut pending = vec![scc.index()];
+        while let Some(next) = pending.pop() {
+            if self.facts[next].get().is_none() && missing.insert(next) {
+                pending.extend(self.callers(next));
+            }
+        }
+        // A caller has a higher number than its callees.
+        missing.into_iter().rev().for_each(|next| self.compute(graphs, next));
+        self.facts[scc.index()].get().expect("it was just computed")
+    }
+
+    fn callers(&self, scc: usize) -> impl Iterator<Item = usize> {
+        let by_caller = self.clones[scc].chunk_by(|a, b| a.0 == b.0);
         by_caller.filter_map(|group| group[0].0).map(|caller| caller.index())
-    };
-    let finished: Vec<_> = sccs.iter().map(|_| OnceLock::new()).collect();
-    cx.in_order("td-dsa", sccs.len(), callers, |index| {
-        let facts_of = |caller: Scc| finished[caller.index()].get().expect("callers come first");
-        let facts = CallerFacts::new(graphs, Scc::new(index), &clones[index], facts_of);
-        finished[index].get_or_init(|| facts);
-    });
-    finished.into_iter().filter_map(OnceLock::into_inner).collect()
+    }
+
+    fn compute(&self, graphs: &Graphs, scc: usize) {
+        let facts_of = |caller: Scc| self.facts[caller.index()].get().expect("callers come first");
+        let clones = self.clones[scc].iter().map(|&(cloner, position)| {
+            let closed =
+                cloner.map_or(&graphs.globals.closed, |caller| &graphs.sccs[caller].closed);
+            (cloner, &closed.instances[position as usize])
+        });
+        self.facts[scc].get_or_init(|| CallerFacts::new(graphs, Scc::new(scc), clones, facts_of));
+    }
 }
 
 impl CallerFacts {
     fn new<'a>(
         graphs: &Graphs,
         scc: Scc,
-        clones: &[(Cloner, &Instance)],
+        clones: impl Iterator<Item = (Cloner, &'a Instance)>,
         facts_of: impl Fn(Scc) -> &'a Self,
     ) -> Self {
         let own = &graphs.sccs[scc];
@@ -112,7 +154,7 @@ impl CallerFacts {
         let mut homes: PrimaryMap<Node, _> =
             own.summarized.iter().map(|_| HomeSet(Some(SmallVec::new()))).collect();
         let mut first_to_land = FxHashMap::default();
-        for &(cloner, instance) in clones {
+        for (cloner, instance) in clones {
             first_to_land.clear();
             for &(node, image) in &instance.images {
                 if summary.flags(node).contains(Flags::SHARED) {

@@ -82,7 +82,8 @@ impl ModuleAnalysis for TdDsa {
     const NAME: &'static str = "td-dsa";
 
     fn compute(cx: &Context<'_>) -> Self {
-        let program = Arc::new(Program::new(cx, cx.analysis::<BuDsa>().graphs().clone()));
+        let graphs = cx.analysis::<BuDsa>().graphs().clone();
+        let program = Arc::new(Program::new(cx, graphs, cx.is_recomputing::<Self>()));
         // That option is there to show what an analysis without fields finds.
         let has_fields = !cx.options(LocalDsa::NAME).has("no-fields");
         let solved = if has_fields { OnceLock::new() } else { OnceLock::from(Refinement::Off) };

@@ -26,10 +26,10 @@ pub(crate) struct CallEffects<'a> {
 impl<'a> Scope<'a> {
     /// What a call of this function may do to `target`.
     pub(crate) fn own_effects_on(&self, target: &Target<'_>) -> Flags {
-        let mut footprint = self.program.effects.footprints[self.scc.index()];
+        let mut footprint = self.program.effects().footprints[self.scc.index()];
         footprint |= &self.through_parameters().0;
         if self.program.replaceable.contains(self.member.function) {
-            footprint |= self.program.effects.unknown_code();
+            footprint |= self.program.effects().unknown_code();
         }
         let direct =
             if matches!(target.region, Region::Global(_)) { Flags::empty() } else { target.flags };
@@ -38,7 +38,7 @@ impl<'a> Scope<'a> {
 
     /// The call at position `index` among the function's calls.
     pub(crate) fn call(&self, index: u32) -> CallEffects<'a> {
-        let effects = &self.program.effects;
+        let effects = self.program.effects();
         let site = &self.local.shape().sites[index as usize];
         let mut footprint = Footprint {
             calls_indirectly: site.is_indirect,
@@ -74,7 +74,7 @@ impl<'a> Scope<'a> {
     }
 
     fn through_parameters(&self) -> &'a (Footprint, Flags) {
-        let effects = &self.program.effects;
+        let effects = self.program.effects();
         let facts = self.facts();
         effects.through_parameters[self.scc.index()].get_or_init(|| {
             let mut footprint = Footprint::default();
@@ -90,7 +90,7 @@ impl<'a> Scope<'a> {
     }
 
     fn footprint_on(&self, footprint: &Footprint, target: &Target<'_>) -> Flags {
-        let effects = &self.program.effects;
+        let effects = self.program.effects();
         let mut found: Flags = match target.homes {
             Homes::Anywhere => footprint.any(),
             homes => effects

@@ -8,19 +8,19 @@ use clipo_dsgraph::{Cell, Flags, Graph, Label, Node};
 use clipo_ir::{Body, Symbol};
 use clipo_local_dsa::{Ancestry, LocalGraph};
 use clipo_manager::{Context, Scc};
-use cranelift_codegen::entity::{EntitySet, PrimaryMap};
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::Value;
 
 use crate::bounds::ParameterBounds;
-use crate::callers::{CallerFacts, close_top_down};
+use crate::callers::{CallerFacts, TopDown};
 use crate::effects::Effects;
 use crate::target::{Region, Target};
 
 #[derive(Debug)]
 pub(crate) struct Program {
     pub(crate) graphs: Arc<Graphs>,
-    pub(crate) facts: PrimaryMap<Scc, CallerFacts>,
-    pub(crate) effects: Effects,
+    top_down: TopDown,
+    effects: OnceLock<Effects>,
     pub(crate) bounds: ParameterBounds,
     pub(crate) callbacks: EntitySet<Symbol>,
     /// The functions whose bodies the linker may replace.
@@ -40,11 +40,20 @@ pub(crate) struct Scope<'a> {
 }
 
 impl Program {
-    pub(crate) fn new(cx: &Context<'_>, graphs: Arc<Graphs>) -> Self {
-        let (facts, (effects, bounds)) = cx.join(
-            || close_top_down(cx, &graphs),
-            || (Effects::new(&graphs), ParameterBounds::new(cx, &graphs)),
-        );
+    /// With `is_lazy`, what most questions do not need waits for one that does.
+    pub(crate) fn new(cx: &Context<'_>, graphs: Arc<Graphs>, is_lazy: bool) -> Self {
+        let top_down = TopDown::new(&graphs);
+        let effects = OnceLock::new();
+        let find_bounds = || ParameterBounds::new(cx, &graphs);
+        let bounds = if is_lazy {
+            find_bounds()
+        } else {
+            let rest = || {
+                effects.get_or_init(|| Effects::new(&graphs));
+                find_bounds()
+            };
+            cx.join(|| top_down.finish(cx, &graphs), rest).1
+        };
         let mut callbacks = EntitySet::new();
         for found in graphs.resolutions().filter(|found| found.is_callback) {
             callbacks.extend(found.callees.iter().copied());
@@ -56,7 +65,7 @@ impl Program {
         let is_reentered = symbols.functions().filter(is_entry).any(|f| !symbols.is_main(f));
         Self {
             graphs,
-            facts,
+            top_down,
             effects,
             bounds,
             callbacks,
@@ -64,6 +73,10 @@ impl Program {
             is_reentered,
             address_taken: OnceLock::new(),
         }
+    }
+
+    pub(crate) fn effects(&self) -> &Effects {
+        self.effects.get_or_init(|| Effects::new(&self.graphs))
     }
 
     pub(crate) fn globals(&self) -> &Graph {
@@ -110,7 +123,7 @@ impl<'a> Scope<'a> {
     }
 
     pub(crate) fn facts(&self) -> &'a CallerFacts {
-        &self.program.facts[self.scc]
+        self.program.top_down.facts(&self.program.graphs, self.scc)
     }
 
     /// The target for a cell of the SCC's graph.
