@@ -19,7 +19,14 @@ impl Run<'_> {
     pub(super) fn precision(&mut self) -> Result<()> {
         let columns = ["program", "branches", "LLVM's ipsccp", "`ipsccp`", "`bu-dsa,ipsccp`"];
         let mut removed = Table::new("`brif` and `br_table` instructions removed", &columns);
-        let columns = ["program", "LLVM's basic-aa, tbaa and globals-aa", "`td-dsa`"];
+        let columns = [
+            "program",
+            "LLVM's basic-aa, tbaa and globals-aa",
+            "`td-dsa`",
+            "mean over functions",
+            "with `whole-pointers`",
+            "mean over functions",
+        ];
         let mut apart = Table::new("Load-store and store-store pairs shown not to alias", &columns);
         for program in self.programs {
             let module = read_module(&program.clif)?;
@@ -35,8 +42,12 @@ impl Run<'_> {
             ];
             let counts = counts.map(|count| self.unless_failed(count));
             removed.row([program.name.clone()].into_iter().chain(counts.map(|n| show(n, 0, ""))));
-            let shares =
-                [self.llvm_no_alias_share(program), self.no_alias_share(&program.clif).map(Ok)];
+            let [[total, mean], [whole_total, whole_mean]] = [
+                self.no_alias_shares(&program.clif, &[])?,
+                self.no_alias_shares(&program.clif, &["--assume=whole-pointers"])?,
+            ]
+            .map(|shares| shares.map(|share| Ok(Ok(share))));
+            let shares = [self.llvm_no_alias_share(program), total, mean, whole_total, whole_mean];
             let shares = shares.map(|share| self.unless_failed(share));
             apart.row([program.name.clone()].into_iter().chain(shares.map(percent)));
         }
@@ -76,17 +87,22 @@ impl Run<'_> {
         Ok(Ok((counts[1].0 - counts[0].0) / (counts[1].1 - counts[0].1)))
     }
 
-    fn no_alias_share(&self, clif: &Path) -> Result<f64> {
+    /// The share of all pairs, and the mean of the shares of the functions that have any.
+    fn no_alias_shares(&self, clif: &Path, flags: &[&str]) -> Result<[f64; 2]> {
         let mut driver = Command::new(&self.driver);
-        let report = run(driver.args(["--passes=td-dsa", "--print=alias-eval"]).arg(clif))?.stdout;
-        let report = String::from_utf8(report)?;
-        // The last line is `no=N may=N must=N`.
-        let counts = (report.lines().last().unwrap_or_default().split_whitespace())
-            .map(|count| count.split_once('=')?.1.parse::<f64>().ok())
-            .collect::<Option<Vec<_>>>()
-            .filter(|counts| counts.len() == 3)
-            .context("`--print=alias-eval` did not end with its counts")?;
-        Ok(counts[0] / counts.iter().sum::<f64>())
+        driver.args(flags).args(["--passes=td-dsa", "--print=alias-eval"]).arg(clif);
+        let report = String::from_utf8(run(&mut driver)?.stdout)?;
+        // Each line ends with `no=N may=N must=N`, and the last is the total.
+        let share = |line: &str| {
+            let counts =
+                line.rsplit(' ').take(3).map(|it| it.split_once('=')?.1.parse::<f64>().ok());
+            let counts = counts.collect::<Option<Vec<_>>>()?;
+            Some(counts.get(2)? / counts.iter().sum::<f64>())
+        };
+        let shares = report.lines().map(share).collect::<Option<Vec<_>>>();
+        let (total, functions) = (shares.as_deref().and_then(<[f64]>::split_last))
+            .context("`--print=alias-eval` did not give its counts")?;
+        Ok([*total, functions.iter().sum::<f64>() / functions.len() as f64])
     }
 }
 

@@ -22,7 +22,7 @@ const THOROUGH: &str = "
     cold-calls,
     repeat<max=2>(
         globaldce, sroa, globalopt, td-dsa, ipsccp, devirt, specialize, deadargs, heap2stack, memopt,
-        globaldce, inline, unbox),
+        dead-fields, globaldce, inline, unbox),
     default";
 
 /// Nothing here copies code, but for a callee that is no larger than its call or has only one.
@@ -78,6 +78,9 @@ pub fn registry() -> Registry {
             &[],
             |_| transforms::GlobalOpt::default(),
         )
+        .add_transform("dead-fields", "deletes stores to fields that nothing reads", &[], |_| {
+            transforms::DeadFields::default()
+        })
         .add_transform("deadargs", "drops unused parameters and results", &[], |_| {
             transforms::DeadArgs::default()
         })

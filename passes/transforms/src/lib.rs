@@ -8,7 +8,7 @@ mod memory;
 mod scalar;
 
 pub use backend::{AliasRegions, Anchor, KeepVolatile, Layout, WidenLoads};
-pub use ipo::{ColdCalls, DeadArgs, Devirt, GlobalDce, GlobalOpt, Inline, Specialize};
+pub use ipo::{ColdCalls, DeadArgs, DeadFields, Devirt, GlobalDce, GlobalOpt, Inline, Specialize};
 pub use loops::{Rotate, TailRecursion};
 pub use memory::{HeapToStack, MemOpt, SmallCopies, Sroa, Unbox};
 pub use scalar::{IfConvert, Simplify, merge_blocks, simplify};

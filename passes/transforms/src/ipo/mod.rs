@@ -1,6 +1,7 @@
 //! Interprocedural rewrites.
 
 mod cold_calls;
+mod dead_fields;
 mod deadargs;
 mod devirt;
 mod globaldce;
@@ -9,6 +10,7 @@ mod inline;
 mod specialize;
 
 pub use cold_calls::ColdCalls;
+pub use dead_fields::DeadFields;
 pub use deadargs::DeadArgs;
 pub use devirt::Devirt;
 pub use globaldce::GlobalDce;

@@ -1,5 +1,7 @@
 //! Objects in classes that mean the same in every function: each node is merged with all its clones.
 
+mod unread;
+
 use clipo_analysis::{Access, StridedInterval};
 use clipo_dsgraph::{Cell, Flags, Graph, Label, Node};
 use clipo_ir::{Module, Symbol};
@@ -44,6 +46,8 @@ pub struct ObjectClasses {
     closed: FxHashMap<Node, ClassFacts>,
     /// The addresses that rewrites have made.
     new_addresses: FxHashMap<(Symbol, Value), (Anchor, StridedInterval)>,
+    /// A rewrite has made a load that the graphs cannot place.
+    has_lost_loads: bool,
 }
 
 /// A graph without fields, with a node for each accessed node of every graph.
@@ -144,6 +148,7 @@ impl ObjectClasses {
     pub(crate) fn new(analysis: &TdDsa, module: &Module) -> Self {
         let nodes = ClassNodes::new(&analysis.program);
         let mut closed = nodes.closed_classes(analysis.program.globals());
+        let mut has_lost_loads = false;
         let mut new_addresses = FxHashMap::default();
         for (function, body) in
             module.bodies().filter(|&(function, _)| analysis.rewritten.contains(function))
@@ -158,7 +163,7 @@ impl ObjectClasses {
                 match located {
                     Some(located) => _ = new_addresses.insert((function, access.address), located),
                     None if access.writes() => closed.clear(),
-                    None => {}
+                    None => has_lost_loads = true,
                 }
             }
         }
@@ -175,7 +180,7 @@ impl ObjectClasses {
             };
             facts.data = facts.data.iter().flat_map(heirs_of).collect();
         }
-        Self { analysis: analysis.clone(), nodes, closed, new_addresses }
+        Self { analysis: analysis.clone(), nodes, closed, new_addresses, has_lost_loads }
     }
 
     /// Where the address `value` of an access in `function` points: a class, an offset in it, and how
