@@ -351,14 +351,18 @@ impl AffineExprs {
                 return true;
             };
             let least = -bounds.before - low;
-            let most = bounds.after - high;
+            // Accesses that seem not to fit may be what the program does, so then only the first counts.
+            let most = if bounds.after - high < least {
+                bounds.after - low - 1
+            } else {
+                bounds.after - high
+            };
             let between_bases = || {
                 StridedInterval::up_to((most - least) as u64, 1)
                     .plus(StridedInterval::constant(least))
                     .times(sign)
             };
             let between = || between_bases().plus(rest(b, b_base)).plus(rest(a, a_base).times(-1));
-            // Accesses that seem not to fit at all may be what the program does.
             bounds == ObjectBounds::UNBOUNDED || least > most || is_near(self.wrapped(between()))
         };
         fits(a_base, b_base, 1) && fits(b_base, a_base, -1)

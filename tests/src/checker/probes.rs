@@ -70,7 +70,7 @@ pub(super) fn insert(module: &mut Module, own: &Symbols) -> (Sites, AddressTable
     for (offset, &target) in (0..).step_by(8).zip(&symbols) {
         table.add_reloc(Reloc { offset, target, addend: 0 });
         if let Some(mut data) = editor.module().symbols().data(target).cloned() {
-            data.size = data.size + u64::from(GAP);
+            data.size += u64::from(GAP);
             data.align = data.align.max(8);
             editor.define_data(target, data);
         }

@@ -30,8 +30,10 @@ impl fmt::Display for BrokenPromise {
     }
 }
 
+type TakeBack = fn(&mut Attributes);
+
 /// The attributes that only answers rest on, each with the way to take it back.
-const ATTRIBUTES: [(&str, fn(&mut Attributes)); 3] = [
+const ATTRIBUTES: [(&str, TakeBack); 3] = [
     ("readonly", |attributes| attributes.readonly = false),
     ("nocapture", |attributes| attributes.nocapture = false),
     ("noalias", |attributes| attributes.noalias = false),

@@ -158,7 +158,7 @@ impl Graph {
             let next = self.nodes[node].forward;
             self.nodes[node].forward = self.bounded(root, rest);
             node = next.node;
-            rest = rest - i64::from(next.offset);
+            rest -= i64::from(next.offset);
         }
         self.bounded(root, distance.saturating_add(total + i64::from(cell.offset)))
     }
