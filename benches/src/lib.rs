@@ -3,6 +3,7 @@
 
 pub mod compare;
 pub mod corpus;
+pub mod embedding;
 pub mod incremental;
 pub mod lower;
 pub mod probe;

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use clipo_benches::compare::Compare;
 use clipo_benches::corpus::Corpus;
+use clipo_benches::embedding::{Flushes, Levels};
 use clipo_benches::lower::lower;
 use clipo_benches::probe::Probe;
 use clipo_benches::programs::read_text;
@@ -26,6 +27,10 @@ enum Command {
     Compare(Compare),
     /// Build such a folder from zlib, bzip2, Expat, Lua and SQLite
     Corpus(Corpus),
+    /// Time each level beside Cranelift's compile, and measure its code
+    Levels(Levels),
+    /// Time a JIT that flushes after each small function, beside the plain module
+    Flushes(Flushes),
     /// Print a file of LLVM IR as CLIF
     Lower { file: PathBuf },
     /// Print a generated module
@@ -48,6 +53,8 @@ fn run(command: Command) -> Result<()> {
     let text = match command {
         Command::Compare(compare) => return compare.run(&mut stdout()),
         Command::Corpus(corpus) => return corpus.build(|summary| println!("{summary}")),
+        Command::Levels(levels) => levels.run()?,
+        Command::Flushes(flushes) => flushes.run()?,
         Command::Lower { file } => {
             lower(&read_text(&file)?).with_context(|| file.display().to_string())?.to_text()
         }

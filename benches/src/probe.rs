@@ -69,7 +69,7 @@ impl Probe {
 }
 
 /// Compiles as an embedder's release build does: for speed, on this machine, with no verifier.
-fn compile(module: Module) -> Result<Figures> {
+pub(crate) fn compile(module: Module) -> Result<Figures> {
     let mut flags = settings::builder();
     flags.set("opt_level", "speed")?;
     flags.set("enable_verifier", "false")?;
