@@ -124,6 +124,10 @@ impl Table {
         self.slots.resize_with(count, Mutex::default);
     }
 
+    fn is_empty(&self) -> bool {
+        self.slots.iter().all(|slot| lock(slot).entry.is_none())
+    }
+
     fn drop_all(&self) {
         const SLOTS_PER_TASK: usize = 256;
         let drop = |slot: &Mutex<Slot>| {
@@ -201,10 +205,11 @@ impl Cache {
     /// Frees the results that no `wanted` analysis was computed from.
     pub(crate) fn retain_for(&self, wanted: impl Fn(&'static str) -> bool) {
         let tables: Vec<_> = self.tables().collect();
+        let in_use: Vec<_> = tables.iter().filter(|table| !table.is_empty()).collect();
         let mut pending: Vec<_> =
-            tables.iter().filter(|t| wanted(t.name)).map(|t| t.index).collect();
+            in_use.iter().filter(|t| wanted(t.name)).map(|t| t.index).collect();
         let mut needed: FxHashSet<_> = pending.iter().copied().collect();
-        while needed.len() < tables.len()
+        while in_use.iter().any(|table| !needed.contains(&table.index))
             && let Some(index) = pending.pop()
         {
             let entries: Vec<_> =
@@ -217,7 +222,7 @@ impl Cache {
                 }
             }
         }
-        tables
+        in_use
             .iter()
             .filter(|table| !needed.contains(&table.index))
             .for_each(|table| table.drop_all());

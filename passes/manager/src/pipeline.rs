@@ -68,14 +68,14 @@ impl Pipeline {
         &self.broken_rules
     }
 
-    /// Takes out every run of the transform `pass`.
+    /// Takes out every run of `pass`.
     pub fn remove(&mut self, pass: &str) {
         remove_from(&mut self.steps, pass);
     }
 }
 
 fn remove_from(steps: &mut Vec<Step>, pass: &str) {
-    steps.retain(|step| !matches!(step, Step::Transform { name, .. } if *name == pass));
+    steps.retain(|step| !matches!(step, Step::Analyse { name, .. } | Step::Transform { name, .. } if *name == pass));
     for step in steps {
         if let Step::Repeat { steps, .. } = step {
             remove_from(steps, pass);

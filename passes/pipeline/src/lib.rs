@@ -79,6 +79,7 @@
 //! | `reports` | reports as JSON, and the HTML page, with `serde_json` |
 
 mod bridge;
+mod effort;
 mod error;
 mod level;
 mod lint;

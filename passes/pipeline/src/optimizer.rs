@@ -1,11 +1,13 @@
 //! A pipeline, and how to run it.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use clipo_ir::Module;
-use clipo_manager::{PassManager, Pipeline, Remark, Settings, Stats};
+use clipo_ir::{Module, Symbol};
+use clipo_manager::{PassManager, Pipeline, Remark, Settings, Stats, is_small};
 use rayon::ThreadPool;
 
+use crate::effort::Effort;
 use crate::error::Error;
 use crate::level::Level;
 use crate::lint::{Finding, lint};
@@ -17,6 +19,8 @@ use crate::passes::registry;
 #[derive(Clone, Debug)]
 pub struct Optimizer {
     pipeline: Pipeline,
+    /// `-O1`, if this is a level that may fall back on that for one small function.
+    quick: Option<Pipeline>,
     settings: Settings,
     pool: Option<Arc<ThreadPool>>,
 }
@@ -40,7 +44,12 @@ pub struct Log {
 impl Optimizer {
     /// An optimizer for one of the levels that the driver has as `-O1`, `-O2`, `-O3` and `-Os`.
     pub fn at(level: Level) -> Self {
-        Self::new(&level.to_string()).expect("a level names only passes of the registry")
+        let registry = registry();
+        let parse = |level: Level| {
+            Pipeline::parse(&level.to_string(), &registry).expect("a level names only known passes")
+        };
+        let quick = matches!(level, Level::O1 | Level::O2).then(|| parse(Level::O1));
+        Self { quick, ..parse(level).into() }
     }
 
     /// An optimizer for a list of clipo's passes, such as `bu-dsa,ipsccp`.
@@ -48,10 +57,11 @@ impl Optimizer {
         Ok(Pipeline::parse(passes, &registry())?.into())
     }
 
-    /// Leaves out the transform `pass`. Without `specialize`, no function is added to the module.
+    /// Leaves out `pass`. Without `specialize`, no function is added to the module.
     #[must_use]
     pub fn without(mut self, pass: &str) -> Self {
         self.pipeline.remove(pass);
+        self.quick.iter_mut().for_each(|quick| quick.remove(pass));
         self
     }
 
@@ -77,6 +87,20 @@ impl Optimizer {
     pub fn run_logged(&self, module: Module) -> Result<(Module, Log), Error> {
         self.verify(&module)?;
         self.log_on_valid(module, None, None)
+    }
+
+    /// What is worth running on a small `module` whose one new definition is `function`, if anything.
+    pub(crate) fn for_one_function(
+        &self,
+        module: &Module,
+        function: Symbol,
+    ) -> Option<Cow<'_, Self>> {
+        let Some(quick) = self.quick.as_ref().filter(|_| is_small(module)) else {
+            return Some(Cow::Borrowed(self));
+        };
+        let pipeline = Effort::of(module, function).select(&self.pipeline, quick)?;
+        // No other thread is needed, so the work need not go to the pool.
+        Some(Cow::Owned(Self { settings: self.settings.clone(), ..pipeline.into() }))
     }
 
     fn verify(&self, module: &Module) -> Result<(), Error> {
@@ -141,6 +165,6 @@ impl Default for Optimizer {
 /// For a pipeline that has passes of your own.
 impl From<Pipeline> for Optimizer {
     fn from(pipeline: Pipeline) -> Self {
-        Self { pipeline, settings: Settings::default(), pool: None }
+        Self { pipeline, quick: None, settings: Settings::default(), pool: None }
     }
 }

@@ -14,22 +14,21 @@ const DEFAULT: &str = "
     globaldce, inline, unbox, globaldce,
     tail-recursion, if-convert, rotate, small-copies, widen-loads, layout, anchor";
 
-/// `-O1` has no pointer analysis, and nothing that goes round the whole module more than once.
-const QUICK: &str = "cold-calls, inline<no-partial>, globaldce, small-copies";
+/// `-O1` has no pointer analysis, and leaves to Cranelift all that it can.
+const QUICK: &str = "cold-calls, inline<quick;no-partial;threshold=4>, globaldce";
 
-/// Inlining gives the analyses more to see, and they then give the inliner more.
+/// Inlining gives the analyses more to see. Each round takes in only what adds no code, so that the
+/// growth of `default` is not compounded.
 const THOROUGH: &str = "
-    cold-calls,
-    repeat<max=2>(
-        globaldce, sroa, globalopt, td-dsa, ipsccp, devirt, specialize, deadargs, heap2stack, memopt,
-        dead-fields, globaldce, inline, unbox),
+    repeat<max=3>(
+        globaldce, sroa, globalopt, td-dsa, ipsccp, devirt<guards=0>, deadargs, heap2stack, memopt,
+        dead-fields, globaldce, inline<threshold=0;no-partial>, unbox),
     default";
 
 /// Nothing here copies code, but for a callee that is no larger than its call or has only one.
 const SMALL: &str = "
     globaldce, sroa, globalopt, td-dsa, ipsccp, devirt<guards=0>, deadargs, heap2stack, memopt,
-    globaldce, inline<threshold=0;no-partial>, unbox, globaldce,
-    tail-recursion, widen-loads";
+    globaldce, inline<quick;no-partial;threshold=0>, unbox, globaldce, tail-recursion, if-convert, widen-loads";
 
 /// A registry of all of clipo's passes, to which others can be added.
 pub fn registry() -> Registry {

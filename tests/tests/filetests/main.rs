@@ -19,6 +19,7 @@ mod expect;
 mod folding;
 mod guards;
 mod ipsccp;
+mod leave_alone;
 mod opcodes;
 
 use std::path::{Path, PathBuf};
@@ -33,7 +34,8 @@ use rayon::prelude::*;
 fn every_pipeline() -> Vec<String> {
     let registry = clipo::registry();
     let transforms = registry.passes().filter(|pass| pass.kind == PassKind::Transform);
-    let usual = ["ipsccp", "bu-dsa,ipsccp", "default", "default,default"].map(String::from);
+    let usual = ["ipsccp", "bu-dsa,ipsccp", "default", "default,default", "O1", "O3", "Os"]
+        .map(String::from);
     transforms.map(|pass| format!("td-dsa,{}", pass.name)).chain(usual).collect()
 }
 

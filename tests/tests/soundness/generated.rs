@@ -74,7 +74,7 @@ fn results_survive_each_pass_alone() {
 
 #[test]
 fn results_survive_the_usual_pipelines() {
-    hold(Job::Compare, 100, 24, &["bu-dsa,ipsccp", "default", "default,default"]);
+    hold(Job::Compare, 100, 24, &["bu-dsa,ipsccp", "default", "default,default", "O1", "Os"]);
 }
 
 #[test]

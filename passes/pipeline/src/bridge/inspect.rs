@@ -1,11 +1,12 @@
 //! Shows an embedder what the passes do, and lets it find the rewrite that breaks its program.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 use std::fs;
 use std::path::PathBuf;
 
-use clipo_ir::{self as ir, Name, Symbols};
-use clipo_manager::Remark;
+use clipo_ir::{self as ir, Name, Symbol, Symbols};
+use clipo_manager::{Pipeline, Remark};
 
 use crate::error::Error;
 use crate::optimizer::{Log, Optimizer};
@@ -74,16 +75,26 @@ impl Inspector {
         self.write(|| format!("batch-{}.clif", self.batches), || module.to_text())
     }
 
+    /// `only` is the batch's one definition, if that is a function which the host may call.
     pub(super) fn optimize(
         &mut self,
         module: ir::Module,
         own: &Optimizer,
+        only: Option<Symbol>,
     ) -> Result<ir::Module, Error> {
         let Inspection { log, folder, limit, optimizer, .. } = &self.inspection;
         let optimizer = optimizer.as_ref().unwrap_or(own);
+        let optimizer = match only {
+            Some(function) => optimizer.for_one_function(&module, function),
+            None => Some(Cow::Borrowed(optimizer)),
+        };
         if !(*log || self.inspection.wants_page() || folder.is_some() || limit.is_some()) {
-            return optimizer.run_on_valid(module);
+            return match optimizer {
+                Some(optimizer) => optimizer.run_on_valid(module),
+                None => Ok(module),
+            };
         }
+        let optimizer = optimizer.unwrap_or_else(|| Cow::Owned(Pipeline::default().into()));
         let title = format!("batch-{}", self.batches);
         let left = limit.map(|limit| limit.saturating_sub(self.rewrites));
         let page_title = self.inspection.wants_page().then_some(&*title);

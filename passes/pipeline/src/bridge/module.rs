@@ -222,11 +222,18 @@ impl<M: Module> OptimizingModule<M> {
         };
         let (mut module, mut origins) = gatherer.gather(batch);
         self.inspector.before(&module)?;
+        let mut defined = origins.iter().filter_map(|(symbol, it)| Some((symbol, it.as_ref()?)));
+        let only = match (defined.next(), defined.next()) {
+            (Some((symbol, origin)), None) if origin.is_kept && origin.signature.is_some() => {
+                Some(symbol)
+            }
+            _ => None,
+        };
         gatherer.recall(&mut self.memory, &mut module.edit(), &mut origins);
         if self.program.traces_inlining {
             module.edit().trace_inlining();
         }
-        let module = self.inspector.optimize(module, &self.optimizer)?;
+        let module = self.inspector.optimize(module, &self.optimizer, only)?;
         let mut emitter = Emitter {
             inner: &mut self.inner,
             output: self.program.output,

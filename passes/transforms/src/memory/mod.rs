@@ -12,5 +12,5 @@ pub use memopt::MemOpt;
 pub use small_copies::SmallCopies;
 pub(crate) use small_copies::{Width, expand_small_copies};
 pub use sroa::Sroa;
-pub(crate) use sroa::promote_and_simplify;
+pub(crate) use sroa::{promote_and_simplify, promote_quickly};
 pub use unbox::Unbox;

@@ -34,7 +34,8 @@ use self::policy::{Budget, Choice, Site};
 use self::slots::InlinedSlots;
 use self::summary::{Extent, Summary};
 use crate::frames::FrameLimits;
-use crate::memory::{Width, expand_small_copies, promote_and_simplify};
+use crate::memory::{Width, expand_small_copies, promote_and_simplify, promote_quickly};
+use crate::scalar::merge_blocks;
 
 /// A round for the function's own calls, and one for those that came with their callees.
 const ROUNDS: usize = 2;
@@ -51,7 +52,7 @@ pub struct Inline(policy::Options);
 
 impl Inline {
     /// The options that [`new`](Self::new) reads.
-    pub const OPTIONS: &[&str] = &["threshold=N", "no-partial"];
+    pub const OPTIONS: &[&str] = &["threshold=N", "no-partial", "quick"];
 
     /// An inliner with the options of a pipeline.
     pub fn new(options: &Options) -> Self {
@@ -59,6 +60,7 @@ impl Inline {
         Self(policy::Options {
             threshold: threshold.unwrap_or(policy::THRESHOLD),
             is_partial: !options.has("no-partial"),
+            is_quick: options.has("quick"),
         })
     }
 }
@@ -129,9 +131,14 @@ struct Caller {
 impl Inliner<'_, '_> {
     fn visit(&self, editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> Summary {
         let mut height = 0;
-        within_limits(editor, notes, |editor, notes| height = self.take_in_callees(editor, notes));
+        within_limits(editor, notes, |editor, notes| {
+            height = match self.options.is_quick {
+                true => self.take_in_quickly(editor, notes),
+                false => self.take_in_callees(editor, notes),
+            };
+        });
         let summary = Summary::of(editor, height);
-        if !summary.is_small_and_recursive() {
+        if self.options.is_quick || !summary.is_small_and_recursive() {
             return summary;
         }
         let own = editor.body().clone();
@@ -167,6 +174,18 @@ impl Inliner<'_, '_> {
             let is_small = editor.func().dfg.num_insts() < SMALL_CALLER;
             tidy(editor, if is_small { 2 } else { 1 }, notes);
         }
+        caller.slots.share(editor);
+        drop_unused_slots(editor);
+        caller.height
+    }
+
+    /// Inlines in one round and promotes slots. Folding is left to Cranelift where no slot has gone.
+    fn take_in_quickly(&self, editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> u32 {
+        let mut caller = self.caller(editor);
+        if self.inline_calls(editor, &mut caller, None, notes) {
+            merge_blocks(editor, notes);
+        }
+        promote_quickly(editor, notes);
         caller.slots.share(editor);
         drop_unused_slots(editor);
         caller.height

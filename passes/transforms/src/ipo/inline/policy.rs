@@ -34,6 +34,7 @@ pub(super) struct Options {
     pub(super) threshold: u32,
     /// Fast paths are inlined alone.
     pub(super) is_partial: bool,
+    pub(super) is_quick: bool,
 }
 
 /// A decision to inline.

@@ -75,6 +75,13 @@ pub(crate) fn promote_and_simplify(
     }
 }
 
+/// Promotes once, and simplifies only if that has left something to simplify.
+pub(crate) fn promote_quickly(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
+    if promote_slots(editor, notes).has_promoted {
+        simplify(editor, 1, notes);
+    }
+}
+
 #[derive(Default)]
 struct Progress {
     has_promoted: bool,

@@ -1,0 +1,86 @@
+//! How much of a level is worth running on one small function.
+//!
+//! Each pass costs something even where it finds nothing, and all together cost several times what
+//! Cranelift spends on a line of a REPL. So a look at the function decides.
+
+use clipo_analysis::{Access, Cfg, has_model};
+use clipo_ir::{Callee, Module, Symbol};
+use clipo_manager::Pipeline;
+
+/// The passes that need memory, calls of unknown code, or definitions that are private.
+const WHOLE_PROGRAM: [&str; 12] = [
+    "globaldce",
+    "sroa",
+    "globalopt",
+    "td-dsa",
+    "ipsccp",
+    "devirt",
+    "specialize",
+    "deadargs",
+    "heap2stack",
+    "memopt",
+    "unbox",
+    "widen-loads",
+];
+
+/// What there is to gain, from the least to the most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Effort {
+    /// Cranelift does all that can be done.
+    Nothing,
+    /// It has no loop, but slots or calls that may be inlined.
+    Straight,
+    /// It has a loop, and works on registers alone.
+    Loops,
+    Full,
+}
+
+impl Effort {
+    /// For a module in which only `function` is new, and all definitions may be used from outside.
+    pub(crate) fn of(module: &Module, function: Symbol) -> Self {
+        let symbols = module.symbols();
+        let mut has_loop = false;
+        let mut uses_memory = false;
+        let mut effort = Self::Nothing;
+        for (symbol, body) in module.bodies() {
+            has_loop |= Cfg::of(body).has_cycle();
+            for inst in body.insts() {
+                uses_memory |= Access::of(body.func(), inst).is_some();
+                match body.call(inst).map(|call| call.callee) {
+                    // A recursion is as good as a loop.
+                    Some(Callee::Direct(callee)) if callee == function => return Self::Full,
+                    Some(Callee::Direct(callee)) if has_model(symbols, callee) => {
+                        return Self::Full;
+                    }
+                    Some(Callee::Direct(callee)) if symbols.is_exact(callee) => {
+                        effort = Self::Straight
+                    }
+                    Some(_) => uses_memory = true,
+                    None => {}
+                }
+            }
+            if symbol == function && !body.func().sized_stack_slots.is_empty() {
+                effort = Self::Straight;
+            }
+        }
+        let has_facts = symbols.data_objects().any(|(_, data)| data.readonly)
+            || symbols.iter().any(|symbol| symbols[symbol].model.is_some());
+        match (has_loop, uses_memory) {
+            (_, true) if has_loop || has_facts => Self::Full,
+            (true, _) => Self::Loops,
+            (false, _) => effort,
+        }
+    }
+
+    /// The part of a level's `full` pipeline that is worth running. `quick` is that of `-O1`.
+    pub(crate) fn select(self, full: &Pipeline, quick: &Pipeline) -> Option<Pipeline> {
+        let mut pipeline = match self {
+            Self::Nothing => return None,
+            Self::Straight => quick.clone(),
+            Self::Loops => full.clone(),
+            Self::Full => return Some(full.clone()),
+        };
+        WHOLE_PROGRAM.iter().for_each(|pass| pipeline.remove(pass));
+        Some(pipeline)
+    }
+}
