@@ -113,12 +113,17 @@ impl Arithmetic {
             no_index_wrap: symbols.assumes(Assumption::NoIndexWrap),
             whole_pointers: symbols.assumes(Assumption::WholePointers),
         };
-        let make = || Arc::new(Self::new(body, rules));
+        let make = || Arc::new(Self::new(body, rules, &[]));
         let cached = body.derived::<Cached>().0.get_or_init(make).clone();
         if cached.rules == rules { cached } else { make() }
     }
 
-    fn new(body: &Body, rules: Rules) -> Self {
+    /// The facts of `body`, if its parameters are always among `params`.
+    pub fn given_params(&self, body: &Body, params: &[StridedInterval]) -> Self {
+        Self::new(body, self.rules, params)
+    }
+
+    fn new(body: &Body, rules: Rules, params: &[StridedInterval]) -> Self {
         let func = body.func();
         let cfg = Cfg::of(body);
         let mut facts = SecondaryMap::new();
@@ -128,6 +133,9 @@ impl Arithmetic {
         body.params()
             .iter()
             .for_each(|&param| this.facts[param].carries = rules.can_carry(func, param));
+        for (&param, &interval) in body.params().iter().zip(params) {
+            this.facts[param].interval = interval;
+        }
         for round in 0.. {
             this.sweep(body, round == 0);
             let mut changed = false;

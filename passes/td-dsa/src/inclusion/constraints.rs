@@ -10,6 +10,7 @@ use cranelift_codegen::entity::{EntityRef, EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{ArgumentPurpose, BlockArg, Inst, InstructionData, Opcode, Value};
 use rustc_hash::FxHashMap;
 
+use super::arguments::parameter_intervals;
 use super::calls::{Call, Interface, Linker};
 use super::sets::Object;
 use super::solver::{Extent, Kind, Solver, Use, Var};
@@ -54,9 +55,11 @@ impl<'m> Constraints<'m> {
             }
         }
         let frames = ModuleConstraints::of(module);
+        let params = parameter_intervals(module, program);
         for (function, body) in module.bodies() {
             let scope = program.scope(function).expect("the graphs are those of this module");
-            FunctionWalk::run(&mut this, scope, body, frames.of_function(body));
+            let arithmetic = Arithmetic::of(body, symbols).given_params(body, &params[function]);
+            FunctionWalk::run(&mut this, scope, body, &arithmetic, frames.of_function(body));
         }
         this
     }
@@ -132,10 +135,10 @@ impl<'m> FunctionWalk<'_, 'm> {
         module: &mut Constraints<'m>,
         scope: Scope<'m>,
         body: &'m Body,
+        arithmetic: &Arithmetic,
         frame: FrameConstraints,
     ) {
         let func = body.func();
-        let arithmetic = Arithmetic::of(body, module.symbols);
         let solver = &mut module.linker.solver;
         let slots: Vec<_> =
             (0..=func.sized_stack_slots.len()).map(|_| solver.object(Kind::Writable)).collect();
@@ -143,12 +146,12 @@ impl<'m> FunctionWalk<'_, 'm> {
         if frame.reads_frame {
             slots.iter().for_each(|&slot| solver.pool(slot));
         }
-        let in_use = values_in_use(module.symbols, body, &arithmetic);
+        let in_use = values_in_use(module.symbols, body, arithmetic);
         let mut walk = FunctionWalk {
             module,
             scope,
             body,
-            arithmetic: &arithmetic,
+            arithmetic,
             in_use,
             slots,
             try_results: FxHashMap::default(),

@@ -12,6 +12,7 @@
 //! an answer is the better of the two. A set that grows large gives its objects to one *pool*, which
 //! also has outside memory, and so the cost stays in proportion to the module.
 
+mod arguments;
 mod calls;
 mod constraints;
 mod sets;
@@ -32,7 +33,7 @@ use solver::Kind;
 
 /// How many steps the solver may take for each instruction, and how many in any case.
 const STEPS_PER_INST: usize = 256;
-const STEPS_ANYWAY: usize = 1 << 20;
+const STEPS_ANYWAY: usize = 1 << 22;
 
 /// The points-to set of each value.
 #[derive(Debug)]

@@ -16,7 +16,10 @@ use super::sets::{Object, PointsTo};
 
 /// A set that would have more members sends them all to the pool.
 const MAX_MEMBERS: usize = 48;
-/// So does an object that is loaded, or stored, in more ways.
+/// Until this many steps have been taken, which is enough for a small program, it may have more.
+const EARLY_STEPS: usize = 1 << 21;
+const MAX_MEMBERS_EARLY: usize = 256;
+/// An object that is loaded, or stored, in more ways than this goes to the pool too.
 const MAX_CELLS: usize = 512;
 
 /// Something that has a points-to set.
@@ -164,7 +167,9 @@ impl<'m> Solver<'m> {
         if !data.set.add(object, offsets, self.word) {
             return;
         }
-        if data.set.members.len() > MAX_MEMBERS {
+        if data.set.members.len()
+            > if self.work < EARLY_STEPS { MAX_MEMBERS_EARLY } else { MAX_MEMBERS }
+        {
             data.is_saturated = true;
             data.set.has_pool = true;
             std::mem::take(&mut data.set.members).iter().for_each(|old| self.pool(old.object));
