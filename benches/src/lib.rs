@@ -5,6 +5,7 @@ pub mod compare;
 pub mod corpus;
 pub mod embedding;
 pub mod incremental;
+pub mod loops;
 pub mod lower;
 pub mod probe;
 pub mod programs;

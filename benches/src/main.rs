@@ -10,6 +10,7 @@ use clap::Parser;
 use clipo_benches::compare::Compare;
 use clipo_benches::corpus::Corpus;
 use clipo_benches::embedding::{Flushes, Levels};
+use clipo_benches::loops::Loops;
 use clipo_benches::lower::lower;
 use clipo_benches::probe::Probe;
 use clipo_benches::programs::read_text;
@@ -31,6 +32,8 @@ enum Command {
     Levels(Levels),
     /// Time a JIT that flushes after each small function, beside the plain module
     Flushes(Flushes),
+    /// Time loops over arrays against clang and rustc
+    Loops(Loops),
     /// Print a file of LLVM IR as CLIF
     Lower { file: PathBuf },
     /// Print a generated module
@@ -55,6 +58,7 @@ fn run(command: Command) -> Result<()> {
         Command::Corpus(corpus) => return corpus.build(|summary| println!("{summary}")),
         Command::Levels(levels) => levels.run()?,
         Command::Flushes(flushes) => flushes.run()?,
+        Command::Loops(loops) => return loops.run(&mut stdout()),
         Command::Lower { file } => {
             lower(&read_text(&file)?).with_context(|| file.display().to_string())?.to_text()
         }

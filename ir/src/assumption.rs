@@ -20,6 +20,10 @@ pub enum Assumption {
     NoConstantAddresses,
     /// `no-index-wrap`: no multiplication or counter of pointer width that goes to make an address wraps.
     NoIndexWrap,
+    /// `no-faults`: no load or store traps, whatever its flags say.
+    NoFaults,
+    /// `reassociate-floats`: the terms of a sum or a product of floats may be combined in any order.
+    ReassociateFloats,
     /// `whole-pointers`: no value narrower than a pointer carries an address, and an address in memory
     /// is loaded, stored and copied only whole.
     WholePointers,
@@ -32,6 +36,8 @@ const NAMES: &[(Assumption, &str)] = &[
     (Assumption::WriteOnlyStdout, "write-only-stdout"),
     (Assumption::NoConstantAddresses, "no-constant-addresses"),
     (Assumption::NoIndexWrap, "no-index-wrap"),
+    (Assumption::NoFaults, "no-faults"),
+    (Assumption::ReassociateFloats, "reassociate-floats"),
     (Assumption::WholePointers, "whole-pointers"),
 ];
 

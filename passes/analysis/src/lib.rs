@@ -9,6 +9,7 @@
 //! | where an address goes | [`Places::walk`] |
 //! | whether two accesses overlap | [`Aliasing`] |
 //! | what an integer may be | [`IntRange`], and [`Operation`] for constants |
+//! | induction variables and trip counts | [`Evolution`], [`Bound`] |
 //! | what a function forbids | [`FrameConstraints`], which the manager enforces |
 //! | copy blocks and repair SSA form | [`Duplicates`], [`SsaBuilder`] |
 //! | split edges, delete dead code | [`split_edge`], [`remove_dead_code`] |
@@ -22,6 +23,7 @@ mod control;
 mod edit;
 mod effects;
 mod eval;
+mod induction;
 mod integer;
 mod memory;
 mod models;
@@ -33,6 +35,7 @@ pub use control::*;
 pub use edit::*;
 pub use effects::{Effects, is_pure, is_removable};
 pub use eval::{Detail, Evaluation, Operation, fits, is_nan, literal, mask, signed};
+pub use induction::*;
 pub use integer::*;
 pub use memory::*;
 pub use models::{

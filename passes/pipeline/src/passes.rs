@@ -3,6 +3,7 @@
 use clipo_bu_dsa::BuDsa;
 use clipo_ipsccp::{Findings, Ipsccp, Sccp};
 use clipo_local_dsa::LocalDsa;
+use clipo_loops::{IndVars, LoopOptimizer, Unswitch};
 use clipo_manager::{CallGraph, Registry, Transform};
 use clipo_td_dsa::{AliasEval, TdDsa};
 use clipo_transforms as transforms;
@@ -12,7 +13,8 @@ use clipo_trouts::{Trouts, Types};
 const DEFAULT: &str = "
     cold-calls, globaldce, sroa, globalopt, td-dsa, ipsccp, devirt, specialize, deadargs, heap2stack, memopt,
     globaldce, inline, unbox, globaldce,
-    tail-recursion, if-convert, rotate, small-copies, widen-loads, layout, anchor";
+    tail-recursion, if-convert, unswitch, indvars, loops,
+    rotate, small-copies, widen-loads, layout, anchor";
 
 /// `-O1` has no pointer analysis, and leaves to Cranelift all that it can.
 const QUICK: &str = "cold-calls, inline<quick;no-partial;threshold=4>, globaldce";
@@ -171,6 +173,24 @@ pub fn registry() -> Registry {
         &mut passes,
         "keep-volatile",
         "keeps Cranelift from merging what a loop may poll; ends every pipeline",
+    );
+
+    // Loops.
+    add_plain::<Unswitch>(
+        &mut passes,
+        "unswitch",
+        "copies a loop for each way of an invariant branch",
+    );
+    add_plain::<IndVars>(
+        &mut passes,
+        "indvars",
+        "widens counters, and removes checks that they decide",
+    );
+    passes.add_transform(
+        "loops",
+        "vectorizes and unrolls loops, hoists their checks, finds closed forms and idioms",
+        LoopOptimizer::OPTIONS,
+        LoopOptimizer::new,
     );
 
     passes.set_alias_source::<TdDsa>().set_epilogue("keep-volatile");

@@ -78,6 +78,8 @@ impl<'w> Builder<'w> {
             Role::Allocate { arena } => builder.write_allocator(arena),
             Role::Operator(opcode) => builder.write_operator(opcode),
             Role::Prepend => builder.write_prepender(),
+            Role::Arrays => builder.write_array_main(),
+            Role::Kernel(number) => builder.write_kernel(number),
         }
         let Self { world, function: Function { name, role, home }, preamble, code, .. } = builder;
         let mut text = format!("function {name}{} {{\n", role.signature(world));

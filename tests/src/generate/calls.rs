@@ -22,7 +22,8 @@ impl Role {
         match self {
             Self::Ordinary(id) => types.spell(&types.signatures[id]),
             Self::Compare(_) => format!("(i64, i64) -> {} system_v", world.c_int()),
-            Self::Allocate { .. } => "(i64) -> i64 system_v".into(),
+            Self::Kernel(_) => "(i64, i64, i64, i64, i64, i64, i64) -> i64 system_v".into(),
+            Self::Allocate { .. } | Self::Arrays => "(i64) -> i64 system_v".into(),
             Self::Operator(_) | Self::Prepend => "(i64, i64) -> i64 system_v".into(),
             Self::Protect(id) => types.spell(&protector_of(id, types)),
         }

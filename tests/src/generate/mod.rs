@@ -34,6 +34,7 @@ mod control;
 mod dice;
 mod disguise;
 mod library;
+mod loops;
 mod managed;
 mod misfit;
 mod numbers;
@@ -51,12 +52,18 @@ pub struct Source {
     /// The processor, if not this machine's; it needs qemu-user and a cross compiler
     #[arg(long)]
     pub on: Option<Arch>,
+    /// Programs of loops over arrays, for the loop optimizer. They run only under Linux
+    #[arg(long)]
+    pub loops: bool,
 }
 
 impl Source {
     /// The program of `seed`.
     pub fn program(self, seed: u64) -> Program {
         let mut world = world::World::new(seed, self.on.or(Arch::host()));
+        if self.loops {
+            world.start_with(world::Role::Arrays);
+        }
         while let Some(function) = world.next_unwritten() {
             builder::Builder::write(&mut world, function);
         }
@@ -67,7 +74,10 @@ impl Source {
 
     /// The arguments of `fuzz` that stand for this.
     pub fn flags(self) -> impl Iterator<Item = String> {
-        self.on.map(|arch| format!("--on={}", arch.name())).into_iter()
+        self.on
+            .map(|arch| format!("--on={}", arch.name()))
+            .into_iter()
+            .chain(self.loops.then(|| "--loops".into()))
     }
 
     /// For this machine some programs name no target, and some one with more features.

@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use super::Program;
 use super::dice::{Dice, Feature};
+use super::loops::Design;
 use super::numbers::bits_of;
 use super::types::{Form, Habit, Kind, Pointer, ShapeId, SignatureId, Types};
 use crate::Arch;
@@ -40,6 +41,10 @@ pub(super) enum Role {
     Operator(&'static str),
     /// Puts a new managed object before another.
     Prepend,
+    /// A `%main` that runs kernels over arrays of many lengths.
+    Arrays,
+    /// A loop over arrays, after the design with this number.
+    Kernel(usize),
 }
 
 #[derive(Clone)]
@@ -61,6 +66,7 @@ pub(super) struct World {
     pub(super) dice: Dice,
     pub(super) types: Types,
     pub(super) needs_collector: bool,
+    pub(super) designs: Vec<Design>,
     arch: Option<Arch>,
     functions: Vec<Function>,
     written: usize,
@@ -81,6 +87,7 @@ impl World {
             dice,
             types,
             needs_collector: false,
+            designs: Vec::new(),
             arch,
             functions: vec![Function { name: "%main".into(), role, home: Home::Export }],
             written: 0,
@@ -88,6 +95,11 @@ impl World {
             words: Vec::new(),
             program: Program { module: String::new(), outside: String::new() },
         }
+    }
+
+    /// Gives `%main` another role.
+    pub(super) fn start_with(&mut self, role: Role) {
+        self.functions[0].role = role;
     }
 
     pub(super) fn next_unwritten(&mut self) -> Option<Function> {
@@ -99,6 +111,9 @@ impl World {
     pub(super) fn finish(mut self) -> Program {
         if self.dice.has(Feature::Exceptions) || self.dice.has(Feature::Traps) {
             self.program.outside += crate::exceptions::RUNTIME;
+        }
+        if !self.designs.is_empty() {
+            self.program.outside += super::loops::HASH_AND_STIR;
         }
         if self.needs_collector {
             self.program.outside += super::managed::NO_COLLECTOR;

@@ -108,12 +108,12 @@ static void *collect_and_allocate(uintptr_t *fp) {
     return &((Object *)memset(&ring[newest++ % RING], 0, sizeof(Object)))->next;
 }
 
-/* Zeroed memory that ends at an unmapped page, or with `at_start` begins after one. */
-static char *guarded(long size, long at_start) {
+/* Zeroed memory that ends at an unmapped page, and begins after one if it is whole pages. */
+static char *guarded(long size) {
     long page = getpagesize(), inside = (size + page - 1) / page * page;
     char *start = (char *)mmap(0, inside + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + page;
     mprotect(start, inside, PROT_READ | PROT_WRITE);
-    return at_start ? start : start + inside - size;
+    return start + inside - size;
 }
 
 #define IMPORT(name) {#name, name}

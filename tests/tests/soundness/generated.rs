@@ -6,6 +6,8 @@ use clipo_tests::Arch;
 use clipo_tests::campaign::{Campaign, Job, Outcome};
 use clipo_tests::generate::{Program, Source};
 
+const LOOPS: Source = Source { on: None, loops: true };
+
 /// Each campaign starts from its own seed, so that together they see more programs.
 fn hold(job: Job, first: u64, count: u64, pipelines: &[&str]) -> Outcome {
     hold_for(Source::default(), job, first, count, pipelines)
@@ -103,8 +105,10 @@ fn runs_refute_no_answer() {
 fn results_survive_each_pass_and_each_pass_fires() {
     let outcome = hold(Job::Compare, 10_000, 300, &["each"]);
     let random = hold(Job::Compare, 11_000, 300, &["random"]);
+    let loops = hold_for(LOOPS, Job::Compare, 12_000, 300, &["unswitch", "indvars"]);
     for pass in clipo::registry().passes().filter(|pass| pass.kind == PassKind::Transform) {
         let fired = outcome.counts.get(pass.name).max(random.counts.get(pass.name));
+        let fired = fired.max(loops.counts.get(pass.name));
         assert!(fired >= Some(&10), "{} changed only {fired:?} programs", pass.name);
     }
 }
@@ -144,8 +148,36 @@ fn runs_of_2000_programs_refute_no_answer() {
 fn results_survive_under_qemu() {
     std::thread::scope(|scope| {
         for (arch, first) in [Arch::Aarch64, Arch::S390x, Arch::Riscv64].into_iter().zip(7..) {
-            let source = Source { on: Some(arch) };
-            scope.spawn(move || hold_for(source, Job::Compare, first * 10_000, 1000, &["default"]));
+            let source = Source { on: Some(arch), loops: false };
+            let hold =
+                move |source| hold_for(source, Job::Compare, first * 10_000, 1000, &["default"]);
+            scope.spawn(move || [source, Source { loops: true, ..source }].map(hold));
         }
     });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn results_of_loops_survive() {
+    hold_for(LOOPS, Job::Compare, 600, 30, &["default", "td-dsa,loops", "rotate,indvars,loops"]);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn results_of_10000_loop_programs_survive_and_each_rewrite_fires() {
+    let outcome = hold_for(LOOPS, Job::Compare, 100_000, 10_000, &["default"]);
+    let rewrites = [
+        "loops: loops vectorized",
+        "loops: loops versioned",
+        "loops: loops unrolled whole",
+        "loops: idioms",
+        "loops: closed forms",
+        "loops: guarded closed forms",
+        "indvars: counters widened",
+        "indvars: checks removed",
+        "unswitch: loops unswitched",
+    ];
+    for rewrite in rewrites {
+        assert!(outcome.counts.contains_key(rewrite), "no program gave {rewrite}");
+    }
 }

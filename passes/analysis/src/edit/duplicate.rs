@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::{SsaBuilder, remove_unreachable_blocks};
 use crate::control::{Cfg, Edge, destinations};
-use crate::operands::{copy_srcloc, for_each_resolved_operand, map_operands};
+use crate::operands::{copy_srcloc, defining_block, for_each_resolved_operand, map_operands};
 
 /// Smaller functions cannot make the repair of SSA form slow, whatever their shape.
 const FEW_BLOCKS: usize = 4096;
@@ -87,6 +87,18 @@ impl Duplicates {
         }
         edges.iter().for_each(|edge| edge.redirect(func, copy, &edge.args(func)));
         pairs.into_iter().for_each(|(old, new)| editor.copy_value(old, new));
+    }
+
+    /// Says that `version`, in code that stands for the original's, is what `original` would have been.
+    pub fn add_version(
+        &mut self,
+        editor: &mut FunctionEditor<'_>,
+        original: Value,
+        version: Value,
+    ) {
+        let [block, copy] = [original, version].map(|value| defining_block(editor.func(), value));
+        self.record(block, copy, &[(original, version)]);
+        editor.copy_value(original, version);
     }
 
     fn record(&mut self, block: Block, copy: Block, pairs: &[(Value, Value)]) {

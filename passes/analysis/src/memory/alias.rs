@@ -179,6 +179,14 @@ impl<'a> Aliasing<'a> {
                 && Access::of(body.func(), inst).is_none_or(overlaps)
     }
 
+    /// Whether an access [may be volatile](Self::may_be_volatile), if a loop repeats it at one address.
+    pub fn may_be_watched(&self, access: &Footprint) -> bool {
+        !self.symbols.assumes(Assumption::NoVolatile)
+            && !access.flags.readonly()
+            && !access.address.is_readonly(self.symbols)
+            && self.is_concurrent(access.location.address)
+    }
+
     /// Whether an access in `block` may be how the front end says `volatile`: a loop repeats it at one
     /// address, which another thread, a signal handler or a device may touch. It must then happen on
     /// each trip, unless the module assumes `no-volatile`.
@@ -192,10 +200,7 @@ impl<'a> Aliasing<'a> {
         let address = access.location.address;
         let mut steps = MAX_ADDRESS_STEPS;
         cfg.may_repeat(block)
-            && !self.symbols.assumes(Assumption::NoVolatile)
-            && !access.flags.readonly()
-            && !access.address.is_readonly(self.symbols)
-            && self.is_concurrent(address)
+            && self.may_be_watched(access)
             && (cfg.loops().innermost(block))
                 .is_none_or(|id| may_be_unchanging(func, cfg, id, address, &mut steps))
     }

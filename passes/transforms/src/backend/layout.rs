@@ -63,7 +63,9 @@ fn lay_out(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
         for edge in edges_of(editor.func(), block) {
             // Cranelift would put the moves of such an edge right after the branch.
             let is_critical = edge.index == 0 && cfg.preds(edge.to(editor.func())).len() > 1;
-            if (is_critical || has_own_work(editor.func(), edge))
+            // A loop of one block would compute its next values after the branch, and then jump again.
+            let repeats = edge.to(editor.func()) == block;
+            if (is_critical || has_own_work(editor.func(), edge) && !repeats)
                 && may("edges split", "gave an edge's arguments a block")
             {
                 split_edge(editor, edge);

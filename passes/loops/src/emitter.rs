@@ -1,0 +1,272 @@
+//! New code in front of a loop, with the loop's invariants and recurrences computed there.
+
+use clipo_analysis::{
+    Args, Atom, Bound, Comparison, Edge, Evolution, Linear, Recurrence, copy_srcloc,
+    defining_block, low_bits, map_operands, plain_flags, terminator,
+};
+use clipo_ir::{FunctionEditor, memflags_mut};
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{
+    Block, BlockArg, Function, Inst, InstBuilder, Opcode, SourceLoc, Type, Value,
+};
+use rustc_hash::FxHashMap;
+
+pub(crate) struct Emitter<'e, 'm> {
+    pub(crate) editor: &'e mut FunctionEditor<'m>,
+    pub(crate) evolution: &'e Evolution,
+    /// Where code is added. It has no terminator yet.
+    pub(crate) block: Block,
+    /// Where invariants are added, if not there: an open block that dominates all code to come.
+    pub(crate) home: Option<Block>,
+    /// What the header's parameters are on entry, and what the invariants so far computed are.
+    values: FxHashMap<Value, Value>,
+    srcloc: SourceLoc,
+}
+
+pub(crate) fn int_type(bits: u32) -> Type {
+    Type::int(bits as u16).expect("it is the width of an integer")
+}
+
+pub(crate) fn args(values: &[Value]) -> Args {
+    values.iter().map(|&value| BlockArg::Value(value)).collect()
+}
+
+impl<'e, 'm> Emitter<'e, 'm> {
+    /// Deletes `entry`, the jump of a preheader, and starts to write in its place.
+    pub(crate) fn before(
+        editor: &'e mut FunctionEditor<'m>,
+        evolution: &'e Evolution,
+        entry: Edge,
+    ) -> Self {
+        let func = editor.func();
+        let header = evolution.body().header;
+        let [params, firsts] = [header, entry.from].map(|block| func.dfg.block_params(block));
+        let values = params.iter().copied().zip(firsts.iter().copied()).collect();
+        let srcloc = func.srcloc(terminator(func, header));
+        editor.remove_inst(entry.branch);
+        Self { editor, evolution, block: entry.from, home: None, values, srcloc }
+    }
+
+    pub(crate) fn func(&self) -> &Function {
+        self.editor.func()
+    }
+
+    pub(crate) fn cursor(&mut self) -> FuncCursor<'_> {
+        FuncCursor::new(self.editor.func_mut()).with_srcloc(self.srcloc).at_bottom(self.block)
+    }
+
+    /// The same, with the source location of `inst`.
+    pub(crate) fn cursor_like(&mut self, inst: Inst) -> FuncCursor<'_> {
+        let srcloc = self.func().srcloc(inst);
+        FuncCursor::new(self.editor.func_mut()).with_srcloc(srcloc).at_bottom(self.block)
+    }
+
+    /// A new block with parameters of the types of `like`, and those parameters.
+    pub(crate) fn new_block(&mut self, like: &[Value]) -> (Block, Vec<Value>) {
+        let func = self.editor.func_mut();
+        let block = func.dfg.make_block();
+        func.layout.insert_block(block, self.evolution.body().header);
+        let param = |&value| {
+            let ty = func.dfg.value_type(value);
+            func.dfg.append_block_param(block, ty)
+        };
+        (block, like.iter().map(param).collect())
+    }
+
+    pub(crate) fn jump(&mut self, to: Block, values: &[Value]) {
+        self.cursor().ins().jump(to, &args(values));
+    }
+
+    /// Goes to `to` if `tested` is not zero, and carries on in a new block otherwise.
+    pub(crate) fn leave_if(&mut self, tested: Value, to: Block, values: &[Value]) {
+        let next = self.new_block(&[]).0;
+        self.cursor().ins().brif(tested, to, &args(values), next, &[]);
+        self.block = next;
+    }
+
+    /// Writes code that is the same on every trip.
+    pub(crate) fn at_home<T>(&mut self, write: impl FnOnce(&mut Self) -> T) -> T {
+        let block = self.block;
+        self.block = self.home.unwrap_or(block);
+        let result = write(self);
+        self.block = block;
+        result
+    }
+
+    /// A copy of `inst` with these operands. A load does not stay movable, since its checks may be gone.
+    pub(crate) fn copy(&mut self, inst: Inst, operands: &[Value]) -> Inst {
+        let func = self.editor.func_mut();
+        let copy = func.dfg.clone_inst(inst);
+        func.layout.append_inst(copy, self.block);
+        copy_srcloc(func.srcloc(inst), func, copy);
+        let mut operands = operands.iter();
+        map_operands(func, copy, |_| *operands.next().expect("each operand is given"));
+        let dfg = &mut func.stencil.dfg;
+        if let Some(flags) = memflags_mut(&mut dfg.insts[copy]) {
+            let old = dfg.mem_flags[*flags];
+            *flags = dfg
+                .mem_flags
+                .insert_unchecked(plain_flags(old).with_alias_region(old.alias_region()));
+        }
+        for (old, new) in self.result_pairs(inst, copy) {
+            self.editor.copy_value(old, new);
+        }
+        copy
+    }
+
+    pub(crate) fn result_pairs(&self, inst: Inst, copy: Inst) -> Vec<(Value, Value)> {
+        let [old, new] =
+            [inst, copy].map(|inst| self.func().dfg.inst_results(inst).iter().copied());
+        old.zip(new).collect()
+    }
+
+    /// An invariant of the loop, or what a parameter of its header is on entry.
+    pub(crate) fn invariant(&mut self, value: Value) -> Value {
+        let func = self.editor.func();
+        let value = self.evolution.resolve(func, value);
+        if let Some(&known) = self.values.get(&value) {
+            return known;
+        } else if !self.evolution.body().contains(defining_block(func, value)) {
+            return value;
+        }
+        debug_assert!(self.evolution.is_invariant(func, value));
+        let inst = func.dfg.value_def(value).unwrap_inst();
+        let operands = func.dfg.inst_args(inst).to_vec();
+        let operands: Vec<_> = operands.into_iter().map(|it| self.invariant(it)).collect();
+        let copy = self.at_home(|this| this.copy(inst, &operands));
+        self.values.extend(self.result_pairs(inst, copy));
+        self.values[&value]
+    }
+
+    pub(crate) fn constant(&mut self, ty: Type, number: i64) -> Value {
+        self.cursor().ins().iconst(ty, (number as u64 & low_bits(ty.bits())) as i64)
+    }
+
+    pub(crate) fn binary(&mut self, opcode: Opcode, x: Value, y: Value) -> Value {
+        let ty = self.func().dfg.value_type(x);
+        let mut cursor = self.cursor();
+        let (inst, dfg) = cursor.ins().Binary(opcode, ty, x, y);
+        dfg.first_result(inst)
+    }
+
+    /// `opcode x, number`.
+    pub(crate) fn with_constant(&mut self, opcode: Opcode, x: Value, number: i64) -> Value {
+        match (opcode, number) {
+            (Opcode::Iadd | Opcode::Ushr | Opcode::Ishl, 0) => x,
+            (Opcode::Imul, 1..) if number.count_ones() == 1 => {
+                self.with_constant(Opcode::Ishl, x, number.ilog2().into())
+            }
+            _ => {
+                let y = self.constant(self.func().dfg.value_type(x), number);
+                self.binary(opcode, x, y)
+            }
+        }
+    }
+
+    /// `count`, rounded down to a multiple of a power of two. Cranelift would repeat a `band` with a
+    /// constant at each use, and so in the loop that it ends.
+    pub(crate) fn rounded_down(&mut self, count: Value, multiple: u32) -> Value {
+        if multiple == 1 {
+            return count;
+        }
+        let rest = self.with_constant(Opcode::Band, count, i64::from(multiple) - 1);
+        self.binary(Opcode::Isub, count, rest)
+    }
+
+    /// `value`, truncated or extended to `bits`.
+    pub(crate) fn resize(&mut self, value: Value, bits: u32, is_signed: bool) -> Value {
+        let ty = int_type(bits);
+        match self.func().dfg.value_type(value).bits() {
+            same if same == bits => value,
+            more if more > bits => self.cursor().ins().ireduce(ty, value),
+            _ if is_signed => self.cursor().ins().sextend(ty, value),
+            _ => self.cursor().ins().uextend(ty, value),
+        }
+    }
+
+    pub(crate) fn linear(&mut self, linear: &Linear) -> Value {
+        self.at_home(|this| {
+            let mut terms: Vec<_> = linear.terms().collect();
+            terms.sort_by_key(|&(_, factor)| (factor < 0, factor != 1));
+            let mut sum = None;
+            for (atom, factor) in terms {
+                let atom = this.atom(atom, linear.bits());
+                let term = this.with_constant(Opcode::Imul, atom, factor.wrapping_abs());
+                sum = Some(match (sum, factor < 0) {
+                    (None, false) => term,
+                    (None, true) => this.cursor().ins().ineg(term),
+                    (Some(sum), false) => this.binary(Opcode::Iadd, sum, term),
+                    (Some(sum), true) => this.binary(Opcode::Isub, sum, term),
+                });
+            }
+            match sum {
+                Some(sum) => this.with_constant(Opcode::Iadd, sum, linear.offset()),
+                None => this.constant(int_type(linear.bits()), linear.offset()),
+            }
+        })
+    }
+
+    fn atom(&mut self, atom: &Atom, bits: u32) -> Value {
+        let (value, is_signed) = match atom {
+            Atom::Value(value) => (self.invariant(*value), false),
+            Atom::Extended { is_signed, narrow } => (self.linear(narrow), *is_signed),
+            Atom::Product(a, b) => {
+                let [a, b] = [a, b].map(|factor| self.linear(factor));
+                (self.binary(Opcode::Imul, a, b), false)
+            }
+        };
+        self.resize(value, bits, is_signed)
+    }
+
+    /// `step * trips`, where `trips` is an `i64`.
+    pub(crate) fn distance(&mut self, step: &Linear, trips: Value) -> Value {
+        let trips = self.resize(trips, step.bits(), false);
+        match step.as_signed() {
+            Some(step) => self.with_constant(Opcode::Imul, trips, step),
+            None => {
+                let step = self.linear(step);
+                self.binary(Opcode::Imul, trips, step)
+            }
+        }
+    }
+
+    /// `start + step * trips`.
+    pub(crate) fn advanced(&mut self, start: &Linear, step: &Linear, trips: Value) -> Value {
+        let distance = self.distance(step, trips);
+        if let Some(start) = start.as_signed() {
+            return self.with_constant(Opcode::Iadd, distance, start);
+        }
+        let start = self.linear(start);
+        self.binary(Opcode::Iadd, start, distance)
+    }
+
+    /// What a recurrence is on the trip of number `trip`.
+    pub(crate) fn on_trip(&mut self, recurrence: &Recurrence, trip: Value) -> Value {
+        self.advanced(&recurrence.start, &recurrence.step, trip)
+    }
+
+    pub(crate) fn comparison(&mut self, comparison: &Comparison) -> Value {
+        let [left, right] = [&comparison.left, &comparison.right].map(|side| self.linear(side));
+        self.cursor().ins().icmp(comparison.cond, left, right)
+    }
+
+    /// The trips that a bound with a constant stride allows, as an `i64`, given that the first passes.
+    /// Where their number does not fit the bound's type, it is zero.
+    pub(crate) fn trips(&mut self, bound: &Bound) -> Value {
+        let stride = bound.stride.as_unsigned().expect("the stride is a constant");
+        if let Some(trips) = bound.constant_trips() {
+            return self.constant(I64, trips as i64);
+        } else if stride == 1 {
+            let trips = self.linear(&(&bound.room + 1));
+            return self.resize(trips, 64, false);
+        }
+        let room = self.linear(&bound.room);
+        let room = self.resize(room, 64, false);
+        let last = match stride.is_power_of_two() {
+            true => self.with_constant(Opcode::Ushr, room, stride.ilog2().into()),
+            false => self.with_constant(Opcode::Udiv, room, stride as i64),
+        };
+        self.with_constant(Opcode::Iadd, last, 1)
+    }
+}

@@ -1,0 +1,283 @@
+//! The code before a fast path, which counts the trips that it may do.
+
+use clipo_analysis::{Bound, Comparison, Condition, Linear};
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{Block, Inst, InstBuilder, Opcode, Value};
+
+use crate::Obstacle;
+use crate::dependence::{Extent, MAX_OVERLAP_TESTS, MAX_STEP_BITS, Overlap};
+use crate::emitter::Emitter;
+use crate::survey::{Step, Survey};
+
+/// The most bounds that are computed before one loop.
+const MAX_BOUNDS: usize = 8;
+
+enum Test {
+    Load(Inst),
+    Invariant(Value, bool),
+    FirstTrip(Comparison),
+    /// With a constant stride it limits the count. Any other is tested against the count.
+    Bound(Bound),
+}
+
+/// On the trips that it counts every decided check passes, no extension wraps, and no overlap occurs.
+pub(super) struct Guard {
+    tests: Vec<Test>,
+    overlaps: Vec<Overlap>,
+    /// With fewer trips, the loop does them all.
+    min_trips: u64,
+}
+
+impl Guard {
+    /// The trip that fails `bottom`, its very last check, counts too.
+    pub(super) fn of(
+        survey: &Survey,
+        bottom: Option<Inst>,
+        more_extensions: impl IntoIterator<Item = Value>,
+    ) -> Result<Self, Obstacle> {
+        let mut this = Self { tests: Vec::new(), overlaps: survey.overlaps.clone(), min_trips: 1 };
+        for step in &survey.steps {
+            match step {
+                &Step::Load(load) => this.tests.push(Test::Load(load)),
+                &Step::Require(_, Condition::Invariant(value, wanted)) => {
+                    this.tests.push(Test::Invariant(value, wanted));
+                }
+                Step::Require(check, Condition::Bound(bound)) => {
+                    let is_known = |test: &Comparison| {
+                        this.tests
+                            .iter()
+                            .any(|it| matches!(it, Test::FirstTrip(same) if same == test))
+                    };
+                    let first_trip = bound.first_trip.clone().filter(|test| !is_known(test));
+                    this.tests.extend(first_trip.map(Test::FirstTrip));
+                    this.add(if Some(*check) == bottom { bound.one_more() } else { bound.clone() });
+                }
+            }
+        }
+        if this.bounds().all(|bound| bound.most_trips().is_none()) {
+            return Err("its number of trips is not known when it starts");
+        }
+        for extension in survey.extensions.iter().copied().chain(more_extensions) {
+            this.add(survey.evolution.wrap_bound(extension).clone());
+        }
+        if this.bounds().count() > MAX_BOUNDS { Err("it has too many checks") } else { Ok(this) }
+    }
+
+    /// Keeps only the tighter of two bounds, where that is known.
+    fn add(&mut self, new: Bound) {
+        if !self.bounds().any(|bound| bound.is_within(&new)) {
+            self.tests.retain(|test| !matches!(test, Test::Bound(old) if new.is_within(old)));
+            self.tests.push(Test::Bound(new));
+        }
+    }
+
+    fn bounds(&self) -> impl Iterator<Item = &Bound> {
+        self.tests
+            .iter()
+            .filter_map(|test| if let Test::Bound(bound) = test { Some(bound) } else { None })
+    }
+
+    pub(super) fn testing(
+        mut self,
+        overlaps: impl IntoIterator<Item = Overlap>,
+    ) -> Result<Self, Obstacle> {
+        overlaps.into_iter().for_each(|overlap| overlap.add_to(&mut self.overlaps));
+        let is_cheap = self.overlaps.len() <= MAX_OVERLAP_TESTS;
+        if is_cheap { Ok(self) } else { Err("too many of its arrays may overlap") }
+    }
+
+    pub(super) fn for_at_least(self, min_trips: u64) -> Result<Self, Obstacle> {
+        if self.most_trips() < min_trips {
+            Err("it has too few trips")
+        } else {
+            Ok(Self { min_trips, ..self })
+        }
+    }
+
+    pub(super) fn most_trips(&self) -> u64 {
+        self.bounds().filter_map(Bound::most_trips).min().expect("one stride is a constant")
+    }
+
+    pub(super) fn constant_trips(&self) -> Option<u64> {
+        self.bounds().all(|bound| bound.constant_trips().is_some()).then(|| self.most_trips())
+    }
+
+    /// A count that fits 16 bits is most often a small one, unless it is a constant.
+    pub(super) fn may_be_long(&self) -> bool {
+        self.constant_trips().map_or(self.most_trips() > 1 << 17, |trips| trips >= 32)
+    }
+
+    pub(super) fn overlap_tests(&self) -> usize {
+        self.overlaps.len()
+    }
+
+    /// Roughly the machine instructions that it takes to get into a fast path and out again, once the
+    /// count is known to be large enough.
+    pub(super) fn cost(&self) -> u32 {
+        let cost = |test: &Test| match test {
+            Test::Load(_) => 1,
+            Test::Invariant(..) | Test::FirstTrip(_) => 2,
+            Test::Bound(bound) if bound.constant_trips().is_some() => 0,
+            Test::Bound(bound) => {
+                if bound.most_trips().is_some() {
+                    3
+                } else {
+                    6
+                }
+            }
+        };
+        self.tests.iter().map(cost).chain(self.overlaps.iter().map(Overlap::cost)).sum::<u32>()
+    }
+
+    /// Gives the count, which is at least `min_trips`, or goes to `slow` with `args`.
+    pub(super) fn emit(&self, emitter: &mut Emitter<'_, '_>, slow: Block, args: &[Value]) -> Value {
+        let mut writer = Writer { emitter, slow, args };
+        let mut trips = None;
+        let mut is_enough = false;
+        let mut tests = self.tests.iter().peekable();
+        while let Some(test) = tests.next() {
+            match test {
+                &Test::Load(load) => {
+                    let loaded = writer.emitter.func().dfg.first_result(load);
+                    writer.emitter.invariant(loaded);
+                }
+                &Test::Invariant(value, wanted) => writer.require_invariant(value, wanted),
+                Test::FirstTrip(test) => match tests.peek() {
+                    Some(Test::Bound(bound))
+                        if trips.is_none()
+                            && let Some(both) = self.with_enough_trips(test, bound) =>
+                    {
+                        writer.require(&both);
+                        is_enough = true;
+                    }
+                    _ => writer.require(test),
+                },
+                Test::Bound(bound) if bound.most_trips().is_some() => {
+                    let allowed = writer.emitter.trips(bound);
+                    let is_constant = bound.constant_trips().is_some_and(|it| it >= self.min_trips);
+                    // Each is tested alone, so that a short loop soon learns that it is one.
+                    if !std::mem::take(&mut is_enough) && !is_constant {
+                        writer.require_constant(
+                            IntCC::UnsignedGreaterThanOrEqual,
+                            allowed,
+                            self.min_trips,
+                        );
+                    }
+                    let least = |trips| writer.emitter.binary(Opcode::Umin, trips, allowed);
+                    trips = Some(trips.map_or(allowed, least));
+                }
+                Test::Bound(_) => {}
+            }
+        }
+        let trips = trips.expect("one stride is a constant");
+        let strided: Vec<_> = self.bounds().filter(|bound| bound.most_trips().is_none()).collect();
+        let has_lengths =
+            self.overlaps.iter().any(|it| !matches!(it, Overlap::Ahead { lanes: Some(_), .. }));
+        // The products of the count with strides and steps must not wrap.
+        let bits = if strided.is_empty() { 62 - MAX_STEP_BITS } else { 32 };
+        if (has_lengths || !strided.is_empty()) && self.most_trips() >> bits != 0 {
+            writer.require_fits(trips, bits);
+        }
+        strided.into_iter().for_each(|bound| writer.require_room(bound, trips));
+        self.overlaps.iter().for_each(|overlap| writer.forbid(overlap, trips));
+        trips
+    }
+
+    /// One comparison that shows both `test` and that `bound` allows enough trips. For `i < n` from 0 it
+    /// is `min_trips - 1 < n`.
+    fn with_enough_trips(&self, test: &Comparison, bound: &Bound) -> Option<Comparison> {
+        let bits = test.left.bits();
+        let is_plain = test.cond.unsigned() == IntCC::UnsignedLessThan
+            && bound.stride == Linear::constant(1, bits)
+            && bits > 8;
+        let is_small = |number: &i64| (0..1024).contains(number);
+        let first = test.left.as_signed().filter(|first| is_plain && is_small(first))?;
+        let surplus = (&test.right - &(&bound.room + 1)).as_signed().filter(is_small)?;
+        let least = Some(self.min_trips as i64).filter(is_small)? + surplus - 1;
+        Some(Comparison { left: Linear::constant(first.max(least), bits), ..test.clone() })
+    }
+}
+
+struct Writer<'w, 'e, 'm> {
+    emitter: &'w mut Emitter<'e, 'm>,
+    slow: Block,
+    args: &'w [Value],
+}
+
+impl Writer<'_, '_, '_> {
+    fn require_values(&mut self, cond: IntCC, left: Value, right: Value) {
+        let fails = self.emitter.cursor().ins().icmp(cond.complement(), left, right);
+        self.emitter.leave_if(fails, self.slow, self.args);
+    }
+
+    fn require_constant(&mut self, cond: IntCC, left: Value, right: u64) {
+        let right = self.emitter.constant(I64, right as i64);
+        self.require_values(cond, left, right);
+    }
+
+    fn require(&mut self, test: &Comparison) {
+        let [left, right] = [&test.left, &test.right].map(|side| self.emitter.linear(side));
+        self.require_values(test.cond, left, right);
+    }
+
+    fn require_invariant(&mut self, value: Value, wanted: bool) {
+        let mut fails = self.emitter.invariant(value);
+        if wanted {
+            let is_set = self.emitter.cursor().ins().bmask(I64, fails);
+            let zero = self.emitter.constant(I64, 0);
+            fails = self.emitter.cursor().ins().icmp(IntCC::Equal, is_set, zero);
+        }
+        self.emitter.leave_if(fails, self.slow, self.args);
+    }
+
+    fn require_fits(&mut self, value: Value, bits: u32) {
+        let excess = self.emitter.with_constant(Opcode::Ushr, value, bits.into());
+        self.emitter.leave_if(excess, self.slow, self.args);
+    }
+
+    /// `(trips - 1) * stride <= room`.
+    fn require_room(&mut self, bound: &Bound, trips: Value) {
+        let [stride, room] =
+            [&bound.stride, &bound.room].map(|part| self.emitter.linear(&part.extended(false, 64)));
+        if bound.stride.bits() > 32 {
+            self.require_fits(stride, 32);
+        }
+        let last = self.emitter.with_constant(Opcode::Iadd, trips, -1);
+        let distance = self.emitter.binary(Opcode::Imul, last, stride);
+        self.require_values(IntCC::UnsignedLessThanOrEqual, distance, room);
+    }
+
+    /// Differences of addresses are compared as unsigned numbers, so one that is negative counts as far.
+    fn forbid(&mut self, overlap: &Overlap, trips: Value) {
+        let enough = IntCC::UnsignedGreaterThanOrEqual;
+        match overlap {
+            Overlap::Ahead { distance, size, lanes } => {
+                let elements =
+                    lanes.map_or(trips, |lanes| self.emitter.constant(I64, lanes.into()));
+                let window = self.emitter.with_constant(Opcode::Imul, elements, *size);
+                let window = self.emitter.with_constant(Opcode::Iadd, window, -1);
+                let gap = self.emitter.linear(&(distance + -1));
+                self.require_values(enough, gap, window);
+            }
+            Overlap::Anywhere(a, b) => {
+                let [a, b] = [a, b].map(|extent| self.start_and_length(extent, trips));
+                for ((from, length), (to, _)) in [(a, b), (b, a)] {
+                    let gap = self.emitter.binary(Opcode::Isub, to, from);
+                    self.require_values(enough, gap, length);
+                }
+            }
+        }
+    }
+
+    fn start_and_length(&mut self, extent: &Extent, trips: Value) -> (Value, Value) {
+        let constant = |number| Linear::constant(number, 64);
+        let fall = extent.step.min(0);
+        let start = match fall {
+            0 => self.emitter.linear(&extent.start),
+            _ => self.emitter.advanced(&(&extent.start + -fall), &constant(fall), trips),
+        };
+        let stride = extent.step.abs();
+        (start, self.emitter.advanced(&constant(extent.size - stride), &constant(stride), trips))
+    }
+}

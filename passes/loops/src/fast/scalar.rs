@@ -1,0 +1,261 @@
+//! A fast path in scalars: the body without its checks, extensions and fixed loads, perhaps unrolled.
+//!
+//! Everything else keeps its order, so the body may hold any branch, exit, trap or access.
+
+use clipo_analysis::{Access, Duplicates, Edge, edges_of, int_constant, terminator};
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, InstructionData, Opcode, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::stage::needs_no_cursor;
+use super::{Progress, Stage, leave};
+use crate::emitter::{Emitter, args};
+use crate::payoff::waits_for_last_trip;
+use crate::survey::{Step, Surroundings, Survey};
+
+/// The size that unrolling may give a body.
+const MAX_UNROLLED_SIZE: u32 = 24;
+const MAX_UNROLLING: u32 = 4;
+/// The instructions that count a trip and go round.
+const OVERHEAD: u32 = 3;
+/// With more cursors, some would be spilled.
+const MAX_CURSORS: usize = 4;
+/// How many instructions run while one slow one does.
+const HIDDEN_BY_WAITING: u32 = 16;
+
+pub(super) struct ScalarLoop {
+    unrolling: u32,
+    /// The instructions that each trip saves, in quarters.
+    saving: u32,
+}
+
+impl ScalarLoop {
+    /// `None` if it would gain less than a fifth.
+    pub(super) fn of(cx: &Surroundings<'_>, survey: &Survey, unrolls: bool) -> Option<Self> {
+        let func = cx.code.func();
+        let is_vector = |&value: &Value| func.dfg.value_type(value).is_vector();
+        let work = survey.work(func);
+        let operands = work.iter().flat_map(|&inst| func.dfg.inst_args(inst));
+        let moving = operands.clone().filter_map(|&operand| survey.recurrence(func, operand));
+        let cursors: FxHashSet<_> = moving
+            .filter(|it| !needs_no_cursor(&it.step, cx.symbols.target().architecture()))
+            .map(|it| (it.start.without_offset(), it.step))
+            .collect();
+        if cursors.len() > MAX_CURSORS {
+            return None;
+        }
+        let size = survey.work_size(func).max(1);
+        // A loop that may stop early is most often a search, and short. One in vectors is already unrolled.
+        let may_unroll = unrolls
+            && !survey.may_poll
+            && !survey.may_stop_early
+            && !operands.clone().any(is_vector);
+        let settled = settled_cost(func, survey);
+        // Trips that are left over run in the loop as it was, so there must be few if that is much dearer.
+        let most = if settled >= size { MAX_UNROLLING / 2 } else { MAX_UNROLLING };
+        let waits = waits_for_last_trip(func, survey);
+        let unrolling = match may_unroll && !waits {
+            true => 1 << (MAX_UNROLLED_SIZE / size).clamp(1, most).ilog2(),
+            false => 1,
+        };
+        let before = size + OVERHEAD + settled;
+        if waits && before <= HIDDEN_BY_WAITING {
+            return None;
+        }
+        let after = 4 * size + 4 * (OVERHEAD + cursors.len() as u32) / unrolling;
+        let saving = (4 * before).checked_sub(after).filter(|saving| 5 * saving >= 4 * before)?;
+        Some(Self { unrolling, saving })
+    }
+
+    /// The fewest trips that pay for a guard of this `cost`.
+    pub(super) fn min_trips(&self, cost: u32) -> u64 {
+        (4 * (cost + 6)).div_ceil(self.saving).next_multiple_of(self.unrolling).into()
+    }
+
+    pub(super) fn describe(&self) -> String {
+        match self.unrolling {
+            1 => "made a lighter copy of the loop".into(),
+            times => format!("unrolled the loop {times} times"),
+        }
+    }
+
+    pub(super) fn emit(
+        &self,
+        emitter: &mut Emitter<'_, '_>,
+        duplicates: &mut Duplicates,
+        survey: &Survey,
+        trips: Value,
+    ) -> Progress {
+        let trips = emitter.rounded_down(trips, self.unrolling);
+        let (positions, params): (Vec<_>, Vec<_>) =
+            survey.carried(emitter.func()).into_iter().unzip();
+        let firsts: Vec<_> = params.iter().map(|&param| emitter.invariant(param)).collect();
+        let zero = emitter.constant(I64, 0);
+        let (mut stage, mut carried) = Stage::open(emitter, [zero, trips], self.unrolling, &firsts);
+        for ahead in 0..self.unrolling {
+            let values = params.iter().copied().zip(carried).collect();
+            let blocks = FxHashMap::default();
+            let trip =
+                Trip { survey, stage: &mut stage, ahead, positions: &positions, values, blocks };
+            carried = trip.emit(emitter, duplicates);
+        }
+        stage.close(emitter, &carried);
+        Progress { trips, carried: params.into_iter().zip(carried).collect() }
+    }
+}
+
+/// The instructions of a trip that a guard makes needless, apart from those of [`OVERHEAD`] and those
+/// that would be folded into an address.
+fn settled_cost(func: &Function, survey: &Survey) -> u32 {
+    let moves = |inst| survey.recurrence(func, func.dfg.first_result(inst)).is_some();
+    let cost = |(_, inst)| match func.dfg.insts[inst] {
+        InstructionData::Unary { opcode: Opcode::Sextend, .. } => u32::from(moves(inst)),
+        InstructionData::Binary { opcode: Opcode::Imul, args: [_, factor] } => {
+            let is_scale = matches!(int_constant(func, factor), Some(2 | 4 | 8));
+            2 * u32::from(!is_scale && moves(inst))
+        }
+        _ => 0,
+    };
+    let loads = survey.steps.iter().filter(|step| matches!(step, Step::Load(_))).count();
+    let counters = func.dfg.block_params(survey.body().header).iter();
+    let counters = counters.filter(|&&it| survey.recurrence(func, it).is_some());
+    let others = 2 * (survey.decided.len() - 1) + loads + counters.count().saturating_sub(1);
+    survey.body().insts(func).map(cost).sum::<u32>() + others as u32
+}
+
+/// One copy of the body.
+struct Trip<'a> {
+    survey: &'a Survey,
+    stage: &'a mut Stage,
+    /// How many trips it comes after the stage's index.
+    ahead: u32,
+    /// Those of the header's parameters that are carried.
+    positions: &'a [usize],
+    values: FxHashMap<Value, Value>,
+    /// Where the copy of each block goes, and what its parameters are. The header stands for the next trip.
+    blocks: FxHashMap<Block, (Block, Vec<Value>)>,
+}
+
+impl Trip<'_> {
+    /// Gives what the next trip carries, in the block where that starts.
+    fn emit(mut self, emitter: &mut Emitter<'_, '_>, duplicates: &mut Duplicates) -> Vec<Value> {
+        let body = self.survey.body();
+        for &block in &body.blocks {
+            if block != body.header {
+                let (copy, params) = &self.blocks[&block];
+                emitter.block = *copy;
+                let originals = emitter.func().dfg.block_params(block).iter().copied();
+                self.values.extend(originals.zip(params.iter().copied()));
+            }
+            let mut insts: Vec<_> = emitter.func().layout.block_insts(block).collect();
+            insts.pop();
+            insts.retain(|&inst| !self.survey.is_settled(emitter.func(), inst));
+            insts.into_iter().for_each(|inst| self.copy(emitter, inst));
+            self.copy_branch(emitter, duplicates, block);
+        }
+        let (next, carried) = self.blocks.remove(&body.header).expect("a loop has a back edge");
+        emitter.block = next;
+        carried
+    }
+
+    fn value(&mut self, emitter: &mut Emitter<'_, '_>, value: Value) -> Value {
+        let value = self.survey.evolution.resolve(emitter.func(), value);
+        match self.survey.recurrence(emitter.func(), value) {
+            Some(recurrence) => self.stage.value(emitter, &recurrence, self.ahead),
+            None => self.values.get(&value).copied().unwrap_or_else(|| emitter.invariant(value)),
+        }
+    }
+
+    fn copy(&mut self, emitter: &mut Emitter<'_, '_>, inst: Inst) {
+        let operands = emitter.func().dfg.inst_args(inst).to_vec();
+        let mut operands: Vec<_> = operands.into_iter().map(|it| self.value(emitter, it)).collect();
+        let mut new_offset = None;
+        if let Some(access) = Access::of(emitter.func(), inst)
+            && let Some(address) = self.survey.recurrence(emitter.func(), access.address)
+        {
+            let (base, offset) = self.stage.address(emitter, &address, self.ahead, access.offset);
+            *operands.last_mut().expect("the address comes last") = base;
+            new_offset = Some(offset);
+        }
+        let copy = emitter.copy(inst, &operands);
+        if let (
+            InstructionData::Load { offset, .. } | InstructionData::Store { offset, .. },
+            Some(new),
+        ) = (&mut emitter.editor.func_mut().dfg.insts[copy], new_offset)
+        {
+            *offset = new.into();
+        }
+        self.values.extend(emitter.result_pairs(inst, copy));
+    }
+
+    fn copy_branch(
+        &mut self,
+        emitter: &mut Emitter<'_, '_>,
+        duplicates: &mut Duplicates,
+        block: Block,
+    ) {
+        let body = self.survey.body();
+        let branch = terminator(emitter.func(), block);
+        let exit = self.survey.decided.get(&branch).and_then(|check| check.exit);
+        let edges: Vec<_> =
+            edges_of(emitter.func(), block).filter(|&edge| Some(edge) != exit).collect();
+        if let [edge] = edges[..] {
+            let to = edge.to(emitter.func());
+            let entrances = if to == body.header { &body.back_edges } else { body.cfg.preds(to) };
+            if entrances.len() == 1 {
+                // Straight-line code stays in one block, where Cranelift can fold loads into their users.
+                let values = self.edge_values(emitter, edge);
+                self.blocks.insert(to, (emitter.block, values));
+            } else {
+                let (to, values) = self.destination(emitter, duplicates, edge);
+                emitter.jump(to, &values);
+            }
+            return;
+        }
+        let tested = emitter.func().dfg.inst_args(branch)[0];
+        let tested = self.value(emitter, tested);
+        let [first, second] =
+            [0, 1].map(|index| self.destination(emitter, duplicates, edges[index]));
+        emitter.cursor().ins().brif(tested, first.0, &args(&first.1), second.0, &args(&second.1));
+    }
+
+    /// The arguments of an edge inside the loop. Of a back edge's, only those that are carried.
+    fn edge_values(&mut self, emitter: &mut Emitter<'_, '_>, edge: Edge) -> Vec<Value> {
+        let goes_round = edge.to(emitter.func()) == self.survey.body().header;
+        let positions = self.positions;
+        let all =
+            edge.args(emitter.func()).into_iter().filter_map(|arg| arg.as_value()).enumerate();
+        let wanted = all.filter(|(position, _)| !goes_round || positions.contains(position));
+        wanted.map(|(_, value)| self.value(emitter, value)).collect()
+    }
+
+    fn destination(
+        &mut self,
+        emitter: &mut Emitter<'_, '_>,
+        duplicates: &mut Duplicates,
+        edge: Edge,
+    ) -> (Block, Vec<Value>) {
+        let survey = self.survey;
+        let to = edge.to(emitter.func());
+        if !survey.body().contains(to) {
+            // A cursor would cost something on every trip, for the sake of one exit.
+            let value = &mut |emitter: &mut Emitter<'_, '_>, value| match survey
+                .recurrence(emitter.func(), value)
+            {
+                Some(recurrence) => {
+                    let trip =
+                        emitter.with_constant(Opcode::Iadd, self.stage.index, self.ahead.into());
+                    emitter.on_trip(&recurrence, trip)
+                }
+                None => self.value(emitter, value),
+            };
+            return (leave(emitter, duplicates, survey, edge, value), Vec::new());
+        }
+        let values = self.edge_values(emitter, edge);
+        let copy = self.blocks.entry(to).or_insert_with(|| emitter.new_block(&values)).0;
+        if emitter.func().layout.is_cold(to) {
+            emitter.editor.func_mut().layout.set_cold(copy);
+        }
+        (copy, values)
+    }
+}

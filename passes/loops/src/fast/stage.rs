@@ -1,0 +1,152 @@
+//! A counted loop of a fast path, with strength reduction: each recurrence is an index or a cursor.
+
+use clipo_analysis::{Linear, Recurrence};
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{Block, InstBuilder, Opcode, Value};
+use target_lexicon::Architecture;
+
+use crate::emitter::{Emitter, args};
+
+/// A parameter that follows a recurrence.
+struct Cursor {
+    start: Linear,
+    step: Linear,
+    param: Value,
+}
+
+/// A loop, under construction, that does `width` trips of the original at a time.
+pub(crate) struct Stage {
+    /// The block before it, which stays open for the first values of cursors.
+    entry: Block,
+    header: Block,
+    /// The first values of the header's parameters: the number of the trip, then what is carried.
+    firsts: Vec<Value>,
+    /// The number of the trip.
+    pub(crate) index: Value,
+    until: Value,
+    width: u32,
+    cursors: Vec<Cursor>,
+    scales_indices: bool,
+}
+
+/// Whether a recurrence costs no parameter, because it is the index or an address can scale that.
+pub(super) fn needs_no_cursor(step: &Linear, architecture: Option<Architecture>) -> bool {
+    match step.as_signed() {
+        Some(0 | 1) => true,
+        Some(2 | 4 | 8) => architecture == Some(Architecture::X86_64) && step.bits() == 64,
+        _ => false,
+    }
+}
+
+impl Stage {
+    /// Starts a loop from the trip `from` up to `until`, which is a multiple of `width` later, and at
+    /// least one. Gives the parameters that start as `carried`.
+    pub(crate) fn open(
+        emitter: &mut Emitter<'_, '_>,
+        [from, until]: [Value; 2],
+        width: u32,
+        carried: &[Value],
+    ) -> (Self, Vec<Value>) {
+        let firsts = [&[from], carried].concat();
+        let (header, mut params) = emitter.new_block(&firsts);
+        let entry = std::mem::replace(&mut emitter.block, header);
+        let index = params.remove(0);
+        let scales_indices =
+            emitter.editor.symbols().target().architecture() == Some(Architecture::X86_64);
+        (
+            Self {
+                entry,
+                header,
+                firsts,
+                index,
+                until,
+                width,
+                cursors: Vec::new(),
+                scales_indices,
+            },
+            params,
+        )
+    }
+
+    /// What `recurrence` is `ahead` trips after the index, as a value and a constant to add to it.
+    fn split(
+        &mut self,
+        emitter: &mut Emitter<'_, '_>,
+        recurrence: &Recurrence,
+        ahead: u32,
+    ) -> (Value, i64) {
+        let Recurrence { start, step, .. } = recurrence;
+        let base = start.without_offset();
+        let Some(constant_step) = step.as_signed() else {
+            let cursor = self.cursor(emitter, &base, step);
+            let step = emitter.linear(step);
+            return (
+                (0..ahead).fold(cursor, |at, _| emitter.binary(Opcode::Iadd, at, step)),
+                start.offset(),
+            );
+        };
+        let architecture = self.scales_indices.then_some(Architecture::X86_64);
+        let value = match constant_step {
+            0 => emitter.linear(&base),
+            _ if needs_no_cursor(step, architecture) => emitter.advanced(&base, step, self.index),
+            _ => self.cursor(emitter, &base, step),
+        };
+        (value, constant_step.wrapping_mul(ahead.into()).wrapping_add(start.offset()))
+    }
+
+    pub(crate) fn value(
+        &mut self,
+        emitter: &mut Emitter<'_, '_>,
+        recurrence: &Recurrence,
+        ahead: u32,
+    ) -> Value {
+        let (value, offset) = self.split(emitter, recurrence, ahead);
+        emitter.with_constant(Opcode::Iadd, value, offset)
+    }
+
+    /// The operands of an access at `more` bytes from there.
+    pub(crate) fn address(
+        &mut self,
+        emitter: &mut Emitter<'_, '_>,
+        recurrence: &Recurrence,
+        ahead: u32,
+        more: i64,
+    ) -> (Value, i32) {
+        let (base, offset) = self.split(emitter, recurrence, ahead);
+        let offset = offset.wrapping_add(more);
+        match i16::try_from(offset) {
+            Ok(offset) => (base, offset.into()),
+            Err(_) => (emitter.with_constant(Opcode::Iadd, base, offset), 0),
+        }
+    }
+
+    fn cursor(&mut self, emitter: &mut Emitter<'_, '_>, start: &Linear, step: &Linear) -> Value {
+        if let Some(known) = self.cursors.iter().find(|it| it.start == *start && it.step == *step) {
+            return known.param;
+        }
+        let ty = crate::emitter::int_type(start.bits());
+        let param = emitter.editor.func_mut().dfg.append_block_param(self.header, ty);
+        self.cursors.push(Cursor { start: start.clone(), step: step.clone(), param });
+        param
+    }
+
+    /// Ends the loop, whose next round gets `carried`, and carries on after it.
+    pub(crate) fn close(mut self, emitter: &mut Emitter<'_, '_>, carried: &[Value]) {
+        let index = emitter.with_constant(Opcode::Iadd, self.index, self.width.into());
+        let mut nexts = [&[index], carried].concat();
+        for cursor in &self.cursors {
+            let distance = emitter.linear(&(&cursor.step * i64::from(self.width)));
+            nexts.push(emitter.binary(Opcode::Iadd, cursor.param, distance));
+        }
+        let after = emitter.new_block(&[]).0;
+        let goes_on = emitter.cursor().ins().icmp(IntCC::NotEqual, index, self.until);
+        emitter.cursor().ins().brif(goes_on, self.header, &args(&nexts), after, &[]);
+
+        emitter.block = self.entry;
+        for cursor in &self.cursors {
+            self.firsts.push(emitter.advanced(&cursor.start, &cursor.step, self.firsts[0]));
+        }
+        emitter.jump(self.header, &self.firsts);
+        emitter.block = after;
+    }
+}

@@ -1,0 +1,58 @@
+//! Where a rewrite of a loop would cost more than it gains.
+
+use clipo_analysis::{LoopBody, is_pure, size_of};
+use clipo_ir::Body;
+use cranelift_codegen::ir::{Function, Opcode};
+use rustc_hash::FxHashMap;
+
+use crate::survey::Survey;
+
+/// A loop with more blocks of its own is taken for an interpreter or a state machine.
+const MAX_BLOCKS: usize = 32;
+/// So is any outer loop of a function with more blocks than this.
+const MAX_FUNCTION_BLOCKS: usize = 1000;
+/// The instructions of a function that is little more than its loop.
+const SMALL_FUNCTION: usize = 150;
+/// The cycles that a load, a multiplication or an operation on floats takes at least.
+const SLOW: u32 = 3;
+
+/// Whether a loop is such a one, or lies in one of its arms. There every new value moves a spill onto
+/// some hotter path, and an inner loop seldom makes more than a few trips.
+pub(crate) fn is_crowded(all: &[LoopBody], body: &LoopBody) -> bool {
+    let is_large = |body: &LoopBody| body.blocks.len() > MAX_BLOCKS;
+    let mut around =
+        std::iter::successors(body.parent, |&at| all[at].parent).take(3).map(|at| &all[at]);
+    let is_vast = body.cfg.order().len() > MAX_FUNCTION_BLOCKS;
+    is_large(body)
+        || around.any(|outer| (is_vast || is_large(outer)) && !outer.is_on_every_trip(body.header))
+}
+
+/// Whether anything hints that a loop takes enough of the time to be worth unrolling: it is most of its
+/// function, or another loop repeats it.
+pub(crate) fn seems_hot(code: &Body, body: &LoopBody) -> bool {
+    body.parent.is_some() || code.insts().nth(SMALL_FUNCTION).is_none()
+}
+
+/// Whether each trip waits [`SLOW`] cycles or more for the last. A small loop like that gets no faster
+/// with fewer instructions.
+pub(crate) fn waits_for_last_trip(func: &Function, survey: &Survey) -> bool {
+    let carried = survey.carried(func);
+    // For each value that depends on a carried one, how long after it it is ready.
+    let mut delays: FxHashMap<_, _> = carried.iter().map(|&(_, param)| (param, 0)).collect();
+    for (_, inst) in survey.body().insts(func) {
+        let operands =
+            func.dfg.inst_args(inst).iter().map(|&it| survey.evolution.resolve(func, it));
+        let Some(delay) = operands.filter_map(|it| delays.get(&it).copied()).max() else {
+            continue;
+        };
+        for &result in func.dfg.inst_results(inst) {
+            let is_slow = !is_pure(func, inst)
+                || func.dfg.insts[inst].opcode() == Opcode::Imul
+                || func.dfg.value_type(result).is_float();
+            delays.insert(result, delay + if is_slow { SLOW } else { size_of(func, inst) });
+        }
+    }
+    let mut nexts =
+        carried.iter().filter_map(|&(position, _)| survey.evolution.next_value(func, position));
+    nexts.any(|next| delays.get(&next) >= Some(&SLOW))
+}

@@ -1,0 +1,318 @@
+//! What an innermost loop does, and how much of it can be settled before its first trip.
+
+use clipo_analysis::{
+    Access, Aliasing, Condition, Edge, Effects, Evolution, Footprint, LoopBody, Recurrence,
+    edges_of, is_removable, size_of,
+};
+use clipo_ir::{Assumption, Body, Symbols};
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::Obstacle;
+use crate::copy::copyable_size;
+use crate::dependence::{MAX_OVERLAP_TESTS, Overlap};
+
+/// Larger loops gain little from anything here, and pairs of accesses are compared.
+const MAX_INSTS: usize = 240;
+const MAX_BLOCKS: usize = 32;
+const MAX_PARAMS: usize = 32;
+
+/// A branch that may leave a loop, or an instruction that may trap on a test.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Check {
+    pub(crate) block: Block,
+    pub(crate) inst: Inst,
+    /// The operand, and whether it must be other than zero to go on. `uadd_overflow_trap` has none.
+    pub(crate) tested: Option<(Value, bool)>,
+    /// The edge that leaves, if it is a branch.
+    pub(crate) exit: Option<Edge>,
+}
+
+impl Check {
+    pub(crate) fn of(func: &Function, body: &LoopBody, block: Block, inst: Inst) -> Option<Self> {
+        let (tested, exit) = match func.dfg.insts[inst] {
+            InstructionData::CondTrap { opcode, arg, .. } => {
+                (Some((arg, opcode == Opcode::Trapz)), None)
+            }
+            InstructionData::IntAddTrap { .. } => (None, None),
+            InstructionData::Brif { arg, .. } => {
+                let exit = edges_of(func, block).find(|edge| !body.contains(edge.to(func)))?;
+                (Some((arg, exit.index == 1)), Some(exit))
+            }
+            _ => return None,
+        };
+        Some(Self { block, inst, tested, exit })
+    }
+
+    /// Conditions under which it passes. The extensions that they rely on are added to `extensions`.
+    pub(crate) fn conditions(
+        &self,
+        func: &Function,
+        evolution: &Evolution,
+        extensions: &mut Vec<Value>,
+    ) -> Option<Vec<Condition>> {
+        match self.tested {
+            Some((tested, wanted)) => evolution.conditions(func, tested, wanted, extensions),
+            None => {
+                Some(vec![Condition::Bound(evolution.overflow_bound(func, self.inst, extensions)?)])
+            }
+        }
+    }
+}
+
+/// A load or a store that stays in the loop.
+#[derive(Clone, Debug)]
+pub(crate) struct Stream {
+    pub(crate) block: Block,
+    pub(crate) inst: Inst,
+    pub(crate) access: Access,
+    pub(crate) footprint: Footprint,
+    /// Where its first byte is, if that is a recurrence.
+    pub(crate) address: Option<Recurrence>,
+    pub(crate) may_trap: bool,
+}
+
+impl Stream {
+    /// How many bytes it moves on each trip, if that is a constant.
+    pub(crate) fn step(&self) -> Option<i64> {
+        self.address.as_ref()?.step.as_signed()
+    }
+
+    /// Whether each trip takes the element next to the last one, upward or downward.
+    pub(crate) fn is_consecutive(&self) -> bool {
+        self.step().is_some_and(|step| step.unsigned_abs() == u64::from(self.access.size))
+    }
+}
+
+/// What the first trip comes to, in order. A load may be safe only because of the checks before it.
+#[derive(Clone, Debug)]
+pub(crate) enum Step {
+    /// A load of an unchanging address, which one load before the loop can stand for.
+    Load(Inst),
+    /// One condition of a check.
+    Require(Inst, Condition),
+}
+
+/// What is known of the module and the function round a loop.
+pub(crate) struct Surroundings<'a> {
+    pub(crate) symbols: &'a Symbols,
+    pub(crate) code: &'a Body,
+    pub(crate) aliasing: &'a Aliasing<'a>,
+    /// The values that are used outside the loop that defines them.
+    pub(crate) escaping: &'a EntitySet<Value>,
+}
+
+pub(crate) struct Survey {
+    pub(crate) evolution: Evolution,
+    pub(crate) steps: Vec<Step>,
+    /// The checks that `steps` stand for.
+    pub(crate) decided: FxHashMap<Inst, Check>,
+    /// The extensions that those checks and the addresses of `streams` take not to wrap.
+    pub(crate) extensions: Vec<Value>,
+    pub(crate) streams: Vec<Stream>,
+    /// The tests that no store of the loop changes what a [`Step::Load`] reads.
+    pub(crate) overlaps: Vec<Overlap>,
+    /// Something other than an access may end the loop on a trip that cannot be foreseen.
+    pub(crate) may_stop_early: bool,
+    /// An access may be the front end's way to say `volatile`, so trips must not be merged.
+    pub(crate) may_poll: bool,
+    /// The values that are used after the loop.
+    pub(crate) live_out: Vec<Value>,
+}
+
+impl Survey {
+    pub(crate) fn of(cx: &Surroundings<'_>, body: &LoopBody) -> Result<Self, Obstacle> {
+        let func = cx.code.func();
+        if !body.is_innermost {
+            return Err("it holds another loop");
+        } else if is_too_large(func, body) {
+            return Err("it is too large");
+        }
+        copyable_size(func, body).ok_or("it has a call or a br_table")?;
+        let mut loads = FxHashSet::default();
+        for (_, inst) in body.insts(func) {
+            let effects = Effects::of(func, inst);
+            let is_branch = effects.contains(Effects::BRANCHES);
+            if effects.contains(Effects::SYNCHRONIZES)
+                && !is_branch
+                && !is_conditional_trap(func, inst)
+            {
+                return Err("it has an atomic access or a fence");
+            }
+            loads.extend((effects - Effects::STOPS == Effects::READS).then_some(inst));
+        }
+        // Every load is first taken to be fixed, since a store's address may come from one of them.
+        loop {
+            match Self::assuming_fixed(cx, body, &loads) {
+                Ok(survey) => return Ok(survey),
+                Err(refuted) => loads.retain(|load| !refuted.contains(load)),
+            }
+        }
+    }
+
+    /// Fails with those of `loads` that are not fixed after all.
+    fn assuming_fixed(
+        cx: &Surroundings<'_>,
+        body: &LoopBody,
+        loads: &FxHashSet<Inst>,
+    ) -> Result<Self, Vec<Inst>> {
+        let func = cx.code.func();
+        let results = body.insts(func).flat_map(|(_, inst)| func.dfg.inst_results(inst));
+        let values =
+            body.blocks.iter().flat_map(|&block| func.dfg.block_params(block)).chain(results);
+        let mut this = Self {
+            evolution: Evolution::new(func, body, loads),
+            steps: Vec::new(),
+            decided: FxHashMap::default(),
+            extensions: Vec::new(),
+            streams: Vec::new(),
+            overlaps: Vec::new(),
+            may_stop_early: false,
+            may_poll: false,
+            live_out: values.copied().filter(|&value| cx.escaping.contains(value)).collect(),
+        };
+        let mut fixed = Vec::new();
+        let mut refuted = Vec::new();
+        for (block, inst) in body.insts(func) {
+            if let Some(stream) = this.stream(cx, block, inst) {
+                let may_poll =
+                    cx.aliasing.may_be_volatile(func, &body.cfg, block, &stream.footprint)
+                        || stream.step() == Some(0)
+                            && cx.aliasing.may_be_watched(&stream.footprint);
+                if !stream.access.loaded.is_some_and(|it| this.evolution.is_invariant(func, it)) {
+                    this.may_poll |= may_poll;
+                    this.extensions.extend(stream.address.iter().flat_map(|it| &it.extensions));
+                    this.streams.push(stream);
+                } else if may_poll || !this.may_load_early(&stream) {
+                    refuted.push(inst);
+                } else {
+                    this.steps.push(Step::Load(inst));
+                    fixed.push(stream);
+                }
+            } else if let Some(check) = Check::of(func, body, block, inst) {
+                this.decide(func, check);
+            } else {
+                let effects = Effects::of(func, inst);
+                this.may_stop_early |=
+                    effects & (Effects::STOPS | Effects::BRANCHES) == Effects::STOPS;
+            }
+        }
+        for load in &fixed {
+            if this.keep_apart_from_stores(cx.aliasing, load).is_none() {
+                refuted.push(load.inst);
+            }
+        }
+        this.extensions.sort_unstable();
+        this.extensions.dedup();
+        if refuted.is_empty() { Ok(this) } else { Err(refuted) }
+    }
+
+    fn stream(&self, cx: &Surroundings<'_>, block: Block, inst: Inst) -> Option<Stream> {
+        let func = cx.code.func();
+        let access = Access::of(func, inst)?;
+        let mut address = self.evolution.recurrence(func, access.address);
+        address = address.filter(|address| address.start.bits() == 64);
+        if let Some(address) = &mut address {
+            address.start = &address.start + access.offset;
+        }
+        let footprint = Footprint::of(cx.symbols, cx.code, access);
+        let may_trap = !access.flags.notrap()
+            && footprint.object.is_none_or(|_| access.writes())
+            && !cx.symbols.assumes(Assumption::NoFaults);
+        Some(Stream { block, inst, access, footprint, address, may_trap })
+    }
+
+    /// Whether `load`, which follows all that has been surveyed, may run once the steps so far pass.
+    fn may_load_early(&self, load: &Stream) -> bool {
+        let is_certain = self.body().is_on_every_trip(load.block)
+            && !self.may_stop_early
+            && !self.streams.iter().any(|earlier| earlier.may_trap);
+        // Its trap must find memory as it would have been.
+        let is_in_order = !load.may_trap || self.stores().next().is_none();
+        load.footprint.object.is_some() || is_certain && is_in_order
+    }
+
+    fn decide(&mut self, func: &Function, check: Check) {
+        let mut extensions = Vec::new();
+        let Some(conditions) = check.conditions(func, &self.evolution, &mut extensions) else {
+            self.may_stop_early = true;
+            return;
+        };
+        self.steps.extend(conditions.into_iter().map(|it| Step::Require(check.inst, it)));
+        self.extensions.extend(extensions);
+        self.decided.insert(check.inst, check);
+    }
+
+    fn keep_apart_from_stores(&mut self, aliasing: &Aliasing<'_>, load: &Stream) -> Option<()> {
+        let mut overlaps = self.overlaps.clone();
+        for store in self.stores().filter(|_| !load.access.flags.readonly()) {
+            if aliasing.may_ever_overlap(&load.footprint, &store.footprint) {
+                Overlap::anywhere(load, store).ok()?.add_to(&mut overlaps);
+            }
+        }
+        (overlaps.len() <= MAX_OVERLAP_TESTS / 2).then(|| self.overlaps = overlaps)
+    }
+
+    pub(crate) fn body(&self) -> &LoopBody {
+        self.evolution.body()
+    }
+
+    pub(crate) fn stores(&self) -> impl Iterator<Item = &Stream> {
+        self.streams.iter().filter(|stream| stream.access.writes())
+    }
+
+    /// The recurrence of a value that moves, if it is right on all the trips that a guard allows.
+    pub(crate) fn recurrence(&self, func: &Function, value: Value) -> Option<Recurrence> {
+        let found = self.evolution.recurrence(func, value)?;
+        let is_right = found.extensions.iter().all(|it| self.extensions.contains(it));
+        (is_right && !self.evolution.is_invariant(func, value)).then_some(found)
+    }
+
+    /// Whether `value` follows from the number of the trip.
+    pub(crate) fn is_predictable(&self, func: &Function, value: Value) -> bool {
+        self.evolution.is_invariant(func, value) || self.recurrence(func, value).is_some()
+    }
+
+    /// The parameters of the header that do not, with their positions.
+    pub(crate) fn carried(&self, func: &Function) -> Vec<(usize, Value)> {
+        let params = func.dfg.block_params(self.body().header).iter().copied();
+        params.enumerate().filter(|&(_, param)| !self.is_predictable(func, param)).collect()
+    }
+
+    /// Whether a guarded trip can do without `inst`.
+    pub(crate) fn is_settled(&self, func: &Function, inst: Inst) -> bool {
+        let results = func.dfg.inst_results(inst);
+        let is_invariant = results.first().is_some_and(|&it| self.evolution.is_invariant(func, it));
+        self.decided.contains_key(&inst)
+            || is_invariant
+            || is_removable(func, inst) && results.iter().all(|&it| self.is_predictable(func, it))
+    }
+
+    /// The instructions that a guarded trip still needs.
+    pub(crate) fn work(&self, func: &Function) -> Vec<Inst> {
+        let tested = self.decided.values().filter_map(|check| check.tested);
+        let tests: Vec<_> =
+            tested.filter_map(|(value, _)| func.dfg.value_def(value).inst()).collect();
+        let insts = self.body().insts(func).map(|(_, inst)| inst);
+        insts.filter(|&inst| !self.is_settled(func, inst) && !tests.contains(&inst)).collect()
+    }
+
+    /// Roughly how many machine instructions they are.
+    pub(crate) fn work_size(&self, func: &Function) -> u32 {
+        self.work(func).into_iter().map(|inst| size_of(func, inst)).sum()
+    }
+}
+
+pub(crate) fn is_too_large(func: &Function, body: &LoopBody) -> bool {
+    body.blocks.len() > MAX_BLOCKS
+        || body.blocks.iter().any(|&block| func.dfg.num_block_params(block) > MAX_PARAMS)
+        || body.insts(func).nth(MAX_INSTS).is_some()
+}
+
+fn is_conditional_trap(func: &Function, inst: Inst) -> bool {
+    matches!(
+        func.dfg.insts[inst],
+        InstructionData::CondTrap { .. } | InstructionData::IntAddTrap { .. }
+    )
+}

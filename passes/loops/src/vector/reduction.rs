@@ -1,0 +1,123 @@
+//! Reductions: values to which each trip adds a term, by an operation whose order does not matter.
+
+use clipo_analysis::low_bits;
+use clipo_ir::{Assumption, Symbols};
+use cranelift_codegen::ir::types::{F32, I64X2};
+use cranelift_codegen::ir::{InstBuilder, Opcode, Type, Value};
+
+use super::graph::{Expr, Graph, Node};
+use super::kernel::{bitcast, lane_order, shuffle, vector_of};
+use crate::Obstacle;
+use crate::emitter::Emitter;
+
+/// How many nodes are followed from one carried value. Selects could make that exponential.
+const MAX_STEPS: u32 = 64;
+
+pub(super) struct Reduction {
+    pub(super) param: Value,
+    pub(super) ty: Type,
+    pub(super) opcode: Opcode,
+    /// What one trip adds, which depends on nothing that is carried.
+    pub(super) term: Node,
+}
+
+struct Search<'g> {
+    graph: &'g mut Graph,
+    param: Value,
+    opcode: Option<Opcode>,
+    steps: u32,
+}
+
+impl Reduction {
+    /// The reduction that takes `param` to `next`.
+    pub(super) fn of(
+        graph: &mut Graph,
+        symbols: &Symbols,
+        param: Value,
+        next: Node,
+    ) -> Result<Self, Obstacle> {
+        let ty = graph[next].ty;
+        let mut search = Search { graph, param, opcode: None, steps: MAX_STEPS };
+        let found = search.term(next).flatten().zip(search.opcode);
+        let (term, opcode) = found.ok_or("a trip needs a value that the one before it computes")?;
+        if matches!(opcode, Opcode::Fadd | Opcode::Fmul)
+            && !symbols.assumes(Assumption::ReassociateFloats)
+        {
+            return Err("it sums or multiplies floats, whose order matters");
+        }
+        Ok(Self { param, ty, opcode, term })
+    }
+
+    /// The bits of the operand that changes nothing.
+    pub(super) fn identity(&self) -> u64 {
+        identity(self.opcode, self.ty)
+    }
+
+    /// The scalar value, from the parameter's first one and the `lanes` that have gathered the terms.
+    pub(super) fn total(&self, emitter: &mut Emitter<'_, '_>, mut lanes: Value) -> Value {
+        let high = shuffle(emitter, lanes, lanes, lane_order(8, |lane| 1 - lane));
+        lanes = emitter.binary(self.opcode, lanes, high);
+        for bits in [32, 16, 8].into_iter().filter(|&bits| bits >= self.ty.bits()) {
+            let words = bitcast(emitter, lanes, I64X2);
+            let amount = emitter.constant(I64X2.lane_type(), bits.into());
+            let high = emitter.binary(Opcode::Ushr, words, amount);
+            let high = bitcast(emitter, high, vector_of(self.ty));
+            lanes = emitter.binary(self.opcode, lanes, high);
+        }
+        let gathered = emitter.cursor().ins().extractlane(lanes, 0);
+        let first = emitter.invariant(self.param);
+        emitter.binary(self.opcode, first, gathered)
+    }
+}
+
+fn identity(opcode: Opcode, ty: Type) -> u64 {
+    let float =
+        |number: f64| if ty == F32 { (number as f32).to_bits().into() } else { number.to_bits() };
+    let ones = low_bits(ty.bits());
+    match opcode {
+        Opcode::Imul => 1,
+        Opcode::Band | Opcode::Umin => ones,
+        Opcode::Smin => ones >> 1,
+        Opcode::Smax => ones ^ (ones >> 1),
+        Opcode::Fadd => float(-0.0),
+        Opcode::Fmul => float(1.0),
+        Opcode::Fmin => float(f64::INFINITY),
+        Opcode::Fmax => float(f64::NEG_INFINITY),
+        _ => 0,
+    }
+}
+
+impl Search<'_> {
+    /// What `node` adds to the parameter, if it adds anything. `None` if it is no such sum.
+    fn term(&mut self, node: Node) -> Option<Option<Node>> {
+        use Opcode::*;
+        self.steps = self.steps.checked_sub(1)?;
+        let ty = self.graph[node].ty;
+        let is_free = |graph: &Graph, node: Node| !graph[node].is_carried;
+        let (opcode, rest, term) = match self.graph[node].expr {
+            Expr::Carried(param) if param == self.param => return Some(None),
+            Expr::Select(mask, a, b) if is_free(self.graph, mask) => {
+                let terms = [self.term(a)?, self.term(b)?];
+                let nothing = self.graph.constant(identity(self.opcode?, ty) as i64, ty);
+                let [a, b] = terms.map(|term| term.unwrap_or(nothing));
+                return Some(Some(self.graph.select(mask, a, b)));
+            }
+            Expr::Binary(Isub, rest, term) if is_free(self.graph, term) => {
+                let zero = self.graph.constant(0, ty);
+                (Iadd, rest, self.graph.binary(Isub, zero, term))
+            }
+            Expr::Binary(Fsub, rest, term) if is_free(self.graph, term) => {
+                (Fadd, rest, self.graph.add(Expr::Unary(Fneg, term), ty))
+            }
+            Expr::Binary(Isub | Fsub | Fdiv, ..) => return None,
+            Expr::Binary(opcode, rest, term) if is_free(self.graph, term) => (opcode, rest, term),
+            Expr::Binary(opcode, term, rest) if is_free(self.graph, term) => (opcode, rest, term),
+            _ => return None,
+        };
+        if *self.opcode.get_or_insert(opcode) != opcode {
+            return None;
+        }
+        let earlier = self.term(rest)?;
+        Some(Some(earlier.map_or(term, |earlier| self.graph.binary(opcode, earlier, term))))
+    }
+}

@@ -1,0 +1,436 @@
+//! The statements of one trip of a kernel.
+
+use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+use cranelift_codegen::ir::types::{F32, F64, I8, I16, I32, I64};
+use cranelift_codegen::ir::{Type, Value};
+
+use super::super::builder::Builder;
+use super::super::types::Kind;
+use super::kernel::Trip;
+use super::{ARRAYS, Counter, Purpose, TOTAL};
+
+impl Builder<'_> {
+    pub(super) fn write_trip(&mut self, trip: &mut Trip) {
+        let element = trip.design.arrays[0].element;
+        match trip.design.purpose {
+            Purpose::Fill => {
+                let byte = self.dice().pick(&[0, 0, -1, 0x0101_0101_0101_0101, 7]);
+                let value =
+                    if element == I8 { self.number(I8) } else { self.constant(element, byte) };
+                let place = self.element_of(trip, 0);
+                emit!(self, "store {}{value}, {place}", flags(trip));
+            }
+            Purpose::Copy => {
+                let source = self.dice().pick(&[0, 1, 1, 1]);
+                let value =
+                    op!(self, "load.{element} {}{}", flags(trip), self.element_of(trip, source));
+                emit!(self, "store {}{value}, {}", flags(trip), self.element_of(trip, 0));
+            }
+            Purpose::Count => {
+                if self.dice().chance(25) {
+                    self.check_index(trip, trip.index);
+                }
+                for (total, ty) in &mut trip.totals {
+                    let term = match self.dice().chance(50) {
+                        true => self.convert(trip.index.0, trip.index.1, *ty),
+                        false => self.number(*ty),
+                    };
+                    *total = op!(self, "iadd {total}, {term}");
+                }
+            }
+            Purpose::Anything | Purpose::Vectors => self.compute(trip),
+        }
+    }
+
+    fn compute(&mut self, trip: &mut Trip) {
+        let is_wild = trip.design.purpose == Purpose::Anything;
+        for _ in 0..self.dice().between(1, 2) {
+            self.load_element(trip);
+        }
+        for _ in 0..self.dice().below(5) {
+            match self.dice().below(20) {
+                0..3 => self.load_element(trip),
+                3..6 => self.choose_by_branch(trip),
+                6 => self.store_element(trip),
+                7 | 8 if is_wild => {
+                    let tested = self.lane_condition();
+                    let rarely = op!(self, "icmp eq {}, {}", self.index(9), self.word(1));
+                    let stays = op!(
+                        self,
+                        "icmp eq {}, {}",
+                        op!(self, "band {tested}, {rarely}"),
+                        self.constant(I8, 0)
+                    );
+                    self.leave_unless(trip, stays);
+                }
+                9 | 10 if is_wild => {
+                    let sum = self.sum;
+                    self.arithmetic();
+                    self.sum = sum;
+                }
+                _ => self.lane_arithmetic(),
+            }
+        }
+        for at in 0..trip.totals.len() {
+            self.accumulate(trip, at);
+        }
+        if trip.totals.is_empty() || self.dice().chance(30) {
+            self.store_element(trip);
+        }
+    }
+
+    /// The parameter at `position`, or its copy in the record.
+    fn parameter(&mut self, trip: &Trip, position: usize) -> Value {
+        match trip.reloads {
+            true => op!(self, "load.i64 {}{}+{}", flags(trip), trip.params[6], 8 * position),
+            false => trip.params[position],
+        }
+    }
+
+    /// The operand of an access to this trip's element of an array, or to one a little past it.
+    fn element_of(&mut self, trip: &Trip, number: usize) -> String {
+        let array = trip.design.arrays[number];
+        let size = i64::from(array.element.bytes());
+        let past = self.dice().pick(&[0, array.reach, array.reach, array.reach / 2]);
+        if let Some(cursor) = trip.cursors[number] {
+            return format!("{cursor}+{}", past * size);
+        }
+        let (mut index, mut ty) = trip.index;
+        if trip.design.counter == Counter::Byte {
+            index = match self.dice().chance(50) {
+                true => op!(self, "uextend.i64 {index}"),
+                false => op!(self, "iadd {}, {}", op!(self, "sextend.i64 {index}"), self.word(128)),
+            };
+            ty = I64;
+        }
+        if self.dice().chance(8) {
+            let last =
+                op!(self, "iadd {}, {}", self.convert(trip.count, I64, ty), self.constant(ty, -1));
+            index = op!(self, "isub {last}, {index}");
+        }
+        if array.stride > 1 {
+            // Half of the time it is not known to be a constant.
+            let stride = self.word(array.stride);
+            let hidden = op!(self, "select {}, {stride}, {}", trip.params[6], trip.params[3]);
+            let stride = self.dice().pick(&[stride, hidden]);
+            index = op!(self, "imul {index}, {}", self.convert(stride, I64, ty));
+        }
+        let in_index = self.dice().pick(&[0, past]);
+        if in_index != 0 {
+            index = op!(self, "iadd {index}, {}", self.constant(ty, in_index));
+        }
+        if self.dice().chance(30) {
+            self.check_index(trip, (index, ty));
+        }
+        let index = self.convert(index, ty, I64);
+        let distance = match self.dice().chance(50) {
+            true => op!(self, "imul {index}, {}", self.word(size)),
+            false => op!(self, "ishl {index}, {}", self.word(size.ilog2())),
+        };
+        format!(
+            "{}+{}",
+            op!(self, "iadd {}, {distance}", self.parameter(trip, number)),
+            (past - in_index) * size
+        )
+    }
+
+    /// A bounds check, in one of the ways that front ends write it.
+    fn check_index(&mut self, trip: &Trip, (index, ty): (Value, Type)) {
+        let is_plain =
+            (index, ty) == trip.index && matches!(trip.design.counter, Counter::Index { .. });
+        if ty == I8 {
+            return;
+        }
+        let length =
+            if is_plain && self.dice().chance(30) { trip.count } else { self.parameter(trip, 4) };
+        let (index, ty) =
+            if self.dice().chance(40) { (self.convert(index, ty, I64), I64) } else { (index, ty) };
+        let length = self.convert(length, I64, ty);
+        let passes = match self.dice().below(8) {
+            0 => {
+                let below = op!(self, "icmp slt {index}, {}", self.constant(ty, 0));
+                let outside = op!(self, "bor {below}, {}", op!(self, "icmp sge {index}, {length}"));
+                op!(self, "bxor {outside}, {}", self.constant(I8, 1))
+            }
+            1 => op!(self, "icmp ne {index}, {length}"),
+            2 => op!(self, "icmp sge {length}, {index}"),
+            3 if !trip.design.traps && !self.world.is_riscv() => {
+                let (opcode, most) =
+                    self.dice().pick(&[("sadd", i64::MAX >> (64 - ty.bits())), ("uadd", -1)]);
+                let near = op!(self, "iadd {index}, {}", self.constant(ty, most - 70));
+                let amount = self.constant(ty, 3);
+                let overflows =
+                    self.define_many(2, &format!("{opcode}_overflow {near}, {amount}"))[1];
+                op!(self, "bxor {overflows}, {}", self.constant(I8, 1))
+            }
+            _ => op!(self, "icmp ult {index}, {length}"),
+        };
+        match trip.design.traps {
+            true => emit!(self, "trapz {passes}, user{}", self.dice().between(5, 6)),
+            false => self.leave_unless(trip, passes),
+        }
+    }
+
+    /// The way out shows how far the loop had come.
+    fn leave_unless(&mut self, trip: &Trip, stays: Value) {
+        let [next, out] = [(); 2].map(|()| self.new_block());
+        emit!(self, "brif {stays}, {next}, {out}");
+        self.start(out, &[]);
+        let sum = self.sum;
+        trip.totals.iter().chain([&trip.index]).for_each(|&(value, ty)| self.observe(value, ty));
+        emit!(self, "jump {}({})", trip.failure, self.sum);
+        self.sum = sum;
+        self.start(next, &[]);
+    }
+
+    fn load_element(&mut self, trip: &Trip) {
+        let number = self.dice().below(ARRAYS as u32) as usize;
+        let ty = trip.design.arrays[number].element;
+        let place = self.element_of(trip, number);
+        let (load, ty) = match ty {
+            I8 | I16 if self.dice().chance(25) => {
+                (format!("{}load{}.i32", self.dice().pick(&['s', 'u']), ty.bits()), I32)
+            }
+            _ => (format!("load.{ty}"), ty),
+        };
+        let value = op!(self, "{load} {}{place}", flags(trip));
+        self.hold(value, Kind::Number(ty));
+        if matches!(ty, I8 | I16) && self.dice().chance(60) {
+            let promoted = self.convert(value, ty, I32);
+            self.hold(promoted, Kind::Number(I32));
+        }
+    }
+
+    fn store_element(&mut self, trip: &Trip) {
+        let number = self.dice().pick(&[0, 1, 2, 2, 2]);
+        let place = self.element_of(trip, number);
+        self.store_newest(trip, number, &place);
+    }
+
+    fn store_newest(&mut self, trip: &Trip, number: usize, place: &str) {
+        let ty = trip.design.arrays[number].element;
+        let (value, from) = self.newest();
+        if matches!(ty, I8 | I16)
+            && from.is_int()
+            && ty.bits() < from.bits()
+            && self.dice().chance(30)
+        {
+            return emit!(self, "istore{} {}{value}, {place}", ty.bits(), flags(trip));
+        }
+        let mut value = self.lane_conversion(value, from, ty);
+        if ty.is_float() {
+            // The bits of a NaN are the machine's choice.
+            let is_number = op!(self, "fcmp ord {value}, {value}");
+            value = op!(self, "select {is_number}, {value}, {}", self.constant(ty, 0));
+        }
+        emit!(self, "store {}{value}, {place}", flags(trip));
+    }
+
+    fn newest(&self) -> (Value, Type) {
+        let numbers = self.scope.iter().rev();
+        let mut numbers = numbers.filter_map(|it| {
+            if let Kind::Number(ty) = it.kind { Some((it.value, ty)) } else { None }
+        });
+        numbers.next().expect("the invariants are in scope")
+    }
+
+    /// A recent number as a `ty`, or a constant.
+    fn operand(&mut self, ty: Type) -> Value {
+        match self.find(|held| if let Kind::Number(ty) = held.kind { Some(ty) } else { None }) {
+            Some((value, from)) if self.dice().chance(60) => self.lane_conversion(value, from, ty),
+            _ => {
+                let any = self.dice().integer();
+                let number = self.dice().pick(&[any, any, 0, 1, 32, 65, 90, 255]);
+                self.constant(ty, number)
+            }
+        }
+    }
+
+    /// Like `convert`, but by the forms that vectors have.
+    fn lane_conversion(&mut self, value: Value, from: Type, to: Type) -> Value {
+        let sign = self.dice().pick(&['s', 's', 'u']);
+        match (from.is_float(), to.is_float()) {
+            (true, false) if from.bits() <= 64 => {
+                let whole = op!(self, "fcvt_to_{sign}int_sat.{} {value}", from.as_int());
+                self.convert(whole, from.as_int(), to)
+            }
+            (false, true) if from.bits() <= 64 => op!(self, "fcvt_from_{sign}int.{to} {value}"),
+            _ => self.convert(value, from, to),
+        }
+    }
+
+    fn lane_condition(&mut self) -> Value {
+        let (x, ty) = if self.dice().chance(12) { (self.sum, I64) } else { self.newest() };
+        let compare = |this: &mut Self| {
+            use FloatCC::*;
+            let y = if x == this.sum { this.word(0) } else { this.operand(ty) };
+            let float = this.dice().pick(&[
+                Equal,
+                NotEqual,
+                LessThan,
+                LessThanOrEqual,
+                GreaterThan,
+                GreaterThanOrEqual,
+                Unordered,
+            ]);
+            match ty.is_float() {
+                true => op!(this, "fcmp {float} {x}, {y}"),
+                false => op!(this, "icmp {} {x}, {y}", this.dice().pick(IntCC::all())),
+            }
+        };
+        let first = compare(self);
+        match self.dice().below(5) {
+            0 => op!(self, "{} {first}, {}", self.dice().pick(&["band", "bor"]), compare(self)),
+            _ => first,
+        }
+    }
+
+    fn lane_arithmetic(&mut self) {
+        let (x, from) = self.newest();
+        let ty = if self.dice().chance(80) {
+            from
+        } else {
+            self.dice().pick(&[I8, I16, I32, I32, I64, F32, F64])
+        };
+        let x = self.lane_conversion(x, from, ty);
+        let y = self.operand(ty);
+        let result = match self.dice().below(16) {
+            0 | 1 => op!(self, "select {}, {x}, {y}", self.lane_condition()),
+            2 => {
+                let holds = self.lane_condition();
+                self.lane_conversion(holds, I8, ty)
+            }
+            3..6 if ty.is_float() => {
+                op!(self, "{} {x}", self.dice().pick(&["fneg", "fabs", "sqrt", "floor", "nearest"]))
+            }
+            _ if ty.is_float() => op!(
+                self,
+                "{} {x}, {y}",
+                self.dice().pick(&["fadd", "fsub", "fmul", "fdiv", "fmin", "fmax"])
+            ),
+            3 => op!(self, "{} {x}", self.dice().pick(&["ineg", "bnot", "iabs", "iabs", "popcnt"])),
+            4..7 => {
+                let amount = self.dice().below(ty.bits() + 2);
+                let amount = if self.dice().chance(85) {
+                    self.constant(I32, amount.into())
+                } else {
+                    self.sum
+                };
+                op!(
+                    self,
+                    "{} {x}, {amount}",
+                    self.dice().pick(&["ishl", "ushr", "ushr", "sshr", "sshr", "rotl", "rotr"])
+                )
+            }
+            7 => {
+                let divisor = 1 << self.dice().below(7);
+                op!(
+                    self,
+                    "{} {x}, {}",
+                    self.dice().pick(&["udiv", "sdiv", "urem"]),
+                    self.constant(ty, divisor)
+                )
+            }
+            8 => op!(self, "{} {x}, {y}", self.dice().pick(&["smin", "smax", "umin", "umax"])),
+            9 => {
+                let [a, b] = self.dice().pick(&[[x, y], [y, x]]);
+                op!(
+                    self,
+                    "select {}, {a}, {b}",
+                    op!(self, "icmp {} {x}, {y}", self.dice().pick(IntCC::all()))
+                )
+            }
+            10 => {
+                let zero = self.constant(ty, 0);
+                let negated = op!(self, "ineg {x}");
+                let [a, b] = self.dice().pick(&[[x, negated], [negated, x]]);
+                op!(
+                    self,
+                    "select {}, {a}, {b}",
+                    op!(self, "icmp {} {x}, {zero}", self.dice().pick(IntCC::all()))
+                )
+            }
+            _ => op!(
+                self,
+                "{} {x}, {y}",
+                self.dice().pick(&["iadd", "iadd", "isub", "imul", "band", "bor", "bxor"])
+            ),
+        };
+        self.hold(result, Kind::Number(ty));
+    }
+
+    /// A diamond whose arms compute a value, and may branch again, load, or store to one element.
+    fn choose_by_branch(&mut self, trip: &Trip) {
+        let [first, second, join] = [(); 3].map(|()| self.new_block());
+        let ty = self.newest().1;
+        let place = self.dice().chance(25).then(|| self.element_of(trip, 2));
+        emit!(self, "brif {}, {first}, {second}", self.lane_condition());
+        for arm in [first, second] {
+            self.start(arm, &[]);
+            self.scoped(|this| {
+                match this.dice().below(12) {
+                    0 => this.load_element(trip),
+                    1 | 2 if this.context.nesting < 2 => this.choose_by_branch(trip),
+                    1..6 => {}
+                    _ => this.lane_arithmetic(),
+                }
+                if let Some(place) = place.as_ref().filter(|_| this.dice().chance(90)) {
+                    this.store_newest(trip, 2, place);
+                }
+                let (value, from) = this.newest();
+                emit!(this, "jump {join}({})", this.lane_conversion(value, from, ty));
+            });
+        }
+        let chosen = self.start(join, &[ty])[0];
+        self.hold(chosen, Kind::Number(ty));
+    }
+
+    fn accumulate(&mut self, trip: &mut Trip, at: usize) {
+        let (total, ty) = trip.totals[at];
+        // C computes in `int`, and narrows the result again.
+        let wide = if matches!(ty, I8 | I16) && self.dice().chance(40) { I32 } else { ty };
+        let (term, from) = self.newest();
+        let term = self.lane_conversion(term, from, wide);
+        let old = self.convert(total, ty, wide);
+        let opcode = match ty.is_float() {
+            true => self.dice().pick(&["fadd", "fmin", "fmax"]),
+            false => self.dice().pick(&[
+                "iadd", "iadd", "iadd", "isub", "imul", "band", "bor", "bxor", "smin", "smax",
+                "umin", "umax",
+            ]),
+        };
+        let [x, y] = self.dice().pick(&[[old, term], [old, term], [term, old]]);
+        let new = match self.dice().below(8) {
+            0 if ty.is_int() => op!(
+                self,
+                "select {}, {x}, {y}",
+                op!(self, "icmp {} {old}, {term}", self.dice().pick(IntCC::all()))
+            ),
+            1 => op!(
+                self,
+                "select {}, {}, {old}",
+                self.lane_condition(),
+                op!(self, "{opcode} {x}, {y}")
+            ),
+            2 if ty.is_int() => {
+                let [counts, join] = [(); 2].map(|()| self.new_block());
+                emit!(self, "brif {}, {counts}, {join}({old})", self.lane_condition());
+                self.start(counts, &[]);
+                emit!(self, "jump {join}({})", op!(self, "iadd {old}, {}", self.constant(wide, 1)));
+                self.start(join, &[wide])[0]
+            }
+            _ => op!(self, "{opcode} {x}, {y}"),
+        };
+        let new = self.convert(new, wide, ty);
+        trip.totals[at].0 = new;
+        if ty.is_int() && self.dice().chance(15) {
+            emit!(self, "store {}{new}, {}+{TOTAL}", flags(trip), trip.params[6]);
+        } else if self.dice().chance(5) {
+            self.hold(new, Kind::Number(ty));
+        }
+    }
+}
+
+fn flags(trip: &Trip) -> &'static str {
+    if trip.design.may_fault { "" } else { "notrap " }
+}
