@@ -24,7 +24,7 @@ use cranelift_codegen::ir::{
 };
 use rustc_hash::FxHashSet;
 
-use crate::payoff::is_crowded;
+use crate::payoff::{is_crowded, is_large};
 use crate::survey::Check;
 
 /// How many limits of one loop are used, and how many of its counters are tried.
@@ -56,7 +56,7 @@ fn rewrite_loops(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     let mut decided = Vec::new();
     let mut widenings = Vec::new();
     let bodies = LoopBody::all(&cfg);
-    for body in &bodies {
+    for body in bodies.iter().filter(|body| !is_large(body)) {
         let counters = Counters::of(editor.func(), body);
         decided.extend(counters.decided_checks(editor.func()));
         if !is_crowded(&bodies, body) {

@@ -3,8 +3,10 @@
 //! One pass makes the choice, so that no rewrite takes the loop that another left behind for a new one.
 //! The modules `removal`, `fast` and `vector` show what each choice does to the code.
 
+use std::cell::LazyCell;
+
 use clipo_analysis::{
-    Aliasing, Cfg, Changes, Duplicates, LoopBody, cold_blocks, defining_block,
+    AliasSource, Aliasing, Cfg, Changes, Duplicates, LoopBody, cold_blocks, defining_block,
     for_each_resolved_operand, remove_dead_code, terminator,
 };
 use clipo_ir::FunctionEditor;
@@ -60,8 +62,7 @@ impl Transform for LoopOptimizer {
                 if !cfg.has_cycle() || !Duplicates::are_cheap(&cfg) {
                     return;
                 }
-                let aliasing = Aliasing::of(&*source, editor);
-                let plans = self.plan_all(editor, &aliasing, library, round < MAX_ROUNDS);
+                let plans = self.plan_all(editor, &*source, library, round < MAX_ROUNDS);
                 if !apply_all(editor, notes, plans) {
                     return;
                 }
@@ -80,7 +81,7 @@ impl Transform for LoopOptimizer {
 
 enum Rewrite {
     Remove(Removal),
-    Bypass(Box<FastPath>),
+    Bypass(FastPath),
 }
 
 struct Plan {
@@ -94,34 +95,36 @@ impl LoopOptimizer {
     fn plan_all(
         &self,
         editor: &FunctionEditor<'_>,
-        aliasing: &Aliasing<'_>,
+        source: &dyn AliasSource,
         library: Option<Library>,
         may_remove: bool,
     ) -> Vec<(Block, Result<Plan, Obstacle>)> {
+        let func = editor.func();
         let cfg = Cfg::of(editor.body());
-        let escaping = &escaping_values(editor.func(), &cfg);
-        let cold = cold_blocks(editor.func(), &cfg);
-        let cx =
-            Surroundings { symbols: editor.symbols(), code: editor.body(), aliasing, escaping };
+        let cold = &cold_blocks(func, &cfg);
         let bodies = LoopBody::all(&cfg);
+        // Each takes a pass over the function.
+        let aliasing = LazyCell::new(|| Aliasing::of(source, editor));
+        let escaping = LazyCell::new(|| escaping_values(func, &cfg));
         let plan = |body: &LoopBody| {
-            let plan = match cold.contains(body.header) {
-                true => Err("it is cold"),
-                false => {
-                    Survey::of(&cx, body).and_then(|it| self.plan(&cx, it, library, may_remove))
-                }
-            };
-            let stays_small =
-                |plan: &Plan| matches!(plan.rewrite, Rewrite::Remove(Removal::ClosedForm(..)));
-            match plan {
-                Ok(plan) if !stays_small(&plan) && is_crowded(&bodies, body) => (
-                    body.header,
-                    Err("it is in one arm of a large loop, where registers are scarce"),
-                ),
-                plan => (body.header, plan),
+            if cold.contains(body.header) {
+                return Err("it is cold");
             }
+            Survey::screen(func, body)?;
+            if is_crowded(&bodies, body) {
+                return Err("it is in one arm of a large loop, where registers are scarce");
+            }
+            let symbols = editor.symbols();
+            let cx = Surroundings {
+                symbols,
+                code: editor.body(),
+                aliasing: &aliasing,
+                escaping: &escaping,
+                cold,
+            };
+            self.plan(&cx, Survey::of(&cx, body), library, may_remove)
         };
-        bodies.iter().map(plan).collect()
+        bodies.iter().map(|body| (body.header, plan(body))).collect()
     }
 
     /// The first of the rewrites that applies, from the one that gains most.
@@ -133,13 +136,13 @@ impl LoopOptimizer {
         may_remove: bool,
     ) -> Result<Plan, Obstacle> {
         let func = cx.code.func();
-        let bypass = |path| Rewrite::Bypass(Box::new(path));
+
         let best =
             (Removal::by_closed_form(func, &survey).filter(|_| may_remove).map(Rewrite::Remove))
-                .or_else(|| FastPath::by_closed_form(func, &survey).map(bypass))
-                .or_else(|| FastPath::by_idiom(cx, &survey, library?).map(bypass));
+                .or_else(|| FastPath::by_closed_form(func, &survey).map(Rewrite::Bypass))
+                .or_else(|| FastPath::by_idiom(cx, &survey, library?).map(Rewrite::Bypass));
         let best = best.map(Ok).unwrap_or_else(|| match self.vectorizes {
-            true => FastPath::by_vectors(cx, &survey, self.unrolls).map(bypass),
+            true => FastPath::by_vectors(cx, &survey, self.unrolls).map(Rewrite::Bypass),
             false => Err("vectors are turned off"),
         });
         let (rewrite, shortfall) = match best {
@@ -152,7 +155,7 @@ impl LoopOptimizer {
                 (Rewrite::Remove(removal), None)
             }
             Err(obstacle) => (
-                bypass(FastPath::by_scalars(cx, &survey, self.unrolls).ok_or(obstacle)?),
+                Rewrite::Bypass(FastPath::by_scalars(cx, &survey, self.unrolls).ok_or(obstacle)?),
                 Some(obstacle),
             ),
         };
@@ -195,9 +198,8 @@ fn apply_all(
         let place = Some(terminator(editor.func(), header));
         match plan {
             Ok(plan) if is_removal(&plan) == removes => {
-                if notes.rewrite(plan.counter(), editor.symbol(), place, || plan.describe()) {
-                    chosen.push(plan);
-                }
+                let may = notes.rewrite(plan.counter(), editor.symbol(), place, || plan.describe());
+                chosen.extend(may.then_some(plan));
             }
             Err(obstacle) if !removes => {
                 notes.missed(editor.symbol(), place, || format!("the loop stays: {obstacle}"));
@@ -219,7 +221,7 @@ fn apply_all(
     }
     duplicates.finish(editor);
     match removes {
-        true => simplify(editor, 2, notes),
+        true => simplify(editor, 1, notes),
         false => remove_dead_code(editor),
     }
     removes

@@ -5,21 +5,24 @@ use clipo_ir::Body;
 use cranelift_codegen::ir::{Function, Opcode};
 use rustc_hash::FxHashMap;
 
-use crate::survey::Survey;
+use crate::survey::{Check, Surroundings, Survey};
 
 /// A loop with more blocks of its own is taken for an interpreter or a state machine.
 const MAX_BLOCKS: usize = 32;
 /// So is any outer loop of a function with more blocks than this.
 const MAX_FUNCTION_BLOCKS: usize = 1000;
-/// The instructions of a function that is little more than its loop.
-const SMALL_FUNCTION: usize = 150;
+
 /// The cycles that a load, a multiplication or an operation on floats takes at least.
 const SLOW: u32 = 3;
+
+/// Whether a loop is taken for one of those.
+pub(crate) fn is_large(body: &LoopBody) -> bool {
+    body.blocks.len() > MAX_BLOCKS
+}
 
 /// Whether a loop is such a one, or lies in one of its arms. There every new value moves a spill onto
 /// some hotter path, and an inner loop seldom makes more than a few trips.
 pub(crate) fn is_crowded(all: &[LoopBody], body: &LoopBody) -> bool {
-    let is_large = |body: &LoopBody| body.blocks.len() > MAX_BLOCKS;
     let mut around =
         std::iter::successors(body.parent, |&at| all[at].parent).take(3).map(|at| &all[at]);
     let is_vast = body.cfg.order().len() > MAX_FUNCTION_BLOCKS;
@@ -27,10 +30,20 @@ pub(crate) fn is_crowded(all: &[LoopBody], body: &LoopBody) -> bool {
         || around.any(|outer| (is_vast || is_large(outer)) && !outer.is_on_every_trip(body.header))
 }
 
-/// Whether anything hints that a loop takes enough of the time to be worth unrolling: it is most of its
-/// function, or another loop repeats it.
-pub(crate) fn seems_hot(code: &Body, body: &LoopBody) -> bool {
-    body.parent.is_some() || code.insts().nth(SMALL_FUNCTION).is_none()
+/// Whether anything hints that a loop takes enough of the time to be worth unrolling: its function
+/// has no more than `small` instructions, or another loop repeats it.
+pub(crate) fn seems_hot(code: &Body, body: &LoopBody, small: usize) -> bool {
+    body.parent.is_some() || code.insts().nth(small).is_none()
+}
+
+/// Whether a loop is left, in the ordinary course of things, for what it finds. Most searches are short.
+pub(crate) fn is_search(cx: &Surroundings<'_>, survey: &Survey) -> bool {
+    let func = cx.code.func();
+    let body = survey.body();
+    let checks = body.insts(func).filter_map(|(block, inst)| Check::of(func, body, block, inst));
+    let mut exits =
+        checks.filter(|check| !survey.decided.contains_key(&check.inst)).filter_map(|it| it.exit);
+    exits.any(|exit| !cx.cold.contains(exit.to(func)))
 }
 
 /// Whether each trip waits [`SLOW`] cycles or more for the last. A small loop like that gets no faster

@@ -18,6 +18,8 @@ const MAX_INSTS: usize = 240;
 const MAX_BLOCKS: usize = 32;
 const MAX_PARAMS: usize = 32;
 
+pub(crate) const UNCOUNTED: Obstacle = "its number of trips is not known when it starts";
+
 /// A branch that may leave a loop, or an instruction that may trap on a test.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Check {
@@ -101,6 +103,7 @@ pub(crate) struct Surroundings<'a> {
     pub(crate) aliasing: &'a Aliasing<'a>,
     /// The values that are used outside the loop that defines them.
     pub(crate) escaping: &'a EntitySet<Value>,
+    pub(crate) cold: &'a EntitySet<Block>,
 }
 
 pub(crate) struct Survey {
@@ -122,30 +125,36 @@ pub(crate) struct Survey {
 }
 
 impl Survey {
-    pub(crate) fn of(cx: &Surroundings<'_>, body: &LoopBody) -> Result<Self, Obstacle> {
-        let func = cx.code.func();
+    /// What can be said against a loop without pointer analysis, which most loops then do not need.
+    pub(crate) fn screen(func: &Function, body: &LoopBody) -> Result<(), Obstacle> {
         if !body.is_innermost {
             return Err("it holds another loop");
         } else if is_too_large(func, body) {
             return Err("it is too large");
         }
         copyable_size(func, body).ok_or("it has a call or a br_table")?;
-        let mut loads = FxHashSet::default();
-        for (_, inst) in body.insts(func) {
-            let effects = Effects::of(func, inst);
-            let is_branch = effects.contains(Effects::BRANCHES);
-            if effects.contains(Effects::SYNCHRONIZES)
-                && !is_branch
-                && !is_conditional_trap(func, inst)
-            {
-                return Err("it has an atomic access or a fence");
-            }
-            loads.extend((effects - Effects::STOPS == Effects::READS).then_some(inst));
+        let orders_memory = |(_, inst)| {
+            let effects = Effects::of(func, inst) & (Effects::SYNCHRONIZES | Effects::BRANCHES);
+            effects == Effects::SYNCHRONIZES && !is_conditional_trap(func, inst)
+        };
+        if body.insts(func).any(orders_memory) {
+            return Err("it has an atomic access or a fence");
         }
+        let evolution = Evolution::new(func, body, &plain_loads(func, body));
+        let checks =
+            body.insts(func).filter_map(|(block, inst)| Check::of(func, body, block, inst));
+        let mut conditions =
+            checks.filter_map(|it| it.conditions(func, &evolution, &mut Vec::new())).flatten();
+        if conditions.any(|it| matches!(it, Condition::Bound(_))) { Ok(()) } else { Err(UNCOUNTED) }
+    }
+
+    /// That of a loop which has passed the [screen](Self::screen).
+    pub(crate) fn of(cx: &Surroundings<'_>, body: &LoopBody) -> Self {
+        let mut loads = plain_loads(cx.code.func(), body);
         // Every load is first taken to be fixed, since a store's address may come from one of them.
         loop {
             match Self::assuming_fixed(cx, body, &loads) {
-                Ok(survey) => return Ok(survey),
+                Ok(survey) => return survey,
                 Err(refuted) => loads.retain(|load| !refuted.contains(load)),
             }
         }
@@ -302,6 +311,11 @@ impl Survey {
     pub(crate) fn work_size(&self, func: &Function) -> u32 {
         self.work(func).into_iter().map(|inst| size_of(func, inst)).sum()
     }
+}
+
+fn plain_loads(func: &Function, body: &LoopBody) -> FxHashSet<Inst> {
+    let insts = body.insts(func).map(|(_, inst)| inst);
+    insts.filter(|&inst| Effects::of(func, inst) - Effects::STOPS == Effects::READS).collect()
 }
 
 pub(crate) fn is_too_large(func: &Function, body: &LoopBody) -> bool {

@@ -58,6 +58,18 @@ fn anchor_keeps_an_invariant_out_of_its_loop() {
 }
 
 #[test]
+fn a_vector_loop_is_its_kernel_and_one_branch() {
+    let text = include_str!("../../filetests/vectorize/sum.clif").replace("target x86_64", "");
+    let listing = listing(&text, "loops,layout,anchor");
+    let start = position(&listing, "movdqu");
+    let length = listing[start..].iter().position(|line| line.starts_with('j')).unwrap();
+    let round = &listing[start..start + length];
+    // Four loads and four sums, then the index and its test. The bound is not computed again.
+    assert_eq!(round.iter().filter(|line| line.starts_with("paddd")).count(), 4, "{round:#?}");
+    assert_eq!(round.len(), 10, "{round:#?}");
+}
+
+#[test]
 fn layout_lets_the_edge_that_stays_in_a_loop_fall_through() {
     let text = "function %f(i64) -> i64 {
     block0(v0: i64):

@@ -18,6 +18,7 @@ mod evaluator;
 mod expect;
 mod folding;
 mod guards;
+mod induction;
 mod ipsccp;
 mod leave_alone;
 mod opcodes;

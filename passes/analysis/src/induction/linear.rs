@@ -186,8 +186,10 @@ impl Add<i64> for &Linear {
     type Output = Linear;
 
     fn add(self, number: i64) -> Linear {
-        let constant = self.constant.wrapping_add_signed(number) & low_bits(self.bits);
-        Linear { constant, ..self.clone() }
+        Linear {
+            terms: self.terms.clone(),
+            ..Linear::constant(self.offset().wrapping_add(number), self.bits)
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use cranelift_codegen::ir::{Block, Inst, InstBuilder, Opcode, Value};
 use crate::Obstacle;
 use crate::dependence::{Extent, MAX_OVERLAP_TESTS, MAX_STEP_BITS, Overlap};
 use crate::emitter::Emitter;
-use crate::survey::{Step, Survey};
+use crate::survey::{Step, Survey, UNCOUNTED};
 
 /// The most bounds that are computed before one loop.
 const MAX_BOUNDS: usize = 8;
@@ -56,7 +56,7 @@ impl Guard {
             }
         }
         if this.bounds().all(|bound| bound.most_trips().is_none()) {
-            return Err("its number of trips is not known when it starts");
+            return Err(UNCOUNTED);
         }
         for extension in survey.extensions.iter().copied().chain(more_extensions) {
             this.add(survey.evolution.wrap_bound(extension).clone());

@@ -28,13 +28,16 @@ use self::scalar::ScalarLoop;
 pub(crate) use self::stage::Stage;
 use crate::Obstacle;
 use crate::emitter::{Emitter, args};
-use crate::payoff::seems_hot;
+use crate::payoff::{is_search, seems_hot};
 use crate::removal::ClosedForm;
 use crate::survey::{Check, Surroundings, Survey};
 use crate::vector::VectorLoop;
 
 /// How many instructions are computed again to learn how the last fast trip ended.
 const MAX_RECOMPUTED: u32 = 4;
+/// The instructions of a function that is little more than its loop. Vectors gain more from unrolling.
+const SMALL_FOR_VECTORS: usize = 150;
+const SMALL_FOR_SCALARS: usize = 60;
 
 enum Method {
     ClosedForm(ClosedForm),
@@ -84,7 +87,7 @@ impl FastPath {
         unrolls: bool,
     ) -> Result<Self, Obstacle> {
         let (guard, bottom) = guard_and_bottom(cx.code.func(), survey)?;
-        let unrolls = unrolls && is_worth_unrolling(cx, survey, &guard);
+        let unrolls = unrolls && is_worth_unrolling(cx, survey, &guard, SMALL_FOR_VECTORS);
         let (vectors, overlaps) =
             VectorLoop::of(cx, survey, if unrolls { guard.most_trips() } else { 0 })?;
         let guard = guard.testing(overlaps)?;
@@ -98,8 +101,9 @@ impl FastPath {
         unrolls: bool,
     ) -> Option<Self> {
         let (guard, bottom) = guard_and_bottom(cx.code.func(), survey).ok()?;
-        let unrolls = unrolls && is_worth_unrolling(cx, survey, &guard);
-        let scalars = ScalarLoop::of(cx, survey, unrolls).filter(|_| guard.may_be_long())?;
+        let unrolls = unrolls && is_worth_unrolling(cx, survey, &guard, SMALL_FOR_SCALARS);
+        let scalars = ScalarLoop::of(cx, survey, unrolls)
+            .filter(|_| guard.may_be_long() && !is_search(cx, survey))?;
         let min_trips = scalars.min_trips(guard.cost());
         Some(Self {
             guard: guard.for_at_least(min_trips).ok()?,
@@ -189,8 +193,8 @@ impl FastPath {
     }
 }
 
-fn is_worth_unrolling(cx: &Surroundings<'_>, survey: &Survey, guard: &Guard) -> bool {
-    guard.constant_trips().is_some() || seems_hot(cx.code, survey.body())
+fn is_worth_unrolling(cx: &Surroundings<'_>, survey: &Survey, guard: &Guard, small: usize) -> bool {
+    guard.constant_trips().is_some() || seems_hot(cx.code, survey.body(), small)
 }
 
 fn guard_and_bottom(func: &Function, survey: &Survey) -> Result<(Guard, Option<Check>), Obstacle> {

@@ -45,7 +45,7 @@ impl ScalarLoop {
             return None;
         }
         let size = survey.work_size(func).max(1);
-        // A loop that may stop early is most often a search, and short. One in vectors is already unrolled.
+        // Each copy of a trip that may stop would need its own exit. A loop in vectors is already unrolled.
         let may_unroll = unrolls
             && !survey.may_poll
             && !survey.may_stop_early

@@ -47,6 +47,7 @@ impl Machine {
                 Some(0)
             }
             Op::Load { .. } | Op::Store { .. } | Op::FloatCompare(..) => Some(1),
+            Op::DotProduct(..) => Some(if self.is_x86() { 1 } else { 3 }),
             Op::Shuffle(a, b, order) => self.shuffle(a == b, order),
             Op::IntCompare(cond, a, _) => Some(self.comparison(cond, type_of(a).lane_bits())),
             Op::Unary(opcode, _)

@@ -50,6 +50,8 @@ pub(super) enum Op {
     /// For each byte, its place among the 32 of the operands.
     Shuffle(Register, Register, [u8; 16]),
     Bitcast(Register),
+    /// The products of signed 16-bit lanes, added in pairs.
+    DotProduct(Register, Register),
 }
 
 /// A vector that goes from round to round: an accumulator, or the lanes of a counter.
@@ -154,6 +156,13 @@ impl Op {
             Self::IntCompare(cond, a, b) => emitter.cursor().ins().icmp(cond, value(a), value(b)),
             Self::FloatCompare(cond, a, b) => emitter.cursor().ins().fcmp(cond, value(a), value(b)),
             Self::Shuffle(a, b, order) => shuffle(emitter, value(a), value(b), order),
+            Self::DotProduct(a, b) => {
+                let [low, high] = [Opcode::SwidenLow, Opcode::SwidenHigh].map(|half| {
+                    let [a, b] = [a, b].map(|it| Self::Unary(half, it).emit(emitter, ty, value));
+                    emitter.binary(Opcode::Imul, a, b)
+                });
+                emitter.binary(Opcode::IaddPairwise, low, high)
+            }
             Self::Bitcast(a) => bitcast(emitter, value(a), ty),
         }
     }

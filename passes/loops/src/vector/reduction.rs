@@ -70,6 +70,14 @@ impl Reduction {
     }
 }
 
+fn is_associative(opcode: Opcode) -> bool {
+    use Opcode::*;
+    matches!(
+        opcode,
+        Iadd | Imul | Band | Bor | Bxor | Smin | Smax | Umin | Umax | Fadd | Fmul | Fmin | Fmax
+    )
+}
+
 fn identity(opcode: Opcode, ty: Type) -> u64 {
     let float =
         |number: f64| if ty == F32 { (number as f32).to_bits().into() } else { number.to_bits() };
@@ -109,7 +117,7 @@ impl Search<'_> {
             Expr::Binary(Fsub, rest, term) if is_free(self.graph, term) => {
                 (Fadd, rest, self.graph.add(Expr::Unary(Fneg, term), ty))
             }
-            Expr::Binary(Isub | Fsub | Fdiv, ..) => return None,
+            Expr::Binary(opcode, ..) if !is_associative(opcode) => return None,
             Expr::Binary(opcode, rest, term) if is_free(self.graph, term) => (opcode, rest, term),
             Expr::Binary(opcode, term, rest) if is_free(self.graph, term) => (opcode, rest, term),
             _ => return None,

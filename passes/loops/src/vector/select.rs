@@ -3,7 +3,7 @@
 //! The narrowest type sets the number of lanes, so a wider one takes several *parts*. Lanes are in the
 //! order of memory for most of the accesses: in a loop that runs downward, the last trip comes first.
 
-use clipo_analysis::{IntRange, low_bits};
+use clipo_analysis::{IntRange, Linear, low_bits};
 use cranelift_codegen::entity::{EntitySet, PrimaryMap, SecondaryMap};
 use cranelift_codegen::ir::types::{F32X4, F64X2, I16X8, I32X4};
 use cranelift_codegen::ir::{Function, Opcode, Type, Value};
@@ -131,7 +131,7 @@ impl Selector<'_> {
         &mut self,
         lane: Type,
         offset: impl Fn(u32) -> u64,
-        start: Option<clipo_analysis::Linear>,
+        start: Option<Linear>,
     ) -> Register {
         let ty = vector_of(lane);
         let register = self.add(Op::Carried(self.kernel.carried.len()), ty);
@@ -194,8 +194,26 @@ impl Selector<'_> {
             }
             return parts[0];
         }
-        let parts = self.parts(reduction.term);
+        let factors = match (reduction.opcode, self.graph[reduction.term].expr) {
+            (Opcode::Iadd, Expr::Binary(Opcode::Imul, a, b)) => {
+                self.halfword(a).zip(self.halfword(b))
+            }
+            _ => None,
+        };
+        let parts = match factors {
+            Some((a, b)) => {
+                let operands = [a, b].map(|it| self.parts(it));
+                self.each(operands, |this, [a, b]| this.add(Op::DotProduct(a, b), I32X4))
+            }
+            None => self.parts(reduction.term),
+        };
         fold(self, parts)
+    }
+
+    /// The `i16` that `node`, an `i32`, is the sign extension of.
+    fn halfword(&self, node: Node) -> Option<Node> {
+        let Expr::Unary(Opcode::Sextend, narrow) = self.graph[node].expr else { return None };
+        ([narrow, node].map(|it| self.graph.bits(it)) == [16, 32]).then_some(narrow)
     }
 
     fn parts(&mut self, node: Node) -> Parts {

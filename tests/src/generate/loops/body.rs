@@ -52,6 +52,7 @@ impl Builder<'_> {
                 0..3 => self.load_element(trip),
                 3..6 => self.choose_by_branch(trip),
                 6 => self.store_element(trip),
+                11 | 12 => self.combine_elements(trip),
                 7 | 8 if is_wild => {
                     let tested = self.lane_condition();
                     let rarely = op!(self, "icmp eq {}, {}", self.index(9), self.word(1));
@@ -77,6 +78,41 @@ impl Builder<'_> {
         if trip.totals.is_empty() || self.dice().chance(30) {
             self.store_element(trip);
         }
+    }
+
+    /// What C does with two small elements: a saturating sum or difference, an average, or a product.
+    fn combine_elements(&mut self, trip: &Trip) {
+        let ty = trip.design.arrays[0].element;
+        if !matches!(ty, I8 | I16) || trip.design.arrays[1].element != ty {
+            return;
+        }
+        let form = self.dice().below(4);
+        let sign = if self.dice().chance(if form == 3 { 90 } else { 10 }) { 's' } else { 'u' };
+        let [x, y] = [0, 1].map(|number| {
+            op!(
+                self,
+                "{sign}load{}.i32 {}{}",
+                ty.bits(),
+                flags(trip),
+                self.element_of(trip, number)
+            )
+        });
+        let slip = self.dice().pick(&[0, 0, 0, 0, 1, -1]);
+        let (first, second, number) = match form {
+            0 => ("iadd", self.dice().pick(&["smin", "umin"]), (1 << ty.bits()) - 1),
+            1 => ("isub", "smax", 0),
+            2 => ("iadd", "iadd", 1),
+            _ => ("imul", "iadd", 0),
+        };
+        let mut result = op!(self, "{first} {x}, {y}");
+        if form != 3 {
+            result = op!(self, "{second} {result}, {}", self.constant(I32, number + slip));
+        }
+        if form == 2 {
+            result =
+                op!(self, "{} {result}, {}", self.dice().pick(&["ushr", "sshr"]), self.word(1));
+        }
+        self.hold(result, Kind::Number(I32));
     }
 
     /// The parameter at `position`, or its copy in the record.
@@ -175,7 +211,8 @@ impl Builder<'_> {
     fn leave_unless(&mut self, trip: &Trip, stays: Value) {
         let [next, out] = [(); 2].map(|()| self.new_block());
         emit!(self, "brif {stays}, {next}, {out}");
-        self.start(out, &[]);
+        let mark = self.dice().pick(&["", " cold", " cold"]);
+        self.line(&format!("{out}{mark}:"));
         let sum = self.sum;
         trip.totals.iter().chain([&trip.index]).for_each(|&(value, ty)| self.observe(value, ty));
         emit!(self, "jump {}({})", trip.failure, self.sum);
