@@ -253,7 +253,10 @@ fn recomputed_results_equal_fresh_ones_after_functions_are_replaced() {
 
 #[test]
 fn the_manual_quotes_the_example_as_it_is() {
-    let example = include_str!("../../passes/pipeline/examples/custom_pass.rs");
+    let example = concat!(
+        include_str!("../../passes/pipeline/examples/custom_pass.rs"),
+        include_str!("../../passes/pipeline/examples/loop_pass.rs")
+    );
     let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
     let quotes: Vec<_> =
         include_str!("../../docs/writing-a-pass.md").split("```rust\n").skip(1).collect();
