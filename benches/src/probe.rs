@@ -76,7 +76,9 @@ pub(crate) fn compile(module: Module) -> Result<Figures> {
     let isa = cranelift_native::builder().map_err(|cause| anyhow!(cause))?;
     let isa = isa.finish(settings::Flags::new(flags))?;
     let (_, functions) = module.into_parts();
-    let (mut context, mut bytes, start) = (Context::new(), 0, Instant::now());
+    let mut context = Context::new();
+    let mut bytes = 0;
+    let start = Instant::now();
     for (_, func) in functions {
         context.clear();
         context.func = func;

@@ -13,7 +13,7 @@ use cranelift_codegen::ir::{
 use rustc_hash::FxHashMap;
 
 use crate::cache::Cache;
-use crate::{Edit, Name, Provenance, Symbol, TypeTag};
+use crate::{Counts, Edit, Name, Provenance, Symbol, TypeTag};
 
 /// A line of an input file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,6 +71,7 @@ pub struct Body {
     /// Nothing has changed since it was read, so its text keeps even what is unused.
     pub(crate) is_as_read: bool,
     pub(crate) revision: u64,
+    pub(crate) counts: Counts,
     pub(crate) cache: Cache,
     /// How many values the front end made.
     pub(crate) given_values: usize,
@@ -93,6 +94,7 @@ impl Body {
             is_rewritten: false,
             is_as_read: false,
             revision: 0,
+            counts: Counts::default(),
             cache: Cache::default(),
         }
     }
@@ -162,6 +164,11 @@ impl Body {
     /// The Cranelift function.
     pub fn func(&self) -> &Function {
         &self.func
+    }
+
+    /// What a profile says of it.
+    pub fn counts(&self) -> &Counts {
+        &self.counts
     }
 
     /// The instructions, in layout order.

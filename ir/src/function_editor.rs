@@ -8,7 +8,7 @@ use cranelift_codegen::ir::{
 use smallvec::SmallVec;
 
 use crate::finder::Finder;
-use crate::{Body, Edit, Item, Name, Provenance, Symbol, Symbols, labels};
+use crate::{Body, Counts, Edit, Item, Name, Provenance, Symbol, Symbols, labels};
 
 /// Rewrites one function, and logs what it does.
 ///
@@ -67,6 +67,12 @@ impl<'m> FunctionEditor<'m> {
         self.body.is_as_read = false;
         self.body.revision += 1;
         &mut self.body.func
+    }
+
+    /// The counts of a profile, which a pass that copies or turns a branch should keep in step.
+    pub fn counts_mut(&mut self) -> &mut Counts {
+        self.body.revision += 1;
+        &mut self.body.counts
     }
 
     /// Runs `edit`, and takes it back unless `is_kept` accepts the outcome. It costs a copy of the body.

@@ -76,6 +76,11 @@ impl Target {
         self.sole_triple().map(|triple| triple.architecture)
     }
 
+    /// Whether that is x86-64, whose registers are few and whose instructions need particular ones.
+    pub fn is_x86_64(&self) -> bool {
+        self.architecture() == Some(Architecture::X86_64)
+    }
+
     /// The shared settings, such as `enable_probestack`. One that nobody stated has its default.
     pub fn flags(&self) -> Flags {
         let mut builder = settings::builder();

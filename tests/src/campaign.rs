@@ -40,7 +40,8 @@ pub struct Campaign {
     /// One seed, or a range such as 0..2000
     #[arg(value_parser = parse_seeds)]
     pub seeds: Range<u64>,
-    /// Lists of passes; `each` is every transform alone, and `random` a random order of all passes
+    /// Lists of passes; `each` is every transform alone, and `random` a random order of all passes.
+    /// `true:`, `empty:` or `random:` before a list gives it such a profile
     #[arg(default_value = "default")]
     pub pipelines: Vec<String>,
     /// Allow only this many rewrites

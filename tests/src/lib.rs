@@ -6,9 +6,11 @@ pub mod checker;
 mod exceptions;
 pub mod generate;
 mod machine;
+mod training;
 mod trial;
 #[cfg(test)]
 mod upkeep;
 
 pub use machine::Arch;
+pub use training::profile_of;
 pub use trial::random_pipeline;

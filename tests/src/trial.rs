@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use clipo::ir::Module;
 use clipo::manager::{PassKind, PassManager, Pipeline, Settings};
+use clipo::profile::{Profile, ProfileUse};
 use clipo::td_dsa::TdDsa;
 use cranelift_codegen::data_value::DataValue;
 use rayon::ThreadPoolBuilder;
@@ -12,6 +13,7 @@ use crate::campaign::{Campaign, Event, Job};
 use crate::checker::Trace;
 use crate::generate::Program;
 use crate::machine::{Fallible, Machine};
+use crate::training::{profile_of, train};
 
 /// A random order of all the passes, some with options and some twice, so that each meets
 /// analyses that are fresh, kept by hooks, or off.
@@ -99,8 +101,22 @@ impl Trial<'_> {
         settings.verify_analyses = self.seed.is_multiple_of(4);
         settings.bisect_limit = self.campaign.limit;
         let mut manager = PassManager::with_settings(module.clone(), settings);
-        manager.run(&Pipeline::parse(pipeline, &clipo::registry())?)?;
+        let (profile, passes) = pipeline.split_once(':').unzip();
+        let mut pipeline = Pipeline::parse(passes.unwrap_or(pipeline), &clipo::registry())?;
+        if let Some(kind) = profile {
+            pipeline.prepend(ProfileUse::NAME, ProfileUse(self.profile(module, kind)?));
+        }
+        manager.run(&pipeline)?;
         Ok(manager)
+    }
+
+    fn profile(&self, module: &Module, kind: &str) -> Fallible<Profile> {
+        let outside = self.campaign.source.program(self.seed).outside;
+        let (results, counters) = train(module, &outside)?;
+        if results != Machine::Jit.checksums(module, &outside)? {
+            return Err("counting changes the results".into());
+        }
+        profile_of(kind, counters, self.seed)
     }
 
     /// Counts each pass that changed the module, and each kind of rewrite, once.

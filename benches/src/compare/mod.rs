@@ -3,6 +3,7 @@
 //! Times drift on any machine, so each figure is the best of several rounds in which the rivals take
 //! turns, and each target is a ratio within one such run. What cannot be measured is shown as such.
 
+mod builds;
 mod chart;
 mod jobs;
 mod precision;
@@ -65,7 +66,7 @@ enum Section {
     Incremental,
     /// Branches removed and the no-alias share, beside LLVM
     Precision,
-    /// Run time and code size with and without -O
+    /// Run time, instructions and code size: Cranelift alone, -O and clang, with and without profiles
     RunTime,
 }
 

@@ -1,76 +1,119 @@
-//! What `-O` does to the programs: their run time and the size of their code.
+//! What each way of compiling does to the programs: their time, their instructions and their code.
 
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::Run;
+use super::builds::{Build, TRAINING_SCALE};
 use super::chart::{Bar, Panel};
-use super::jobs::{Figure, Job, ratio};
-use super::table::Goal::{AtLeast, AtMost};
+use super::jobs::{Absent, Figure, Job, ratio};
 use super::table::{Table, show, time, times};
-use crate::probe::CODE_BYTES;
 use crate::programs::Program;
-use crate::tools::{build_executable, run};
+use crate::tools::{is_installed, run};
 
 /// The best of many runs this short repeats better than any long one.
 const SHORT_RUN: Duration = Duration::from_millis(50);
 /// Where to stop for a program that ignores its argument.
 const MAX_SCALE: u32 = 1 << 16;
 
+/// A figure for each of [`Build::ALL`].
+type Row = [Figure; Build::ALL.len()];
+
+/// The figures of one program.
+struct Measured {
+    seconds: Row,
+    instructions: Row,
+    bytes: Row,
+}
+
 impl Run<'_> {
     pub(super) fn run_time(&mut self) -> Result<()> {
-        let columns = ["program", "plain", "`-O`", "speed-up", "plain code", "`-O` code", "growth"];
-        let mut table = Table::new("Run time and machine code, without and with `-O`", &columns);
-        let (mut product, mut totals): (Figure, [Figure; 2]) = (Ok(1.0), [Ok(0.0); 2]);
-        let mut bars = Vec::new();
-        let bar = |label: &str, value, is_peer| Bar {
-            label: label.to_owned(),
-            value,
-            caption: times(value),
-            is_peer,
+        let programs = self.programs;
+        let measure = |program| {
+            self.measure(program).unwrap_or_else(|fault| {
+                let failed = [self.unless_failed(Err(fault)); Build::ALL.len()];
+                Measured { seconds: failed, instructions: failed, bytes: failed }
+            })
         };
-        for program in self.programs {
-            let seconds =
-                self.time_both(program).unwrap_or_else(|fault| [self.unless_failed(Err(fault)); 2]);
-            let compiles = ["--passes=", "--passes=default"]
-                .map(|passes| Job::probe(&program.clif, &[passes, "--compile"]));
-            self.interleave(1, &compiles.each_ref());
-            let bytes = compiles.map(|job| job.get(CODE_BYTES));
-            let gain = ratio(seconds[0], seconds[1]);
-            product = product.and_then(|product| Ok(product * gain?));
-            totals = [0, 1].map(|side| Ok(totals[side]? + bytes[side]?));
-            let speed = [program.name.clone(), time(seconds[0]), time(seconds[1]), times(gain)];
-            table.row(speed.into_iter().chain(sizes(bytes)));
-            bars.push(bar(&program.name, gain, false));
-        }
-        let mean = product.map(|product| product.powf(1.0 / self.programs.len() as f64));
-        let speed = ["geometric mean; total", "", ""].map(str::to_owned);
-        table.row(speed.into_iter().chain([times(mean)]).chain(sizes(totals)));
-        let goals = [AtLeast(1.4).verdict(mean), AtMost(1.5).verdict(ratio(totals[1], totals[0]))];
-        table.row(["reach", "", "", &goals[0], "", "", &goals[1]].map(str::to_owned));
+        let all: Vec<_> = programs.iter().map(measure).collect();
+        let rows = |pick: fn(&Measured) -> Row| all.iter().map(pick).collect::<Vec<_>>();
+        let seconds = rows(|it| it.seconds);
+        self.compare("Run time", &seconds, time)?;
+        let millions = |count: Figure| show(count.map(|it| it / 1e6), 1, " M");
+        self.compare("Instructions executed", &rows(|it| it.instructions), millions)?;
+        let kilobytes = |size: Figure| show(size.map(|it| it / 1024.0), 1, " kB");
+        self.compare("Machine code", &rows(|it| it.bytes), kilobytes)?;
 
-        let summary =
-            vec![bar("geometric mean", mean, false), bar("Cranelift alone", Ok(1.0), true)];
-        let title = "Speed of programs compiled with clipo -O (longer is better)".to_owned();
-        self.chart.0.push(Panel { title, groups: vec![bars, summary] });
+        let bar = |build: Build| {
+            let value = ratio(Ok(1.0), mean(&seconds, build, Build::Plain));
+            let is_peer = !matches!(build, Build::Optimized | Build::Profiled);
+            Bar { label: build.title().replace('`', ""), value, caption: times(value), is_peer }
+        };
+        let title =
+            "Speed of the compiled programs, as a geometric mean (longer is better)".to_owned();
+        self.chart.0.push(Panel { title, groups: vec![Build::ALL.map(bar).into()] });
+        Ok(())
+    }
+
+    fn compare(
+        &mut self,
+        title: &str,
+        rows: &[Row],
+        show: impl Fn(Figure) -> String,
+    ) -> Result<()> {
+        let mut table =
+            Table::new(title, &[&["program"][..], &Build::ALL.map(Build::title)].concat());
+        for (program, row) in self.programs.iter().zip(rows) {
+            table.row([program.name.clone()].into_iter().chain(row.map(&show)));
+        }
+        for base in [Build::Plain, Build::Clang] {
+            let means = Build::ALL.map(|build| times(mean(rows, build, base)));
+            table.row([format!("geometric mean, over {}", base.title())].into_iter().chain(means));
+        }
         self.print(&table)
     }
 
-    /// The best times without and with `-O`, once both print the same.
-    fn time_both(&mut self, program: &Program) -> Result<[Figure; 2]> {
-        let builds = ["plain", "optimized"].map(|name| self.scratch.path().join(name));
-        build_executable(&self.driver, &[], &program.clif, &builds[0])?;
-        build_executable(&self.driver, &["-O"], &program.clif, &builds[1])?;
-        let (scale, expected) = calibrate(&builds[0])?;
-        let output = run(&mut at_scale(&builds[1], scale))?.stdout;
-        ensure!(output == expected, "{} prints something else with -O", program.name);
-        let jobs = builds.map(|build| Job::process(Some(at_scale(&build, scale)), false));
+    /// Builds `program` in every way, and measures those builds that print what the plain one does.
+    fn measure(&mut self, program: &Program) -> Result<Measured> {
+        let paths = Build::ALL.map(|build| self.scratch.path().join(format!("{build:?}")));
+        self.build(Build::Plain, program, &paths[0])?;
+        let (scale, expected) = calibrate(&paths[0])?;
+        let built = Build::ALL.map(|build| {
+            let path = &paths[build as usize];
+            let check = || {
+                if build != Build::Plain && !self.build(build, program, path)? {
+                    return Ok(Err(Absent::Missing));
+                }
+                let output = run(&mut at_scale(path, scale))?.stdout;
+                ensure!(
+                    output == expected,
+                    "{} prints something else with {}",
+                    program.name,
+                    build.title()
+                );
+                Ok(Ok(0.0))
+            };
+            let outcome = check();
+            self.unless_failed(outcome).map(|_| path)
+        });
+        let jobs = built.map(|path| Job::process(path.ok().map(|it| at_scale(it, scale)), false));
         self.interleave(self.args.rounds.saturating_mul(6), &jobs.each_ref());
-        Ok(jobs.map(|job| job.seconds()))
+        Ok(Measured {
+            seconds: Build::ALL.map(|it| built[it as usize].and(jobs[it as usize].seconds())),
+            instructions: built.map(|path| self.unless_failed(instructions(path?, scale))),
+            bytes: built.map(|path| self.unless_failed(code_bytes(path?).map(Ok))),
+        })
     }
+}
+
+/// The geometric mean of the figures of `build` over those of `base`.
+fn mean(rows: &[Row], build: Build, base: Build) -> Figure {
+    let product: Figure =
+        rows.iter().map(|row| ratio(row[build as usize], row[base as usize])).product();
+    product.map(|product| product.powf(1.0 / rows.len() as f64))
 }
 
 fn at_scale(executable: &Path, scale: u32) -> Command {
@@ -81,7 +124,7 @@ fn at_scale(executable: &Path, scale: u32) -> Command {
 
 /// An argument that makes a short run, and what the program then prints.
 fn calibrate(executable: &Path) -> Result<(u32, Vec<u8>)> {
-    let mut scale = 1;
+    let mut scale = 2 * TRAINING_SCALE;
     loop {
         let start = Instant::now();
         let output = run(&mut at_scale(executable, scale))?;
@@ -92,7 +135,25 @@ fn calibrate(executable: &Path) -> Result<(u32, Vec<u8>)> {
     }
 }
 
-fn sizes(bytes: [Figure; 2]) -> [String; 3] {
-    let [plain, optimized] = bytes.map(|size| show(size.map(|bytes| bytes / 1024.0), 1, " kB"));
-    [plain, optimized, times(ratio(bytes[1], bytes[0]))]
+fn instructions(executable: &Path, scale: u32) -> Result<Figure> {
+    if !is_installed("valgrind") {
+        return Ok(Err(Absent::Missing));
+    }
+    let counts = executable.with_added_extension("counts");
+    let mut valgrind = Command::new("valgrind");
+    valgrind
+        .args(["--tool=cachegrind", "--cache-sim=no"])
+        .arg(format!("--cachegrind-out-file={}", counts.display()));
+    run(valgrind.arg(executable).arg(scale.to_string()))?;
+    let text = std::fs::read_to_string(counts)?;
+    let summary = text.lines().find_map(|line| line.strip_prefix("summary: "));
+    Ok(Ok(summary.context("valgrind gave no count")?.parse()?))
+}
+
+/// The size of the code in the object file beside `executable`.
+fn code_bytes(executable: &Path) -> Result<f64> {
+    let output = run(Command::new("size").arg("-A").arg(executable.with_added_extension("o")))?;
+    let text = String::from_utf8(output.stdout)?;
+    let sections = text.lines().filter(|line| line.starts_with(".text"));
+    Ok(sections.filter_map(|line| line.split_whitespace().nth(1)?.parse::<f64>().ok()).sum())
 }

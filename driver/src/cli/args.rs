@@ -58,6 +58,12 @@ pub(crate) struct Args {
     /// Assume nothing of `malloc`, `memcpy` and the rest of the C library
     #[arg(long, help_heading = "The program")]
     pub(crate) no_library_models: bool,
+    /// Make the program count what it does, and write that to FILE when it ends
+    #[arg(long, value_name = "FILE", help_heading = "The program", conflicts_with = "profile_use")]
+    pub(crate) profile_generate: Option<PathBuf>,
+    /// Optimize for what FILE has counted; several add up
+    #[arg(long, value_name = "FILE", help_heading = "The program")]
+    pub(crate) profile_use: Vec<PathBuf>,
 
     /// What to make of the module [default: clif; with --run, --lint, --query or --print, none]
     #[arg(long, value_name = "KIND", help_heading = "Output")]
@@ -197,6 +203,10 @@ impl Args {
         words.extend(self.allocator.iter().map(|name| format!("--allocator={name}")));
         words.extend(self.assume.iter().map(|assumption| format!("--assume={assumption}")));
         words.extend(self.no_library_models.then(|| "--no-library-models".into()));
+        words.extend(
+            self.profile_generate.iter().map(|it| format!("--profile-generate={}", it.display())),
+        );
+        words.extend(self.profile_use.iter().map(|it| format!("--profile-use={}", it.display())));
         words.extend(self.verify_analyses.then(|| "--verify-analyses".into()));
         words.extend(self.opt_bisect_limit.map(|limit| format!("--opt-bisect-limit={limit}")));
         words.extend(["--verify-each", "--threads=1", "--emit=none"].map(String::from));

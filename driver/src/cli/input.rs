@@ -1,10 +1,11 @@
-//! Files, folders and standard input, as text.
+//! Reads modules and profiles from files, folders and standard input.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use clipo::ir::MAX_FILE_SIZE;
+use clipo::profile::Profile;
 
 use super::failure::Failure;
 
@@ -28,6 +29,19 @@ pub(crate) fn read_all(inputs: &[PathBuf]) -> Result<Vec<Source>, Failure> {
         }
     }
     Ok(sources)
+}
+
+/// The sum of the profiles in `paths`.
+pub(crate) fn read_profiles(paths: &[PathBuf]) -> Result<Profile, Failure> {
+    let mut sum = Profile::default();
+    for path in paths {
+        let bytes =
+            File::open(path).and_then(|file| read_within_limit(&file, file.metadata()?.len()));
+        let profile =
+            bytes.and_then(|bytes| Profile::from_file_bytes(&bytes).map_err(io::Error::other));
+        sum += profile.map_err(|cause| Failure::input(format!("{}: {cause}", path.display())))?;
+    }
+    Ok(sum)
 }
 
 /// `path`, or if it is a folder its CLIF files, by name.
@@ -55,7 +69,7 @@ fn files_of(path: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 /// `size` is how many bytes `reader` is known to have.
-fn source(name: &Path, reader: impl Read, size: u64) -> io::Result<Source> {
+fn read_within_limit(reader: impl Read, size: u64) -> io::Result<Vec<u8>> {
     let too_large = || io::Error::other(format!("over the limit of {MAX_FILE_SIZE} bytes"));
     if size > MAX_FILE_SIZE {
         return Err(too_large());
@@ -66,8 +80,12 @@ fn source(name: &Path, reader: impl Read, size: u64) -> io::Result<Source> {
     if reader.into_inner().read(&mut [0])? > 0 {
         return Err(too_large());
     }
+    Ok(bytes)
+}
+
+fn source(name: &Path, reader: impl Read, size: u64) -> io::Result<Source> {
     // Bytes that are not UTF-8 are harmless in comments, and the reader refuses them elsewhere.
-    let text = String::from_utf8(bytes)
+    let text = String::from_utf8(read_within_limit(reader, size)?)
         .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
     Ok(Source { name: name.display().to_string(), text })
 }

@@ -21,6 +21,7 @@ use std::time::{Duration, Instant};
 
 use clipo::ir::{Module, Symbol};
 use clipo::manager::{self, PassKind, PassManager, Pipeline, Registry, ReportRequest, Settings};
+use clipo::profile::ProfileUse;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
@@ -64,12 +65,15 @@ fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
     if args.list_passes {
         return output::write(None, tables::passes(registry).as_bytes());
     }
-    let pipeline = Pipeline::parse(&args.pipeline(), registry).map_err(Failure::usage)?;
+    let mut pipeline = Pipeline::parse(&args.pipeline(), registry).map_err(Failure::usage)?;
     check_usage(args, registry)?;
     for rule in pipeline.broken_rules() {
         say(format_args!("warning: {rule}\n"));
     }
 
+    if !args.profile_use.is_empty() {
+        pipeline.prepend(ProfileUse::NAME, ProfileUse(input::read_profiles(&args.profile_use)?));
+    }
     let sources = input::read_all(&args.inputs)?;
     let progress = Progress::start(!args.print_changed && args.print_after.is_empty());
     let mut stages = Stages { progress, times: Vec::new() };

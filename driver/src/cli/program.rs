@@ -58,6 +58,12 @@ pub(crate) fn load(args: &Args, sources: &[Source]) -> Result<Module, Failure> {
         _ => Ok(()),
     }
     .map_err(Failure::input)?;
+    if let Some(path) = &args.profile_generate {
+        clipo::profile::instrument_for_file(&mut module, path.as_os_str().as_encoded_bytes())
+            .map_err(|error| {
+                Failure::input(format!("the module cannot be instrumented: {error}"))
+            })?;
+    }
     Ok(module)
 }
 

@@ -6,6 +6,7 @@ mod files;
 mod manual;
 mod native;
 mod objects;
+mod profiles;
 mod report;
 mod watching;
 

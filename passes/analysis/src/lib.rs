@@ -4,6 +4,7 @@
 //! | to know or do | use |
 //! | --- | --- |
 //! | block order, predecessors, dominators, loops | [`Cfg`] |
+//! | how often a block runs; where a value is live | [`Frequencies`]; [`Liveness`] and [`Registers`] |
 //! | what an instruction may do | [`Effects`], and [`Access`] for the bytes that it touches |
 //! | how an address is put together | [`Pointer`], [`AffineAddress`] |
 //! | where an address goes | [`Places::walk`] |
@@ -28,6 +29,7 @@ mod integer;
 mod memory;
 mod models;
 mod operands;
+mod registers;
 
 pub use arithmetic::{Arithmetic, Origin};
 pub use constraints::{Changes, FrameConstraints, ModuleConstraints};
@@ -46,3 +48,4 @@ pub use operands::{
     constant_bits, copy_srcloc, defining_block, definition, find_insts, for_each_resolved_operand,
     int_constant, map_operands, set_of, size_of,
 };
+pub use registers::{RegisterClass, Registers};

@@ -47,6 +47,7 @@ pub struct Pipeline {
     pub(crate) steps: Vec<Step>,
     /// What runs last, if the steps changed anything.
     pub(crate) epilogue: Vec<Step>,
+    aliasing: ErasedAliasSource,
     broken_rules: Vec<OrderRule>,
     text: String,
 }
@@ -60,12 +61,24 @@ impl Pipeline {
         steps.iter().for_each(|step| step.list_names(&mut names));
         let rules = registry.order_rules.iter().copied();
         let broken_rules = rules.filter(|rule| rule.is_broken_by(&names)).collect();
-        Ok(Self { steps, epilogue, broken_rules, text: text.to_owned() })
+        Ok(Self {
+            steps,
+            epilogue,
+            aliasing: registry.alias_source,
+            broken_rules,
+            text: text.to_owned(),
+        })
     }
 
     /// The registry's rules on order that it breaks. It is still correct.
     pub fn broken_rules(&self) -> &[OrderRule] {
         &self.broken_rules
+    }
+
+    /// Runs `transform` before all else. This is for one that holds more than options can spell.
+    pub fn prepend(&mut self, name: &'static str, transform: impl Transform + 'static) {
+        let aliasing = self.aliasing;
+        self.steps.insert(0, Step::Transform { name, transform: Arc::new(transform), aliasing });
     }
 
     /// Takes out every run of `pass`.

@@ -93,6 +93,7 @@ pub use bridge::{Compiled, Inspection, OptimizingModule};
 pub use clipo_analysis as analysis;
 pub use clipo_ir as ir;
 pub use clipo_manager as manager;
+pub use clipo_profile as profile;
 pub use clipo_td_dsa as td_dsa;
 pub use clipo_trouts as trouts;
 pub use cranelift_codegen as codegen;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use clipo_ir::{Module, Symbol};
 use clipo_manager::{PassManager, Pipeline, Remark, Settings, Stats, is_small};
+use clipo_profile::{Profile, ProfileUse};
 use rayon::ThreadPool;
 
 use crate::effort::Effort;
@@ -62,6 +63,15 @@ impl Optimizer {
     pub fn without(mut self, pass: &str) -> Self {
         self.pipeline.remove(pass);
         self.quick.iter_mut().for_each(|quick| quick.remove(pass));
+        self
+    }
+
+    /// Lets the passes go by `profile`, in place of any other, where they would estimate.
+    #[must_use]
+    pub fn with_profile(mut self, profile: Profile) -> Self {
+        self.pipeline.remove(ProfileUse::NAME);
+        self.pipeline.prepend(ProfileUse::NAME, ProfileUse(profile));
+        self.quick = None;
         self
     }
 

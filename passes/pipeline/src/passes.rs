@@ -14,7 +14,7 @@ const DEFAULT: &str = "
     cold-calls, globaldce, sroa, globalopt, td-dsa, ipsccp, devirt, specialize, deadargs, heap2stack, memopt,
     globaldce, inline, unbox, globaldce,
     tail-recursion, if-convert, unswitch, indvars, loops,
-    rotate, small-copies, widen-loads, layout, anchor";
+    rotate, small-copies, widen-loads, hot-paths, spill, layout, anchor";
 
 /// `-O1` has no pointer analysis, and leaves to Cranelift all that it can.
 const QUICK: &str = "cold-calls, inline<quick;no-partial;threshold=4>, globaldce";
@@ -149,6 +149,11 @@ pub fn registry() -> Registry {
         "rotate",
         "moves the test of a loop to its bottom",
     );
+    add_plain::<transforms::HotPaths>(
+        &mut passes,
+        "hot-paths",
+        "makes an inner loop of a loop's common path",
+    );
     add_plain::<transforms::IfConvert>(
         &mut passes,
         "if-convert",
@@ -168,6 +173,12 @@ pub fn registry() -> Registry {
         &mut passes,
         "layout",
         "lets likely edges fall through, and marks cold blocks",
+    );
+    passes.add_transform(
+        "spill",
+        "keeps the least used values in memory where registers are short",
+        &["registers=N"],
+        transforms::Spill::new,
     );
     add_plain::<transforms::KeepVolatile>(
         &mut passes,
@@ -196,7 +207,8 @@ pub fn registry() -> Registry {
     passes.set_alias_source::<TdDsa>().set_epilogue("keep-volatile");
     let simplifying = ["simplify", "sroa", "inline", "unbox"];
     passes.add_order("anchor", &simplifying).add_order("anchor", &["sccp", "ipsccp"]);
-    passes.add_order("layout", &simplifying);
+    passes.add_order("layout", &simplifying).add_order("layout", &["spill"]);
+    passes.add_order("spill", &simplifying).add_order("spill", &["hot-paths", "memopt"]);
     passes.add_order("alias-regions", &["inline", "small-copies"]);
     passes
 }

@@ -7,8 +7,8 @@ mod loops;
 mod memory;
 mod scalar;
 
-pub use backend::{AliasRegions, Anchor, KeepVolatile, Layout, WidenLoads};
+pub use backend::{AliasRegions, Anchor, KeepVolatile, Layout, Spill, WidenLoads};
 pub use ipo::{ColdCalls, DeadArgs, DeadFields, Devirt, GlobalDce, GlobalOpt, Inline, Specialize};
-pub use loops::{Rotate, TailRecursion};
+pub use loops::{HotPaths, Rotate, TailRecursion};
 pub use memory::{HeapToStack, MemOpt, SmallCopies, Sroa, Unbox};
 pub use scalar::{IfConvert, Simplify, merge_blocks, simplify};

@@ -43,7 +43,7 @@ fn anchor_keeps_an_invariant_out_of_its_loop() {
         v3 = imul v0, v1
         jump block1(v2)
     block1(v4: i64):
-        brif v4, block3, block2
+        brif v4, block2, block3
     block2:
         v5 = bxor v4, v3
         v6 = bswap v5
@@ -118,4 +118,42 @@ fn a_polled_load_stays_in_its_loop_and_costs_no_arithmetic() {
     );
     let merged = listing(&format!(";! assume no-volatile\n{text}"), "inline");
     assert!(!merged.iter().any(|line| line.contains("movzb")), "Cranelift no longer merges them");
+}
+
+#[test]
+fn work_stays_in_a_cold_arm() {
+    let text = include_str!("../../filetests/slowdown/invariant-division-in-a-cold-arm.clif");
+    let comes_before_the_loop = |passes| {
+        let listing = listing(text, passes);
+        position(&listing, "sqrt") < position(&listing, "cmp")
+    };
+    assert!(comes_before_the_loop(""), "Cranelift no longer hoists out of cold blocks");
+    assert!(!comes_before_the_loop("default"));
+}
+
+#[test]
+fn a_rare_call_leaves_the_hot_path_its_registers() {
+    let text = include_str!("../../filetests/spill/call-on-a-rare-path.clif");
+    let text = &text[text.find("function %main").unwrap()..];
+    // Cold blocks come after the return, and the saved registers are dealt with outside the loop.
+    let accesses_in_loop = |passes| {
+        let listing = listing(text, passes);
+        let body = position(&listing, "cmp")..position(&listing, "ret");
+        let last_branch =
+            listing[body.clone()].iter().rposition(|line| line.starts_with('j')).unwrap();
+        listing[body][..last_branch].iter().filter(|line| line.contains("(%rsp)")).count()
+    };
+    assert!(accesses_in_loop("layout") > 0, "the allocator no longer needs `spill`");
+    assert_eq!(accesses_in_loop("spill,layout"), 0);
+}
+
+#[test]
+fn no_shape_doubles_its_code() {
+    for text in [
+        include_str!("../../filetests/slowdown/many-fields-round-a-dispatch-loop.clif"),
+        include_str!("../../filetests/slowdown/one-flag-along-a-long-chain.clif"),
+    ] {
+        let [plain, optimized] = ["", "default"].map(|passes| listing(text, passes).len());
+        assert!(optimized < 2 * plain, "{plain} lines became {optimized}");
+    }
 }

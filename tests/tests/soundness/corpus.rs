@@ -4,7 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use clipo_tests::{Arch, random_pipeline};
+use clipo::Optimizer;
+use clipo::ir::Module;
+use clipo_tests::{Arch, profile_of, random_pipeline};
 use tempfile::TempDir;
 
 use crate::port;
@@ -49,6 +51,19 @@ impl Subject {
         )
     }
 
+    /// The command that runs the program, as the driver compiles it with `flags`.
+    fn build(&self, flags: &[&str]) -> Command {
+        self.link(&self.drive(&[flags, &["--emit=obj"]].concat()))
+    }
+
+    fn link(&self, object: &[u8]) -> Command {
+        fs::write(self.file("o"), object).unwrap();
+        output(Command::new("cc").arg(self.file("o")).args(["-lm", "-o"]).arg(self.file("exe")));
+        let mut command = Command::new("timeout");
+        command.arg("120").arg(self.file("exe"));
+        command
+    }
+
     fn assert_prints(&self, command: &mut Command, expectation: &str, context: &[&str]) {
         let expected = fs::read_to_string(corpus().join(format!("{}.{expectation}", self.name)));
         let printed = String::from_utf8_lossy(&output(command)).into_owned();
@@ -58,10 +73,31 @@ impl Subject {
 
 fn all_print_the_same_after(flags: &[&str]) {
     for subject in PROGRAMS.map(Subject::unpack) {
-        let (object, binary) = (subject.file("o"), subject.file("exe"));
-        fs::write(&object, subject.drive(&[flags, &["--emit=obj"]].concat())).unwrap();
-        output(Command::new("cc").arg(object).arg("-lm").arg("-o").arg(&binary));
-        subject.assert_prints(Command::new("timeout").arg("120").arg(binary), "expected", flags);
+        subject.assert_prints(&mut subject.build(flags), "expected", flags);
+    }
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn programs_survive_true_empty_and_random_profiles() {
+    for subject in PROGRAMS.map(Subject::unpack) {
+        let path = subject.file("profile");
+        let generate = format!("--profile-generate={}", path.display());
+        subject.assert_prints(subject.build(&[&generate]).arg("1"), "quick.expected", &[&generate]);
+        let bytes = fs::read(&path).unwrap();
+        let mut words: Vec<_> =
+            bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
+        words.pop();
+        let text = fs::read_to_string(subject.file("clif")).unwrap();
+        let mut module = Module::parse(subject.name, &text).unwrap();
+        clipo_driver::target_object(&mut module).unwrap();
+        for kind in ["true", "empty", "random"] {
+            let optimizer =
+                Optimizer::default().with_profile(profile_of(kind, words.clone(), 1).unwrap());
+            let object =
+                clipo_driver::emit_object(&optimizer.run(module.clone()).unwrap()).unwrap();
+            subject.assert_prints(&mut subject.link(&object), "expected", &[kind]);
+        }
     }
 }
 

@@ -84,6 +84,26 @@ fn results_survive_random_orders() {
     hold(Job::Compare, 200, 24, &["random"]);
 }
 
+const WITH_PROFILES: [&str; 3] = ["true:default", "empty:default", "random:default"];
+
+#[test]
+fn results_survive_any_profile() {
+    let outcome = hold(Job::Compare, 600, 12, &WITH_PROFILES);
+    assert!(outcome.counts["profile-use: blocks marked cold"] >= 12, "{outcome}");
+}
+
+#[test]
+fn results_survive_few_registers() {
+    let outcome = hold(Job::Compare, 700, 12, &["sroa,inline,spill<registers=3>,layout,anchor"]);
+    assert_eq!(outcome.counts["spill: functions with spills"], 12);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn results_of_500_programs_survive_any_profile() {
+    hold(Job::Compare, 110_000, 500, &WITH_PROFILES);
+}
+
 #[test]
 fn threads_do_not_change_the_output() {
     hold(Job::Threads, 300, 4, &["bu-dsa,ipsccp", "default", "random"]);

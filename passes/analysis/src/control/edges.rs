@@ -154,3 +154,18 @@ pub fn split_edge(editor: &mut FunctionEditor<'_>, edge: Edge) -> Inst {
     let srcloc = func.srcloc(edge.branch);
     FuncCursor::new(func).with_srcloc(srcloc).at_bottom(middle).ins().jump(to, &inner)
 }
+
+/// Makes a block that takes what `block` takes and only jumps to it. Nothing leads there yet.
+pub fn block_before(editor: &mut FunctionEditor<'_>, block: Block) -> Block {
+    let new = editor.func_mut().dfg.make_block();
+    editor.func_mut().layout.insert_block(new, block);
+    let mut args = Args::new();
+    for param in editor.func().dfg.block_params(block).to_vec() {
+        let dfg = &mut editor.func_mut().dfg;
+        let copy = dfg.append_block_param(new, dfg.value_type(param));
+        editor.copy_value(param, copy);
+        args.push(copy.into());
+    }
+    FuncCursor::new(editor.func_mut()).at_bottom(new).ins().jump(block, &args);
+    new
+}

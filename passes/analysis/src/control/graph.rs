@@ -122,6 +122,11 @@ impl FlowGraph {
         }
     }
 
+    /// Whether so many edges enter `block` that each parameter of it is dear, as in a dispatch loop.
+    pub fn is_wide(&self, block: Block) -> bool {
+        self.preds(block).len() > 12
+    }
+
     /// Whether any edge goes back.
     pub fn has_cycle(&self) -> bool {
         self.has_cycle

@@ -142,7 +142,7 @@ impl DeadCode {
 }
 
 /// Detaches the parameters of `block` that `keep` refuses, along with their arguments.
-fn retain_params(
+pub fn retain_params(
     editor: &mut FunctionEditor<'_>,
     cfg: &Cfg,
     block: Block,

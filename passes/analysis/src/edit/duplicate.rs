@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{SsaBuilder, remove_unreachable_blocks};
-use crate::control::{Cfg, Edge, destinations};
+use crate::control::{Cfg, Edge, destinations, terminator};
 use crate::operands::{copy_srcloc, defining_block, for_each_resolved_operand, map_operands};
 
 /// Smaller functions cannot make the repair of SSA form slow, whatever their shape.
@@ -47,14 +47,14 @@ impl Duplicates {
     }
 
     /// Sends `edges` to a new copy of `block`. With `taken`, which a `br_table` needs, the copy
-    /// jumps along that edge of the original.
+    /// jumps along that edge of the original. Gives the copy.
     pub fn copy(
         &mut self,
         editor: &mut FunctionEditor<'_>,
         block: Block,
         edges: &[Edge],
         taken: Option<u32>,
-    ) {
+    ) -> Block {
         let func = editor.func_mut();
         debug_assert!(edges.iter().all(|edge| edge.to(func) == block));
         let copy = func.dfg.make_block();
@@ -87,6 +87,9 @@ impl Duplicates {
         }
         edges.iter().for_each(|edge| edge.redirect(func, copy, &edge.args(func)));
         pairs.into_iter().for_each(|(old, new)| editor.copy_value(old, new));
+        let [old, new] = [block, copy].map(|block| terminator(editor.func(), block));
+        editor.counts_mut().copy(old, new);
+        copy
     }
 
     /// Says that `version`, in code that stands for the original's, is what `original` would have been.

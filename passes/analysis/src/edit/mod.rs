@@ -3,9 +3,15 @@
 mod calls;
 mod dead_code;
 mod duplicate;
+mod opaque;
 mod ssa;
+mod versions;
 
 pub use calls::{call_directly, import_callee};
-pub use dead_code::{DeadCode, remove_dead_code, remove_unreachable_blocks, replace_params};
+pub use dead_code::{
+    DeadCode, remove_dead_code, remove_unreachable_blocks, replace_params, retain_params,
+};
 pub use duplicate::Duplicates;
+pub use opaque::{has_zero, opaque_copies, zero};
 pub use ssa::SsaBuilder;
+pub use versions::Versions;

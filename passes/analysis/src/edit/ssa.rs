@@ -7,6 +7,7 @@
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{EntityList, ListPool, SecondaryMap};
 use cranelift_codegen::ir::{Block, Function, Value};
+use rustc_hash::FxHashSet;
 
 use crate::control::{Cfg, Dominators};
 
@@ -116,10 +117,38 @@ impl<'a> SsaBuilder<'a> {
         }
     }
 
-    fn value_after(&mut self, func: &mut Function, block: Block, initial: Value) -> Value {
+    /// The joins that would get a parameter for uses at the starts of `users`, unless one `is_full`.
+    pub fn joins_for(
+        &self,
+        users: impl IntoIterator<Item = Block>,
+        is_full: impl Fn(Block) -> bool,
+    ) -> Option<Vec<Block>> {
+        let after =
+            |block| self.source_after(block).filter(|&it| self.points[it].assigned.is_none());
+        let before = |block: Block| match self.points[block].is_join {
+            true => Some(block),
+            false => after(self.dominators.parent(block)?),
+        };
+        let mut pending: Vec<_> = users.into_iter().filter_map(before).collect();
+        let mut joins = FxHashSet::default();
+        while let Some(join) = pending.pop() {
+            if is_full(join) {
+                return None;
+            } else if joins.insert(join) {
+                pending.extend(self.cfg.preds(join).iter().filter_map(|edge| after(edge.from)));
+            }
+        }
+        Some(joins.into_iter().collect())
+    }
+
+    /// The block that gives the variable its value at the end of `block`.
+    fn source_after(&self, block: Block) -> Option<Block> {
         let position = self.dominators.subtree(block).start;
-        let span = self.spans.partition_point(|&(start, _)| start <= position) - 1;
-        let Some(source) = self.spans[span].1 else { return initial };
+        self.spans[self.spans.partition_point(|&(start, _)| start <= position) - 1].1
+    }
+
+    fn value_after(&mut self, func: &mut Function, block: Block, initial: Value) -> Value {
+        let Some(source) = self.source_after(block) else { return initial };
         self.points[source].assigned.expand().unwrap_or_else(|| self.param(func, source, initial))
     }
 

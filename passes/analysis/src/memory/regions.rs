@@ -16,6 +16,11 @@ pub fn own_region(number: u32) -> AliasRegionData {
     AliasRegionData { user_id: FIRST_ID + number, description: DESCRIPTION.into() }
 }
 
+/// The declaration of our region for spilled values.
+pub fn spill_region() -> AliasRegionData {
+    own_region(u16::MAX.into())
+}
+
 /// Whether `alias-regions` made `region`, in this run or an earlier one.
 pub fn is_own_region(func: &Function, region: AliasRegion) -> bool {
     let data = &func.dfg.alias_regions[region];

@@ -15,6 +15,8 @@ pub(super) struct Batch {
     pub(super) options: BTreeMap<FuncId, CompileOptions>,
     pub(super) data: BTreeMap<DataId, DataDescription>,
     pub(super) privacy: Privacy,
+    /// Where its functions are to count.
+    pub(super) counters: Option<DataId>,
 }
 
 /// Which definitions of a batch are private to it, unless the host has named them.

@@ -5,7 +5,8 @@ use std::ops::Deref;
 
 use clipo_analysis::is_library_name;
 use clipo_ir::{
-    Assumption, Attributes, FunctionAttribute, LibraryModels, Model, Position, Target, TypeTag,
+    Assumption, Attributes, FunctionAttribute, LibraryModels, Model, Name, Position, Target,
+    TypeTag,
 };
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
@@ -147,6 +148,21 @@ impl<M: Module> OptimizingModule<M> {
         self.compiles_in_parallel = enabled;
     }
 
+    /// Makes the functions of the next flush count what they do, and gives the data object that they
+    /// count into. [`Profile::from_counters`](crate::profile::Profile::from_counters) reads its bytes.
+    pub fn generate_profile(&mut self) -> Result<DataId, Box<ModuleError>> {
+        if let Some(counters) = self.batch.counters {
+            return Ok(counters);
+        }
+        let counters = self.declare_anonymous_data(true, false)?;
+        // Its size is known only at the flush.
+        let mut placeholder = DataDescription::new();
+        placeholder.define_zeroinit(1);
+        self.define_data(counters, &placeholder)?;
+        self.ledger[counters.into()].is_root = true;
+        Ok(*self.batch.counters.insert(counters))
+    }
+
     /// Shows what later flushes do, or limits it.
     pub fn inspect(&mut self, inspection: Inspection) {
         self.inspector.inspection = inspection;
@@ -215,6 +231,7 @@ impl<M: Module> OptimizingModule<M> {
             return Ok(());
         }
         let options = std::mem::take(&mut batch.options);
+        let counters = batch.counters.map(|id| Name::User(Id::from(id).user_name()));
         let mut gatherer = Gatherer {
             program: &self.program,
             declarations: self.inner.declarations(),
@@ -229,6 +246,9 @@ impl<M: Module> OptimizingModule<M> {
             }
             _ => None,
         };
+        if let Some(counters) = counters.and_then(|name| module.symbols().find(&name)) {
+            clipo_profile::instrument(&mut module, counters);
+        }
         gatherer.recall(&mut self.memory, &mut module.edit(), &mut origins);
         if self.program.traces_inlining {
             module.edit().trace_inlining();

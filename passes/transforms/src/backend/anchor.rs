@@ -8,37 +8,47 @@
 //!     ...                     block1: ...
 //! ```
 //!
-//! Cranelift takes each pure instruction out of the function and puts it back at its first use. It
-//! hoists from there out of a loop only until it has visited one of the loop's exits, so in the rest
-//! of the loop it even sinks what the program computed beforehand. An *anchor* is an earlier use that
-//! costs nothing: an argument for a block parameter that nothing reads. The branch that passes it has a
-//! constant condition, which keeps the parameter until Cranelift has placed the instructions.
+//! Cranelift takes each pure instruction out of the function and puts it back at its first use, or before
+//! the loop round that. It hoists from the coldest arm, and after a loop's first exit it even sinks what
+//! was computed beforehand. Two branches on constants overrule it, and compile to nothing:
 //!
-//! `simplify` undoes anchors, so this pass comes last.
+//! - An *anchor* is an earlier use: an argument for a block parameter that nothing reads.
+//! - A *side door* is a second way into a loop, which to Cranelift is then no loop.
+//!
+//! Cranelift folds them only after it has found the loops and removed needless parameters. `simplify`
+//! undoes them, so this pass comes last.
 
 use clipo_analysis::{
-    Args, Cfg, Changes, Loop, constant_bits, defining_block, for_each_resolved_operand, is_pure,
-    split_after,
+    Args, Cfg, Changes, Edge, Loop, block_before, defining_block, destinations,
+    for_each_resolved_operand, has_zero, is_pure, opaque_copies, set_of, split_edge,
 };
 use clipo_ir::FunctionEditor;
 use clipo_manager::{Notes, PassContext, Transform};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::entity::{EntitySet, SecondaryMap};
-use cranelift_codegen::ir::{
-    Block, Function, Inst, InstBuilder, InstructionData, Opcode, Value, types,
-};
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{Block, Function, InstBuilder, Value, types};
 
-/// In a loop of more blocks, a value that is hoisted would be spilled, and used on few trips.
-const MAX_LOOP_BLOCKS: u32 = 48;
+use super::counters::test_stepped_counters;
+use super::hoist::{hoist_invariants, invariant_loops, is_made_at_each_use};
+use super::keep_volatile::{keep_apart, mark_kept};
 
-/// Hoists invariant arithmetic out of loops, and keeps Cranelift from sinking it back.
+/// Hoists invariant arithmetic out of loops, and keeps Cranelift from moving it in or out.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Anchor;
 
 impl Transform for Anchor {
     fn run(&self, cx: &mut PassContext<'_>) {
-        cx.edit_functions(anchor_invariants);
+        cx.edit_functions(|editor, notes| {
+            if Cfg::of(editor.body()).has_cycle() {
+                hoist_invariants(editor, notes);
+                test_stepped_counters(editor, notes);
+                // Side doors will hide the loops from that pass too.
+                keep_apart(editor, notes);
+                pin(editor, notes);
+                mark_kept(editor.body());
+            }
+        });
     }
 
     fn changes(&self) -> Changes {
@@ -50,110 +60,81 @@ impl Transform for Anchor {
     }
 }
 
-fn anchor_invariants(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
+fn pin(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     let cfg = Cfg::of(editor.body());
-    if !cfg.has_cycle() {
-        return;
-    }
-    let dominators = cfg.dominators();
-    let loops = cfg.loops();
-    let is_warm = |block: &Block| !editor.func().is_effectively_cold(*block);
-    let in_loops = cfg.order().iter().copied().filter(is_warm);
-    let in_loops: Vec<_> =
-        in_loops.filter_map(|block| Some((block, loops.innermost(block)?))).collect();
-    let mut sizes = SecondaryMap::<Loop, u32>::new();
-    in_loops.iter().for_each(|&(_, id)| sizes[id] += 1);
-    let mut seen = EntitySet::new();
-    let mut anchored = Vec::new();
-    for (block, id) in in_loops {
-        let before_loop = dominators.parent(loops.header(id)).expect("the entry starts no loop");
-        // A block that every trip passes dominates those that go round again.
-        let is_on_each_trip = sizes[id] <= MAX_LOOP_BLOCKS
-            && (cfg.preds(loops.header(id)).iter()).all(|edge| {
-                !loops.contains(id, edge.from) || dominators.dominates(block, edge.from)
-            });
-        let is_outside = |func: &Function, value| !loops.contains(id, defining_block(func, value));
-        let mut next = editor.func().layout.first_inst(block);
-        while let Some(inst) = next {
-            let func = editor.func();
-            next = func.layout.next_inst(inst);
-            if is_on_each_trip
-                && is_pure(func, inst)
-                && func.dfg.inst_args(inst).iter().all(|&arg| is_outside(func, arg))
-                && notes.rewrite("instructions hoisted", editor.symbol(), Some(inst), || {
-                    "hoisted it".into()
-                })
-            {
-                // Its operands are defined outside the loop and dominate a block of it, so they
-                // dominate the header too.
-                let layout = &mut editor.func_mut().layout;
-                layout.remove_inst(inst);
-                layout.insert_inst(
-                    inst,
-                    layout.last_inst(before_loop).expect("a block has a terminator"),
-                );
-                continue;
-            }
-            let mut pending = Vec::new();
-            for_each_resolved_operand(func, inst, |value| {
-                pending.extend(is_outside(func, value).then_some(value))
-            });
-            while let Some(value) = pending.pop().map(|value| func.dfg.resolve_aliases(value)) {
-                let maker = func.dfg.value_def(value).inst().filter(|&maker| is_pure(func, maker));
-                match maker.filter(|_| seen.insert(value)) {
-                    Some(maker) if is_made_at_each_use(func, maker) => {
-                        pending.extend(func.dfg.inst_args(maker))
-                    }
-                    Some(_) => anchored.push((defining_block(func, value), value)),
-                    None => {}
-                }
-            }
+    let anchored = used_in_loops(editor.func(), &cfg);
+    for id in loops_with_invariants(editor.func(), &cfg).iter() {
+        let header = cfg.loops().header(id);
+        let describe = || format!("kept Cranelift from hoisting out of the loop at {header}");
+        if let Some(entrance) =
+            cfg.only_entrance(header).filter(|edge| !edge.leaves_call(editor.func()))
+            && notes.rewrite("side doors", editor.symbol(), None, describe)
+        {
+            open_side_door(editor, &cfg, header, entrance);
         }
     }
-    anchored.retain(|&(_, value)| {
-        matches!(
-            editor.func().dfg.value_type(value),
-            types::I8 | types::I16 | types::I32 | types::I64 | types::F64
-        )
-    });
-    anchored.sort_unstable();
     for group in anchored.chunk_by(|a, b| a.0 == b.0) {
         let describe = || format!("anchored {} values in {}", group.len(), group[0].0);
         if notes.rewrite("anchors", editor.symbol(), None, describe) {
-            drop_anchor(editor.func_mut(), group[0].0, group.iter().map(|&(_, value)| value));
+            let func = editor.func_mut();
+            let last = func.layout.block_insts(group[0].0).nth_back(1);
+            let values: Vec<_> = group.iter().map(|&(_, value)| value).collect();
+            opaque_copies(func, last.expect("the block defines the values"), &values);
         }
     }
 }
 
-/// Whether Cranelift computes the result again wherever it is used, or folds it into the user.
-fn is_made_at_each_use(func: &Function, inst: Inst) -> bool {
-    use Opcode::{Band, Bnot, Bor, Bxor, Iadd, Ireduce, Isub};
-    match func.dfg.insts[inst] {
-        InstructionData::Binary { opcode: Iadd | Isub | Band | Bor | Bxor, args } => {
-            args.iter().any(|&arg| constant_bits(func, arg).is_some())
+/// The pure values that a warm block of a loop takes from outside it, with their blocks, sorted.
+fn used_in_loops(func: &Function, cfg: &Cfg) -> Vec<(Block, Value)> {
+    let mut seen = EntitySet::new();
+    let mut found = Vec::new();
+    let mut pending = Vec::new();
+    for &block in cfg.order().iter().filter(|&&block| !func.is_effectively_cold(block)) {
+        let Some(id) = cfg.loops().innermost(block) else { continue };
+        for inst in func.layout.block_insts(block) {
+            for_each_resolved_operand(func, inst, |value| {
+                let is_outside = !cfg.loops().contains(id, defining_block(func, value));
+                pending.extend(is_outside.then_some(value));
+            });
         }
-        InstructionData::Unary { opcode, .. } => matches!(opcode, Ireduce | Bnot),
-        InstructionData::IntCompare { .. } | InstructionData::FloatCompare { .. } => true,
-        _ => func.dfg.inst_args(inst).is_empty(),
+        while let Some(value) = pending.pop().map(|value| func.dfg.resolve_aliases(value)) {
+            let maker = func.dfg.value_def(value).inst().filter(|&maker| is_pure(func, maker));
+            match maker.filter(|_| seen.insert(value)) {
+                Some(maker) if is_made_at_each_use(func, maker) => {
+                    pending.extend(func.dfg.inst_args(maker))
+                }
+                Some(_) if has_zero(func.dfg.value_type(value)) => {
+                    found.push((defining_block(func, value), value))
+                }
+                _ => {}
+            }
+        }
     }
+    found.sort_unstable();
+    found
 }
 
-/// Makes `block` use `values`, which it defines, just before its terminator.
-fn drop_anchor(func: &mut Function, block: Block, values: impl Iterator<Item = Value>) {
-    let last = func.layout.block_insts(block).nth_back(1).expect("the block defines the values");
-    let rest = split_after(func, last);
-    let mut cursor = FuncCursor::new(func).at_bottom(block);
-    let mut taken = Args::new();
-    let mut other = Args::new();
-    for value in values {
-        let ty = cursor.func.dfg.value_type(value);
-        cursor.func.dfg.append_block_param(rest, ty);
-        taken.push(value.into());
-        other.push(
-            if ty.is_int() { cursor.ins().iconst(ty, 0) } else { cursor.ins().f64const(0.0) }
-                .into(),
-        );
+/// The loops that Cranelift would hoist something out of, which was not worth it.
+fn loops_with_invariants(func: &Function, cfg: &Cfg) -> EntitySet<Loop> {
+    let in_loops = cfg.order().iter().filter(|&&block| cfg.loops().innermost(block).is_some());
+    let insts = in_loops.flat_map(|&block| func.layout.block_insts(block));
+    let insts = insts.filter(|&inst| !is_made_at_each_use(func, inst));
+    set_of(insts.flat_map(|inst| invariant_loops(func, cfg, inst)))
+}
+
+/// Sends the edges back to `header` through a new block, which the entrance seems to lead to as well.
+fn open_side_door(editor: &mut FunctionEditor<'_>, cfg: &Cfg, header: Block, entrance: Edge) {
+    let jump = if entrance.is_jump(editor.func()) {
+        entrance.branch
+    } else {
+        split_edge(editor, entrance)
+    };
+    let door = block_before(editor, header);
+    let func = editor.func_mut();
+    for edge in cfg.preds(header).iter().filter(|&&edge| edge != entrance) {
+        edge.redirect(func, door, &edge.args(func));
     }
-    let always = cursor.ins().iconst(types::I8, 1);
-    cursor.ins().brif(always, rest, &taken, rest, &other);
+    let args: Args = destinations(func, jump)[0].args(&func.dfg.value_lists).collect();
+    let always = FuncCursor::new(func).at_inst(jump).ins().iconst(types::I8, 1);
+    func.replace(jump).brif(always, header, &args, door, &args);
 }

@@ -14,10 +14,12 @@
 //!
 //! The manager runs this pass after every pipeline that changed something.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use clipo_analysis::{
     Access, AffineAddress, Aliasing, Base, Cfg, Footprint, definition, low_bits, terminator,
 };
-use clipo_ir::{Assumption, Body, FunctionEditor, Symbols};
+use clipo_ir::{Assumption, Body, Derived, FunctionEditor, Symbols};
 use clipo_manager::{Notes, PassContext, Transform};
 use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData, ValueDef};
 
@@ -31,9 +33,7 @@ pub struct KeepVolatile;
 
 impl Transform for KeepVolatile {
     fn run(&self, cx: &mut PassContext<'_>) {
-        if !cx.module().symbols().assumes(Assumption::NoVolatile) {
-            cx.edit_functions(keep_apart);
-        }
+        cx.edit_functions(keep_apart);
     }
 
     fn may_use(&self, _analysis: &str) -> bool {
@@ -41,10 +41,24 @@ impl Transform for KeepVolatile {
     }
 }
 
-fn keep_apart(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
+/// Whether the pass has nothing to do in a body as it stands.
+struct IsKept(AtomicBool);
+
+impl Derived for IsKept {
+    fn derive(body: &Body) -> Self {
+        Self((body.revision() == 0).into())
+    }
+}
+
+/// Says that no edit since [`keep_apart`] has removed a fence or added an access.
+pub(super) fn mark_kept(body: &Body) {
+    body.derived::<IsKept>().0.store(true, Relaxed);
+}
+
+pub(super) fn keep_apart(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     let symbols = editor.symbols();
     let body = editor.body();
-    if body.revision() == 0 {
+    if symbols.assumes(Assumption::NoVolatile) || body.derived::<IsKept>().0.load(Relaxed) {
         return;
     }
     let func = body.func();

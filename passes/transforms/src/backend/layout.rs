@@ -13,13 +13,19 @@
 //! costs jumps, and misleads the register allocator, which finds loops from that order.
 
 use clipo_analysis::{
-    Cfg, Changes, Edge, cold_blocks, definition, edges_of, is_pure, split_edge, terminator,
+    Cfg, Changes, Edge, Frequencies, cold_blocks, definition, edges_of, is_pure, split_edge,
+    terminator,
 };
 use clipo_ir::FunctionEditor;
 use clipo_manager::{Notes, PassContext, Transform};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::condcodes::{CondCode, FloatCC, IntCC};
-use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, InstructionData, Value, types};
+use cranelift_codegen::ir::{
+    Block, Function, Inst, InstBuilder, InstructionData, Opcode, Value, types,
+};
+
+/// A block that is entered with less than this probability moves out of the way.
+const ASIDE: f32 = 0.3;
 
 /// Marks cold blocks, and turns branches so that the likely edge falls through.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,30 +49,62 @@ impl Transform for Layout {
 fn lay_out(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     let symbol = editor.symbol();
     let cfg = Cfg::of(editor.body());
-    let odds = Odds { cold: cold_blocks(editor.func(), &cfg), cfg: &cfg };
+    if cfg.order().len() < 2 {
+        return;
+    }
+    let frequencies = Frequencies::of(editor.body());
+    let aside = blocks_aside(editor.func(), &cfg, &frequencies);
+    let odds = Odds { cfg: &cfg, frequencies: &frequencies, aside };
     for &block in cfg.order() {
         let branch = terminator(editor.func(), block);
         let mut may =
             |counter, remark: &str| notes.rewrite(counter, symbol, Some(branch), || remark.into());
-        if odds.cold.contains(block)
+        if odds.aside.contains(block)
             && !editor.func().is_effectively_cold(block)
             && may("blocks marked cold", "marked a block as cold")
         {
             editor.func_mut().layout.set_cold(block);
         }
         let InstructionData::Brif { arg, .. } = editor.func().dfg.insts[branch] else { continue };
-        if odds.first_should_follow(editor.func(), block)
+        let edges = [0, 1].map(|index| Edge { from: block, branch, index });
+        let mut is_rare = edges.map(|edge| frequencies.probability(edge) < 0.5);
+        if odds.first_should_follow(editor.func(), edges)
             && may("branches turned", "turned a branch round")
+            && turn(editor, branch, arg)
         {
-            turn(editor, branch, arg);
+            is_rare.reverse();
         }
-        for edge in edges_of(editor.func(), block) {
+        for (edge, is_rare) in edges.into_iter().zip(is_rare) {
             // Cranelift would put the moves of such an edge right after the branch.
             let is_critical = edge.index == 0 && cfg.preds(edge.to(editor.func())).len() > 1;
-            // A loop of one block would compute its next values after the branch, and then jump again.
-            let repeats = edge.to(editor.func()) == block;
-            if (is_critical || has_own_work(editor.func(), edge) && !repeats)
+            if (is_critical || is_rare && has_own_work(editor.func(), edge))
                 && may("edges split", "gave an edge's arguments a block")
+            {
+                let is_exit = cfg
+                    .loops()
+                    .innermost(block)
+                    .is_some_and(|id| !cfg.loops().contains(id, edge.to(editor.func())));
+                let jump = split_edge(editor, edge);
+                let layout = &mut editor.func_mut().layout;
+                if let Some(middle) = layout.inst_block(jump).filter(|_| is_rare && !is_exit) {
+                    layout.set_cold(middle);
+                }
+            }
+        }
+    }
+}
+
+/// Gives a block to each unlikely edge whose arguments are computed, so that they are computed there.
+pub(super) fn sink_arguments(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
+    let cfg = Cfg::of(editor.body());
+    let frequencies = Frequencies::of(editor.body());
+    for &block in cfg.order() {
+        let describe = || "gave an edge's arguments a block".into();
+        for edge in edges_of(editor.func(), block) {
+            if !edge.leaves_call(editor.func())
+                && frequencies.probability(edge) <= 0.5
+                && has_own_work(editor.func(), edge)
+                && notes.rewrite("edges split", editor.symbol(), Some(edge.branch), describe)
             {
                 split_edge(editor, edge);
             }
@@ -74,24 +112,49 @@ fn lay_out(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     }
 }
 
-/// Guesses which way branches go, after Ball and Larus.
+/// The cold blocks, and those that the path through their loop or function mostly goes round.
+fn blocks_aside(func: &Function, cfg: &Cfg, frequencies: &Frequencies) -> EntitySet<Block> {
+    let mut aside = cold_blocks(func, cfg);
+    for &block in &cfg.order()[1..] {
+        let is_detour = |edge: &Edge| {
+            let stays =
+                cfg.loops().innermost(edge.from).is_none_or(|id| cfg.loops().contains(id, block));
+            let is_brif = func.dfg.insts[edge.branch].opcode() == Opcode::Brif;
+            stays && is_brif && frequencies.probability(*edge) < ASIDE
+        };
+        let mut entrances =
+            cfg.preds(block).iter().filter(|edge| cfg.rank(edge.from) < cfg.rank(block));
+        // A loop makes up for being seldom entered, and its own layout is what counts.
+        let is_repeated =
+            |edge: &Edge| frequencies.block(block) > 2.0 * frequencies.block(edge.from);
+        if entrances.all(|edge| {
+            (aside.contains(edge.from) || is_detour(edge))
+                && !(cfg.starts_cycle(block) && is_repeated(edge))
+        }) {
+            aside.insert(block);
+        }
+    }
+    aside
+}
+
+/// What is known of the ways that branches go.
 struct Odds<'a> {
     cfg: &'a Cfg,
-    cold: EntitySet<Block>,
+    frequencies: &'a Frequencies,
+    aside: EntitySet<Block>,
 }
 
 impl Odds<'_> {
-    /// Whether the first destination of the `brif` that ends `block` should come next.
-    fn first_should_follow(&self, func: &Function, block: Block) -> bool {
-        let mut targets = edges_of(func, block).map(|edge| edge.to(func));
-        let (Some(first), Some(second)) = (targets.next(), targets.next()) else { return false };
-        let merit = |target: Block| {
-            let stays = self
-                .cfg
-                .loops()
-                .innermost(block)
-                .is_none_or(|own| self.cfg.loops().contains(own, target));
-            (!self.cold.contains(target), stays)
+    /// Whether the first destination of a `brif` should come next.
+    fn first_should_follow(&self, func: &Function, edges: [Edge; 2]) -> bool {
+        let block = edges[0].from;
+        let [first, second] = edges.map(|edge| edge.to(func));
+        let loops = self.cfg.loops();
+        let merit = |edge: Edge| {
+            let target = edge.to(func);
+            // The allocator takes all that lies between a loop's blocks for part of it.
+            let stays = loops.innermost(block).is_none_or(|own| loops.contains(own, target));
+            (stays, !self.aside.contains(target), self.frequencies.probability(edge) > 0.6)
         };
         // With nothing to tell them apart, the front end's order is likely the source's.
         let is_earlier = || {
@@ -99,14 +162,14 @@ impl Odds<'_> {
                 || self.cfg.dominators().parent(second) != Some(block)
                     && self.cfg.preds(first).len() == 1
         };
-        merit(first) > merit(second) || merit(first) == merit(second) && is_earlier()
+        let [of_first, of_second] = edges.map(merit);
+        of_first > of_second || of_first == of_second && is_earlier()
     }
 }
 
-/// Swaps the edges of a `brif`, and negates its condition.
-fn turn(editor: &mut FunctionEditor<'_>, branch: Inst, tested: Value) {
-    let is_x86 =
-        editor.symbols().target().triple().is_some_and(|it| it.architecture.into_str() == "x86_64");
+/// Swaps the edges of a `brif` and negates its condition, and says whether it could.
+fn turn(editor: &mut FunctionEditor<'_>, branch: Inst, tested: Value) -> bool {
+    let is_x86 = editor.symbols().target().is_x86_64();
     let mut cursor = editor.before(branch);
     let negated = match definition(cursor.func, tested).copied() {
         Some(InstructionData::IntCompare { cond, args: [a, b], .. }) => {
@@ -119,7 +182,7 @@ fn turn(editor: &mut FunctionEditor<'_>, branch: Inst, tested: Value) {
             cursor.ins().fcmp(cond.complement(), a, b)
         }
         _ => match cursor.func.dfg.value_type(tested) {
-            types::I128 => return,
+            types::I128 => return false,
             ty => {
                 let zero = cursor.ins().iconst(ty, 0);
                 cursor.ins().icmp(IntCC::Equal, tested, zero)
@@ -130,6 +193,8 @@ fn turn(editor: &mut FunctionEditor<'_>, branch: Inst, tested: Value) {
         *arg = negated;
         blocks.reverse();
     }
+    editor.counts_mut().edges.entry(branch).and_modify(|counts| counts.reverse());
+    true
 }
 
 /// Whether Cranelift may compute an argument of `edge` before the branch, and so on the other path too.

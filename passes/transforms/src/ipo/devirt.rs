@@ -9,21 +9,25 @@
 //! A call with one possible target simply names it. A call with a few likely targets, of which one is
 //! small enough to inline, compares its address with each and calls that one directly. Unless those are
 //! all the targets, the indirect call stays as the last resort, in a cold block. Cold calls get no
-//! guards, so a second run adds none.
+//! guards, so a second run adds none. With a profile, the guards are for the targets that it saw most.
 
 use clipo_analysis::{
-    Base, Changes, Pointer, call_directly, import_callee, returns_twice, set_of, split_after,
+    Base, Changes, Pointer, call_directly, import_callee, returns_twice, split_after,
 };
 use clipo_ir::{Callee, FunctionEditor, Module, Symbol, Symbols};
 use clipo_manager::{CallGraph, ModuleAnalysis, Notes, Options, PassContext, Transform};
 use clipo_td_dsa::{Callees, TdDsa};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, BlockArg, Inst, InstBuilder, InstructionData, Value};
 
 /// A guard pays only by letting its target be inlined, so one target must have no more instructions.
 const SMALL_TARGET: usize = 40;
+/// A target that a profile has seen may be larger,
+const SEEN_TARGET: usize = 400;
+/// if it has at least this share of the calls.
+const LEAST_SHARE: f32 = 0.3;
 /// A set with more members is not searched for those whose signature fits.
 const MAX_CANDIDATES: usize = 1024;
 
@@ -47,7 +51,7 @@ impl Transform for Devirt {
             return;
         }
         let dsa = cx.analysis::<TdDsa>();
-        let small = small_functions(cx.module());
+        let sizes = sizes(cx.module());
         cx.edit_functions(|editor, notes| {
             if !calls.calls_indirectly(editor.symbol()) {
                 return;
@@ -57,7 +61,13 @@ impl Transform for Devirt {
                 if let Some(Callee::Indirect(address)) = editor.body().call(inst).map(|c| c.callee)
                 {
                     let targets = Targets::of(editor, &dsa, inst, address);
-                    self.rewrite(editor, notes, inst, &targets, &small);
+                    let is_settled =
+                        targets.is_complete && targets.fitting.len() <= self.max_guards.max(1);
+                    match editor.body().counts().callees.get(&inst).cloned().filter(|_| !is_settled)
+                    {
+                        Some(seen) => self.guard_seen(editor, notes, inst, &seen, &sizes),
+                        None => self.rewrite(editor, notes, inst, &targets, &sizes),
+                    }
                 }
             }
         });
@@ -72,9 +82,17 @@ impl Transform for Devirt {
     }
 }
 
-fn small_functions(module: &Module) -> EntitySet<Symbol> {
-    let small = module.bodies().filter(|(_, body)| body.insts().nth(SMALL_TARGET).is_none());
-    set_of(small.map(|(function, _)| function).filter(|&f| module.symbols().is_exact(f)))
+/// The instructions of each function that could be inlined, counted up to a limit.
+type Sizes = SecondaryMap<Symbol, usize>;
+
+fn sizes(module: &Module) -> Sizes {
+    let mut sizes = Sizes::with_default(usize::MAX);
+    for (function, body) in
+        module.bodies().filter(|&(function, _)| module.symbols().is_exact(function))
+    {
+        sizes[function] = body.insts().take(SEEN_TARGET + 1).count();
+    }
+    sizes
 }
 
 /// What an indirect call may call.
@@ -125,13 +143,13 @@ impl Devirt {
         notes: &mut Notes,
         call: Inst,
         targets: &Targets,
-        small: &EntitySet<Symbol>,
+        sizes: &Sizes,
     ) {
         let function = editor.symbol();
         let symbols = editor.symbols();
         let (counter, how) = if targets.is_complete && targets.fitting.len() == 1 {
             ("made direct", "directly")
-        } else if let Some(reason) = self.why_unguarded(editor, call, targets, small) {
+        } else if let Some(reason) = self.why_unguarded(editor, call, targets, sizes) {
             return notes.missed(function, Some(call), || {
                 format!(
                     "the call stays indirect, with {} known targets: {reason}",
@@ -150,7 +168,9 @@ impl Devirt {
         let (guarded, last) = targets.fitting.split_at(targets.fitting.len() - unguarded);
         if !guarded.is_empty() {
             let join = join_after(editor, call);
-            guarded.iter().for_each(|&target| guard(editor, call, target, join));
+            guarded.iter().for_each(|&target| {
+                guard(editor, call, target, join);
+            });
         }
         if let Some(&target) = last.first() {
             let func_ref = import_callee(editor, call, target);
@@ -161,12 +181,47 @@ impl Devirt {
         }
     }
 
+    /// Guards `call` for the targets that a profile has `seen` most.
+    fn guard_seen(
+        &self,
+        editor: &mut FunctionEditor<'_>,
+        notes: &mut Notes,
+        call: Inst,
+        seen: &[(Symbol, f32)],
+        sizes: &Sizes,
+    ) {
+        let symbols = editor.symbols();
+        let signature = editor.body().call(call).map(|call| call.signature);
+        let pays = |&&(target, share): &&(Symbol, f32)| {
+            share >= LEAST_SHARE
+                && sizes[target] <= SEEN_TARGET
+                && symbols.signature(target) == signature
+                && !returns_twice(symbols, target)
+        };
+        let chosen: Vec<_> = seen.iter().filter(pays).take(self.max_guards).collect();
+        let describe = || format!("calls {} behind a comparison", symbols.name(chosen[0].0));
+        if chosen.is_empty() || !notes.rewrite("guarded", editor.symbol(), Some(call), describe) {
+            return;
+        }
+        let join = join_after(editor, call);
+        let mut left = 1.0;
+        for &(target, share) in chosen {
+            left -= share;
+            let branch = guard(editor, call, target, join);
+            editor
+                .counts_mut()
+                .edges
+                .insert(branch, [share, left].map(|it| (it * 1024.0) as u64).into());
+        }
+        editor.counts_mut().callees.insert(call, Default::default());
+    }
+
     fn why_unguarded(
         &self,
         editor: &FunctionEditor<'_>,
         call: Inst,
         targets: &Targets,
-        small: &EntitySet<Symbol>,
+        sizes: &Sizes,
     ) -> Option<&'static str> {
         if targets.fitting.len() > self.max_guards || targets.known_count > MAX_CANDIDATES {
             Some("there are too many")
@@ -174,7 +229,7 @@ impl Devirt {
             Some("none has its signature")
         } else if editor.func().layout.is_cold(block_of(editor, call)) {
             Some("it is cold")
-        } else if !targets.fitting.iter().any(|&target| small.contains(target)) {
+        } else if !targets.fitting.iter().any(|&target| sizes[target] <= SMALL_TARGET) {
             Some("none is small enough to inline")
         } else {
             None
@@ -211,7 +266,8 @@ fn jump_with_results(editor: &mut FunctionEditor<'_>, call: Inst, join: Block) {
 }
 
 /// Moves `call` to a block of its own, and branches round it to a direct copy if it calls `target`.
-fn guard(editor: &mut FunctionEditor<'_>, call: Inst, target: Symbol, join: Option<Block>) {
+/// Gives the branch.
+fn guard(editor: &mut FunctionEditor<'_>, call: Inst, target: Symbol, join: Option<Block>) -> Inst {
     let head = block_of(editor, call);
     let func_ref = import_callee(editor, call, target);
     let func = editor.func_mut();
@@ -226,7 +282,7 @@ fn guard(editor: &mut FunctionEditor<'_>, call: Inst, target: Symbol, join: Opti
     let mut cursor = FuncCursor::new(func).with_srcloc(srcloc).at_bottom(head);
     let expected = cursor.ins().func_addr(pointer_type, func_ref);
     let is_target = cursor.ins().icmp(IntCC::Equal, address, expected);
-    cursor.ins().brif(is_target, hit, &[], miss, &[]);
+    let branch = cursor.ins().brif(is_target, hit, &[], miss, &[]);
 
     let direct = func.dfg.clone_inst(call);
     func.layout.append_inst(direct, hit);
@@ -251,4 +307,5 @@ fn guard(editor: &mut FunctionEditor<'_>, call: Inst, target: Symbol, join: Opti
         }
         jump_with_results(editor, direct, join);
     }
+    branch
 }

@@ -20,6 +20,8 @@ use crate::scalar::merge_blocks;
 
 /// The most instructions that are copied.
 const MAX_HEADER: usize = 12;
+/// Only one latch can fall through to the test, so with many a jump is seldom saved.
+const MAX_LATCHES: usize = 7;
 
 /// Moves the test of a loop from its top to its bottom.
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,7 +48,7 @@ impl Transform for Rotate {
 
 fn rotate_loops(editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> bool {
     let cfg = Cfg::of(editor.body());
-    if !cfg.has_cycle() {
+    if !cfg.has_cycle() || editor.body().counts().never_ran() {
         return false;
     }
     let loops = cfg.loops();
@@ -88,6 +90,7 @@ fn tests_at_top(func: &Function, cfg: &Cfg, id: Loop) -> bool {
     // A header that leads straight to other headers would merge their loops with this one.
     let enters_loop = || edges_of(func, header).any(|edge| cfg.starts_cycle(edge.to(func)));
     leaves(header)
+        && latches.clone().count() <= MAX_LATCHES
         && !enters_loop()
         && Duplicates::can_copy(func, header, MAX_HEADER)
         && !latches.any(|edge| leaves(edge.from))

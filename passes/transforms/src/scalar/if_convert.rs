@@ -7,15 +7,17 @@
 //!     jump block2(v2)
 //! ```
 //!
-//! Both arms then always run, which costs less than one branch that is mispredicted now and then.
+//! Both arms then always run, which costs less than one branch that is mispredicted now and then. A
+//! branch that is easy to predict stays, if the `select` would lengthen a chain from trip to trip.
 
 use clipo_analysis::{
-    Args, Cfg, Changes, Edge, edges_of, is_pure, is_word, replace_with_jump, size_of,
+    Args, Cfg, Changes, Edge, Frequencies, definition, edges_of, is_pure, is_word,
+    replace_with_jump, size_of,
 };
 use clipo_ir::FunctionEditor;
 use clipo_manager::{Notes, PassContext, Transform};
 use cranelift_codegen::ir::{
-    Block, BlockArg, Function, Inst, InstBuilder, InstructionData, Opcode,
+    Block, BlockArg, Function, Inst, InstBuilder, InstructionData, Opcode, Value, ValueDef,
 };
 use smallvec::SmallVec;
 
@@ -23,6 +25,12 @@ use crate::scalar::merge_blocks;
 
 /// The most instructions, `select`s included, that take the place of a branch.
 const MAX_COST: u32 = 4;
+/// A branch is taken to be predicted well if one edge has less than this probability, by a profile
+const MEASURED_RARE: f32 = 0.03;
+/// or by an estimate.
+const ESTIMATED_RARE: f32 = 0.3;
+/// How many instructions are searched for a value that the loop carries.
+const MAX_SEARCHED: usize = 16;
 
 /// Replaces small diamonds and triangles with `select`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -86,8 +94,65 @@ fn is_selectable(func: &Function, arg: BlockArg) -> bool {
     arg.as_value().is_some_and(|value| is_word(func.dfg.value_type(value)))
 }
 
+/// Whether the branch that `edge` leaves by is likely to be faster than a `select`.
+fn is_better_predicted(
+    func: &Function,
+    cfg: &Cfg,
+    frequencies: &Frequencies,
+    edge: Edge,
+    arms: [&Arm; 2],
+) -> bool {
+    let rarer = frequencies.probability(edge).min(1.0 - frequencies.probability(edge));
+    let latency = |&inst: &Inst| match func.dfg.insts[inst].opcode() {
+        Opcode::Imul
+        | Opcode::Umulhi
+        | Opcode::Smulhi
+        | Opcode::Popcnt
+        | Opcode::Clz
+        | Opcode::Ctz => 3,
+        _ => size_of(func, inst),
+    };
+    let [then, otherwise] = arms.map(|arm| arm.work.iter().map(latency).sum::<u32>());
+    if frequencies.is_measured(edge.from) {
+        return rarer < MEASURED_RARE && then + otherwise > 0 || rarer < MEASURED_RARE / 8.0;
+    }
+    let differing = arms[0].args.iter().zip(&arms[1].args).filter(|(a, b)| a != b);
+    let inputs = differing.flat_map(|(a, b)| [a, b]).filter_map(BlockArg::as_value);
+    (rarer < ESTIMATED_RARE || then.abs_diff(otherwise) > 2 && !tests_bits(func, edge.branch))
+        && cfg
+            .loops()
+            .innermost(edge.from)
+            .is_some_and(|id| depends_on(func, inputs.collect(), cfg.loops().header(id)))
+}
+
+/// A test of a few bits, as in a checksum, is seldom predictable.
+fn tests_bits(func: &Function, branch: Inst) -> bool {
+    let tested = match definition(func, func.dfg.inst_args(branch)[0]) {
+        Some(&InstructionData::IntCompare { args: [left, _], .. }) => definition(func, left),
+        other => other,
+    };
+    tested.is_some_and(|data| data.opcode() == Opcode::Band)
+}
+
+/// Whether any of `values` is computed from a parameter of `header`, without a load between.
+fn depends_on(func: &Function, mut values: Vec<Value>, header: Block) -> bool {
+    let mut next = 0;
+    while let Some(&value) = values.get(next).filter(|_| next < MAX_SEARCHED) {
+        next += 1;
+        match func.dfg.value_def(value) {
+            ValueDef::Param(block, _) if block == header => return true,
+            ValueDef::Result(inst, _) if is_pure(func, inst) => {
+                values.extend(func.dfg.inst_args(inst))
+            }
+            _ => {}
+        }
+    }
+    false
+}
+
 fn convert_all(editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> bool {
     let cfg = Cfg::of(editor.body());
+    let frequencies = Frequencies::of(editor.body());
     let mut changed = false;
     // In postorder an inner diamond is converted first, and may then be the arm of an outer one.
     for &block in cfg.order().iter().rev() {
@@ -105,6 +170,7 @@ fn convert_all(editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> bool {
             || differing().count() as u32 + work().map(|inst| size_of(func, inst)).sum::<u32>()
                 > MAX_COST
             || !differing().all(|(&arg, _)| is_selectable(func, arg))
+            || is_better_predicted(func, &cfg, &frequencies, first, [&then, &otherwise])
             || !notes.rewrite("branches converted", editor.symbol(), Some(first.branch), describe)
         {
             continue;

@@ -22,7 +22,8 @@ mod summary;
 use std::sync::OnceLock;
 
 use clipo_analysis::{
-    Cfg, Changes, ModuleConstraints, cold_blocks, drop_unused_slots, has_foreign_regions,
+    Cfg, Changes, Frequencies, ModuleConstraints, cold_blocks, drop_unused_slots,
+    has_foreign_regions,
 };
 use clipo_ir::{Body, Callee, FunctionAttribute, FunctionEditor, Symbol};
 use clipo_manager::{CallGraph, Finished, Notes, Options, PassContext, Transform, within_limits};
@@ -30,7 +31,7 @@ use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::Inst;
 
 use self::order::Order;
-use self::policy::{Budget, Choice, Site};
+use self::policy::{Budget, Choice, Heat, Site};
 use self::slots::InlinedSlots;
 use self::summary::{Extent, Summary};
 use crate::frames::FrameLimits;
@@ -43,6 +44,8 @@ const ROUNDS: usize = 2;
 const SMALL_CALLER: usize = 600;
 /// A function of fewer instructions is simplified before each round, and a larger one only at the end.
 const CHEAP_TO_TIDY: usize = 150;
+/// A call in a loop is taken to run on at least this share of its trips.
+const LEAST_SHARE_OF_TRIPS: f32 = 0.25;
 /// How many inlined functions are searched for the callee of a call that came with one of them.
 const MAX_SOURCES: usize = 64;
 
@@ -263,14 +266,27 @@ impl Inliner<'_, '_> {
         }
         let cfg = Cfg::of(editor.body());
         let cold = cold_blocks(func, &cfg);
+        let frequencies = Frequencies::of(editor.body());
         let is_copied = caller.first_new > 0;
         let mut weigh = |(call, callee)| {
             let block = func.layout.inst_block(call).filter(|&block| cfg.reaches(block))?;
+            let heat = match editor.body().counts().entries {
+                Some(entries) => Heat::Measured(entries * frequencies.block(block)),
+                // An interpreter's every arm is rare, and yet they are all that runs.
+                None => Heat::Estimated(cfg.loops().innermost(block).map_or(
+                    frequencies.block(block),
+                    |id| {
+                        let trips = frequencies.block(cfg.loops().header(id));
+                        frequencies.block(block).max(trips * LEAST_SHARE_OF_TRIPS)
+                    },
+                )),
+            };
             let site = Site {
                 func,
                 call,
-                depth: cfg.loops().depth(block),
+                heat,
                 is_cold: cold.contains(block)
+                    || editor.body().counts().never_ran()
                     || symbols.has_attribute(callee, FunctionAttribute::Cold),
                 is_forced: symbols.has_attribute(callee, FunctionAttribute::AlwaysInline),
                 is_only_use: !is_copied && own.is_none() && self.order.has_one_use(callee),

@@ -9,8 +9,12 @@ use super::summary::{Extent, Param, Region, Summary};
 
 /// How much a call outside any loop may grow by.
 pub(super) const THRESHOLD: u32 = 8;
-/// The factor on that for a call in no loop, in one, and in more.
-const HEAT: [u32; 3] = [1, 8, 12];
+/// The factor on that for a call that is estimated to run at least so often in one activation.
+const HEAT: [(f32, u32); 2] = [(1.05, 8), (32.0, 12)];
+/// With a profile, what a call may grow by for each millionth of the run that it is,
+const GROWTH_PER_MILLIONTH: f32 = 1.0;
+/// and at most, in thresholds.
+const MAX_MEASURED_HEAT: u32 = 40;
 /// The most thresholds that a call's arguments add.
 const MAX_GAIN: u32 = 8;
 /// What it is worth that a slot may be promoted, apart from its accesses.
@@ -19,6 +23,8 @@ const SLOT_GAIN: u32 = 16;
 const RANKS: u32 = 64;
 /// What a function may grow by besides its own size, through callees that stay in the module.
 const SPARE_GROWTH: u32 = 250;
+/// With a profile only hot calls ask for that, so it is larger.
+const MEASURED_SPARE_GROWTH: u32 = 2000;
 /// The largest function that is inlined because it has one call.
 const MAX_ONLY_USE: u32 = 600;
 /// How often the same code is copied upwards for that reason. It keeps a long chain linear.
@@ -47,12 +53,38 @@ pub(super) struct Choice {
     growth: u32,
 }
 
+/// How often a call runs.
+#[derive(Clone, Copy)]
+pub(super) enum Heat {
+    /// By an estimate, this many times in one activation of the caller.
+    Estimated(f32),
+    /// By a profile, as this share of all that was counted.
+    Measured(f32),
+}
+
+impl Heat {
+    /// How much such a call may grow by.
+    fn allowance(self, threshold: u32) -> u32 {
+        match self {
+            Self::Estimated(runs) => {
+                threshold * HEAT.iter().rfind(|step| runs >= step.0).map_or(1, |step| step.1)
+            }
+            Self::Measured(share) => {
+                ((share * 1e6 * GROWTH_PER_MILLIONTH) as u32).min(threshold * MAX_MEASURED_HEAT)
+            }
+        }
+    }
+
+    fn is_high(self) -> bool {
+        self.allowance(THRESHOLD) > THRESHOLD
+    }
+}
+
 /// A call, and where it is.
 pub(super) struct Site<'a> {
     pub(super) func: &'a Function,
     pub(super) call: Inst,
-    /// How many loops it is in.
-    pub(super) depth: u32,
+    pub(super) heat: Heat,
     pub(super) is_cold: bool,
     /// The callee is `inline(always)`.
     pub(super) is_forced: bool,
@@ -88,7 +120,7 @@ impl Site<'_> {
             }
         }
         let may_split = options.is_partial
-            && (self.depth > 0 || self.is_recursive || callee.calls_itself)
+            && (self.heat.is_high() || self.is_recursive || callee.calls_itself)
             && !self.is_copied
             && self.func.dfg.insts[self.call].opcode() == Opcode::Call;
         match callee.fast_path.as_ref().filter(|_| may_split) {
@@ -102,8 +134,8 @@ impl Site<'_> {
     /// How much this call may grow by.
     fn allowance(&self, callee: &Summary, threshold: u32) -> u32 {
         let gain = self.gain_from_arguments(callee).min(MAX_GAIN * threshold);
-        let is_as_before = self.is_copied && self.depth == 0 && gain < SLOT_GAIN;
-        if is_as_before { 0 } else { threshold * HEAT[self.depth.min(2) as usize] + gain }
+        let is_as_before = self.is_copied && !self.heat.is_high() && gain < SLOT_GAIN;
+        if is_as_before { 0 } else { self.heat.allowance(threshold) + gain }
     }
 
     /// The code that constants would fold, and the accesses to slots that could be promoted.
@@ -136,7 +168,9 @@ impl Budget {
         let own: u32 = caller.insts().map(|inst| size_of(caller.func(), inst)).sum();
         Self {
             size: MAX_GROWTH,
-            growth: own.saturating_add(SPARE_GROWTH),
+            growth: own.saturating_add(
+                caller.counts().entries.map_or(SPARE_GROWTH, |_| MEASURED_SPARE_GROWTH),
+            ),
             frame: frame_room.min(MAX_FRAME_GROWTH),
             shared: Frame::default(),
         }

@@ -104,5 +104,8 @@ impl InlinedSlots {
                 *stack_slot = host_of[*stack_slot].unwrap_or(*stack_slot);
             }
         }
+        if host_of.values().any(Option::is_some) {
+            editor.drop_type_tags();
+        }
     }
 }

@@ -207,6 +207,10 @@ impl Inherited {
         let copy = func.dfg.make_inst(data);
         func.layout.append_inst(copy, block);
         copy_srcloc(srcloc, func, copy);
+        if importer.callee.counts().entries.is_some() {
+            importer.editor.counts_mut().copy_from(importer.callee.counts(), inst, copy);
+        }
+        let func = importer.editor.func_mut();
         if leaves.is_some() && data.opcode().is_call() {
             self.return_results(func, copy, block);
         } else if from.dfg.has_results(inst) {

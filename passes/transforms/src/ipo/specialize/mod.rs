@@ -15,7 +15,7 @@ mod gains;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use clipo_analysis::{call_directly, import_callee, int_constant};
+use clipo_analysis::{Frequencies, call_directly, import_callee, int_constant};
 use clipo_ir::{Body, Callee, Editor, FunctionEditor, Module, Symbol};
 use clipo_manager::{Notes, Options, PassContext, Transform, map_bodies};
 use cranelift_codegen::entity::SecondaryMap;
@@ -126,7 +126,7 @@ fn variant_for(
     if gains[original].is_empty()
         || call.is_patchable
         || symbols.signature(original) != Some(call.signature)
-        || body.func().layout.is_cold(body.func().layout.inst_block(inst)?)
+        || Frequencies::of(body).is_rare(body, body.func().layout.inst_block(inst)?)
     {
         return None;
     }

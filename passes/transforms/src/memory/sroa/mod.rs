@@ -10,10 +10,13 @@
 //! A slot qualifies if its address is used only to load, store, copy and fill at constant offsets
 //! inside it. Its copies and fills first become loads and stores, and then all of those go.
 
+mod crowding;
 mod promote;
 mod usage;
 
-use clipo_analysis::{Cfg, Changes, SsaBuilder, drop_unused_slots, remove_unreachable_blocks};
+use clipo_analysis::{
+    Cfg, Changes, SsaBuilder, drop_unused_slots, remove_unreachable_blocks, set_of,
+};
 use clipo_ir::FunctionEditor;
 use clipo_manager::{Notes, PassContext, Transform};
 use cranelift_codegen::entity::SecondaryMap;
@@ -112,12 +115,18 @@ fn promote_free_slots(
     if slots.is_empty() {
         return false;
     }
-    let Some(ssa) = SsaBuilder::if_cheap(cfg) else {
+    let Some(mut ssa) = SsaBuilder::if_cheap(cfg) else {
         notes.missed(symbol, None, || "the slots stay: the loops are nested too deeply".into());
         return false;
     };
+    let crowding = set_of(crowding::crowding_slots(editor.func(), cfg, &usage, &mut ssa));
+    for slot in crowding.iter() {
+        notes.missed(symbol, None, || {
+            format!("{slot} stays: too many edges would pass too many values")
+        });
+    }
     let mut chosen = SecondaryMap::<StackSlot, bool>::new();
-    for &slot in &slots {
+    for &slot in slots.iter().filter(|&&slot| !crowding.contains(slot)) {
         let describe = || format!("replaced {slot} with values");
         chosen[slot] = notes.rewrite("slots promoted", symbol, None, describe);
     }

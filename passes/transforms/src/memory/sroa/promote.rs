@@ -3,11 +3,10 @@
 //! Accesses that cover the same bytes share one field. Where accesses overlap in other ways, the bytes
 //! are held in integers that end at multiples of 8, and each access shifts its part in or out.
 
-use clipo_analysis::{SsaBuilder, low_bits};
+use clipo_analysis::{SsaBuilder, low_bits, zero};
 use clipo_ir::FunctionEditor;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::immediates::{Ieee16, Ieee32, Ieee64};
 use cranelift_codegen::ir::{
     Block, InstBuilder, MemFlagsData, Opcode, StackSlot, Type, Value, types,
 };
@@ -204,27 +203,6 @@ impl Promotion {
         func.dfg.detach_block_params(self.limbo);
         for (placeholder, source) in self.placeholders.iter().zip(sources) {
             func.dfg.change_to_alias(placeholder.value, source);
-        }
-    }
-}
-
-fn zero(cursor: &mut FuncCursor<'_>, ty: Type) -> Value {
-    let mut bytes = || cursor.func.dfg.constants.insert(vec![0; ty.bytes() as usize].into());
-    match ty {
-        types::F16 => cursor.ins().f16const(Ieee16::with_bits(0)),
-        types::F32 => cursor.ins().f32const(Ieee32::with_bits(0)),
-        types::F64 => cursor.ins().f64const(Ieee64::with_bits(0)),
-        types::F128 => {
-            let bytes = bytes();
-            cursor.ins().f128const(bytes)
-        }
-        _ if ty.is_vector() => {
-            let bytes = bytes();
-            cursor.ins().vconst(ty, bytes)
-        }
-        _ => {
-            let word = cursor.ins().iconst(if ty == types::I128 { types::I64 } else { ty }, 0);
-            resized(cursor, word, ty)
         }
     }
 }

@@ -2,9 +2,13 @@
 //!
 //! A block that starts a cycle is never copied, since that could give the loop a second entry.
 
-use clipo_analysis::{Cfg, Duplicates, Edge, constant_bits, definition, terminator};
+use clipo_analysis::{
+    Cfg, Duplicates, Edge, constant_bits, defining_block, definition, for_each_resolved_operand,
+    terminator,
+};
 use clipo_ir::FunctionEditor;
 use clipo_manager::Notes;
+use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Function, InstructionData, Opcode, Value, ValueDef};
 use smallvec::SmallVec;
 
@@ -17,13 +21,17 @@ const MAX_COPIED: usize = 10;
 /// How many branches before an edge are asked what they prove.
 const MAX_LOOK_BACK: usize = 4;
 
+/// How many copied blocks may have values that are live at the same place.
+const MAX_LIVE_COPIES: usize = 8;
+
 /// Threads what it can, and says whether that was anything.
 pub(super) fn thread_jumps(editor: &mut FunctionEditor<'_>, cfg: &Cfg, notes: &mut Notes) -> bool {
     let joins = cfg.order().iter().filter(|&&block| cfg.preds(block).len() > 1);
-    let plans: Vec<_> = joins.flat_map(|&block| plan(editor.func(), cfg, block)).collect();
+    let mut plans: Vec<_> = joins.flat_map(|&block| plan(editor.func(), cfg, block)).collect();
     if plans.is_empty() || !Duplicates::are_cheap(cfg) {
         return false;
     }
+    limit_merges(editor.func(), cfg, &mut plans);
     let mut duplicates = Duplicates::default();
     let mut changed = false;
     for group in plans.chunk_by(|a, b| (a.block, a.taken) == (b.block, b.taken)) {
@@ -41,6 +49,30 @@ pub(super) fn thread_jumps(editor: &mut FunctionEditor<'_>, cfg: &Cfg, notes: &m
         duplicates.finish(editor);
     }
     changed
+}
+
+/// Drops the plans that would leave too many copied values live at once. Each needs a parameter
+/// wherever the copies meet, so along a chain their number would grow with the square of its length.
+fn limit_merges(func: &Function, cfg: &Cfg, plans: &mut Vec<Thread>) {
+    if plans.len() <= MAX_LIVE_COPIES {
+        return;
+    }
+    // For each block, the rank of the last block that uses one of its values.
+    let mut last_use = SecondaryMap::<Block, u32>::new();
+    for &block in cfg.order() {
+        for inst in func.layout.block_insts(block) {
+            for_each_resolved_operand(func, inst, |it| {
+                last_use[defining_block(func, it)] = cfg.rank(block)
+            });
+        }
+    }
+    let mut live = Vec::<Block>::new();
+    plans.retain(|&Thread { block, .. }| {
+        live.retain(|&other| other != block && last_use[other] > cfg.rank(block));
+        let fits = live.len() < MAX_LIVE_COPIES;
+        live.extend(fits.then_some(block));
+        fits || last_use[block] <= cfg.rank(block)
+    });
 }
 
 #[derive(Clone, Copy)]

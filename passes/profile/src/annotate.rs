@@ -1,0 +1,111 @@
+//! `profile-use`: gives each function its [`Counts`], and marks the blocks that never ran as cold.
+
+use std::cmp::Reverse;
+
+use clipo_analysis::{Cfg, Edge};
+use clipo_ir::{Counts, FunctionEditor, Symbol};
+use clipo_manager::{Notes, PassContext, Transform};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::profile::{Call, Profile, Record};
+use crate::sites::{Sites, key, shape};
+
+/// An edge that was never taken is cold only if its branch ran this often.
+const LEAST_RUNS: u64 = 16;
+
+/// The pass that hands a profile to those after it.
+#[derive(Clone, Debug)]
+pub struct ProfileUse(pub Profile);
+
+impl ProfileUse {
+    /// Its name in remarks and statistics.
+    pub const NAME: &str = "profile-use";
+}
+
+impl Transform for ProfileUse {
+    fn run(&self, cx: &mut PassContext<'_>) {
+        let total = self.0.total();
+        let symbols = cx.module().symbols();
+        let functions: FxHashMap<_, _> =
+            symbols.functions().map(|it| (key(symbols, it), it)).collect();
+        cx.edit_functions(|editor, notes| {
+            let function = editor.symbol();
+            let sites = Sites::of(editor.body());
+            let record =
+                if total > 0 { self.record(editor, &sites) } else { Err("the profile is empty") };
+            match record {
+                Ok(record) => {
+                    if notes.rewrite("functions profiled", function, None, || {
+                        format!("was entered {} times", record.entries)
+                    }) {
+                        *editor.counts_mut() = counts(record, &sites, total, &functions);
+                        mark_cold(editor, notes);
+                    }
+                }
+                Err(reason) => notes
+                    .missed(function, None, || format!("its frequencies are estimated: {reason}")),
+            }
+        });
+    }
+
+    fn may_use(&self, _analysis: &str) -> bool {
+        false
+    }
+}
+
+impl ProfileUse {
+    fn record(&self, editor: &FunctionEditor<'_>, sites: &Sites) -> Result<&Record, &'static str> {
+        let key = key(editor.symbols(), editor.symbol());
+        let fits = |it: &&Record| {
+            it.edges.len() == sites.edge_count() && it.calls.len() == sites.calls.len()
+        };
+        self.0.records.get(&(key, shape(editor.body()))).filter(fits).ok_or_else(|| {
+            match self.0.records.range((key, 0)..=(key, u64::MAX)).next() {
+                Some(_) => "it has changed since the profile was made",
+                None => "it is not in the profile",
+            }
+        })
+    }
+}
+
+fn counts(
+    record: &Record,
+    sites: &Sites,
+    total: u64,
+    functions: &FxHashMap<u64, Symbol>,
+) -> Counts {
+    let mut counts = Counts::default();
+    counts.entries = Some(record.entries as f32 / total as f32);
+    let mut rest = record.edges.iter().copied();
+    counts.edges.extend(
+        sites.branches.iter().map(|&(branch, edges)| (branch, rest.by_ref().take(edges).collect())),
+    );
+    let shares = |call: &Call| {
+        let mut targets: SmallVec<[_; 4]> = call.targets.iter().collect();
+        targets.sort_by_key(|&(_, &count)| Reverse(count));
+        let share = |(key, &count): (_, &u64)| {
+            Some((*functions.get(key)?, count as f32 / call.count.max(count) as f32))
+        };
+        targets.into_iter().filter_map(share).collect()
+    };
+    counts.callees.extend(
+        sites.calls.iter().zip(&record.calls).map(|(&(inst, _), call)| (inst, shares(call))),
+    );
+    counts
+}
+
+fn mark_cold(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
+    let cfg = Cfg::of(editor.body());
+    for &block in &cfg.order()[1..] {
+        let is_shunned = |edge: &Edge| {
+            editor.body().counts().edges.get(&edge.branch).is_some_and(|counts| {
+                counts[edge.index as usize] == 0 && counts.iter().any(|&count| count >= LEAST_RUNS)
+            })
+        };
+        if cfg.preds(block).iter().all(is_shunned) {
+            notes.count("blocks marked cold", 1);
+            editor.func_mut().layout.set_cold(block);
+        }
+    }
+}

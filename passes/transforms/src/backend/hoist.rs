@@ -1,0 +1,83 @@
+//! Loop-invariant code motion (LICM) for arithmetic, by frequencies.
+
+use clipo_analysis::{Cfg, Frequencies, Loop, constant_bits, defining_block, is_pure, terminator};
+use clipo_ir::FunctionEditor;
+use clipo_manager::Notes;
+use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode};
+
+/// An instruction leaves a loop if it then runs at most this share of the times.
+const WORTH_HOISTING: f32 = 0.4;
+/// And if it runs on at least this share of the trips. Rarer work is not worth a register.
+const LEAST_SHARE: f32 = 0.1;
+/// How many loops it may leave.
+const MAX_LEVELS: usize = 8;
+
+/// Moves each pure instruction out of the loops in which it is invariant, as far as that saves runs.
+pub(super) fn hoist_invariants(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
+    let cfg = Cfg::of(editor.body());
+    if !cfg.has_cycle() {
+        return;
+    }
+    let frequencies = Frequencies::of(editor.body());
+    for &block in cfg.order().iter().filter(|&&block| cfg.loops().innermost(block).is_some()) {
+        let mut next = editor.func().layout.first_inst(block);
+        while let Some(inst) = next {
+            let func = editor.func();
+            next = func.layout.next_inst(inst);
+            // Its operands are defined outside the loop and dominate a block of it, so they dominate
+            // the header too.
+            let places = invariant_loops(func, &cfg, inst)
+                .take_while(|&id| {
+                    frequencies.block(block)
+                        >= LEAST_SHARE * frequencies.block(cfg.loops().header(id))
+                })
+                .filter_map(|id| cfg.dominators().parent(cfg.loops().header(id)));
+            let best =
+                places.min_by(|&a, &b| frequencies.block(a).total_cmp(&frequencies.block(b)));
+            let pays =
+                |&place: &_| frequencies.block(place) <= WORTH_HOISTING * frequencies.block(block);
+            if let Some(place) = best.filter(pays)
+                && notes.rewrite("instructions hoisted", editor.symbol(), Some(inst), || {
+                    "hoisted it".into()
+                })
+            {
+                let func = editor.func_mut();
+                func.layout.remove_inst(inst);
+                let last = terminator(func, place);
+                func.layout.insert_inst(inst, last);
+            }
+        }
+    }
+}
+
+/// The loops round `inst` that it could leave, innermost first.
+pub(super) fn invariant_loops<'a>(
+    func: &'a Function,
+    cfg: &'a Cfg,
+    inst: Inst,
+) -> impl Iterator<Item = Loop> + 'a {
+    let loops = cfg.loops();
+    let innermost = func.layout.inst_block(inst).and_then(|block| loops.innermost(block));
+    let innermost = innermost.filter(|_| is_pure(func, inst));
+    let is_outside = move |id, value| !loops.contains(id, defining_block(func, value));
+    std::iter::successors(innermost, |&id| loops.parent(id))
+        .take(MAX_LEVELS)
+        .take_while(move |&id| func.dfg.inst_args(inst).iter().all(|&arg| is_outside(id, arg)))
+}
+
+/// Whether Cranelift computes the result again wherever it is used, or folds it into the user.
+pub(super) fn is_made_at_each_use(func: &Function, inst: Inst) -> bool {
+    use Opcode::{
+        Band, Bnot, Bor, Bxor, F32const, F64const, Iadd, Iconst, Ireduce, Isub, StackAddr,
+    };
+    match func.dfg.insts[inst] {
+        InstructionData::Binary { opcode: Iadd | Isub | Band | Bor | Bxor, args } => {
+            args.iter().any(|&arg| constant_bits(func, arg).is_some())
+        }
+        InstructionData::IntCompare { args: [left, _], .. }
+        | InstructionData::FloatCompare { args: [left, _], .. } => {
+            !func.dfg.value_type(left).is_vector()
+        }
+        data => matches!(data.opcode(), Ireduce | Bnot | Iconst | F32const | F64const | StackAddr),
+    }
+}

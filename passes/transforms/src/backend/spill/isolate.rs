@@ -1,0 +1,127 @@
+//! Keeps the demand for a particular register, as of a call's argument, from spreading to a whole web.
+//!
+//! The allocator gives a web one register, and splits it where that cannot be. After two splits it gives
+//! up, and keeps the web in memory. A copy at each such place is the move that it needed anyway.
+
+use clipo_analysis::{
+    Cfg, Frequencies, Liveness, Point, Span, Versions, definition, has_zero, opaque_copies,
+};
+use clipo_ir::FunctionEditor;
+use clipo_manager::Notes;
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData, Opcode, Value};
+use smallvec::SmallVec;
+
+use super::webs::{Web, Webs};
+
+/// How often the allocator splits a web.
+const MAX_SPLITS: u32 = 2;
+/// More arguments than this are passed on the stack.
+const MAX_IN_REGISTERS: usize = 8;
+
+/// Where a value must be in a particular register.
+#[derive(Clone, Copy)]
+struct Demand {
+    /// The instruction before which the copy goes.
+    inst: Inst,
+    value: Value,
+    /// The position of the operand, or none if `value` has just been defined.
+    operand: Option<usize>,
+}
+
+pub(super) fn isolate(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
+    let chosen = choose(editor);
+    let describe = || format!("copied {} values to or from particular registers", chosen.len());
+    if chosen.is_empty() || !notes.rewrite("functions with copies", editor.symbol(), None, describe)
+    {
+        return;
+    }
+    let mut versions = Versions::default();
+    for group in
+        chosen.chunk_by(|a, b| (a.inst, a.operand.is_some()) == (b.inst, b.operand.is_some())).rev()
+    {
+        let values: SmallVec<[_; 8]> = group.iter().map(|demand| demand.value).collect();
+        let func = editor.func_mut();
+        let copies = separate_copies(func, group[0].inst, &values);
+        for (demand, copy) in group.iter().zip(copies) {
+            match demand.operand {
+                Some(position) => func.dfg.inst_args_mut(demand.inst)[position] = copy,
+                None => versions.add(demand.value, copy),
+            }
+        }
+    }
+    versions.rename_uses(editor);
+}
+
+/// The demands on webs that would be split too often, in the order of their blocks.
+fn choose(editor: &FunctionEditor<'_>) -> Vec<Demand> {
+    let func = editor.func();
+    let cfg = Cfg::of(editor.body());
+    let frequencies = Frequencies::of(editor.body());
+    let Some(live) = Liveness::new(func, &cfg) else { return Vec::new() };
+    let webs = Webs::new(editor, &cfg, &frequencies, &live);
+    let is_x86 = editor.symbols().target().is_x86_64();
+    let mut demands = Vec::new();
+    for &block in cfg.order() {
+        let mut defined = if block == cfg.order()[0] { func.dfg.block_params(block) } else { &[] };
+        for inst in func.layout.block_insts(block) {
+            let demand = |value, operand| Demand { inst, value, operand };
+            demands.extend(defined.iter().map(|&value| demand(value, None)));
+            let args = func.dfg.inst_args(inst);
+            let (operands, has_fixed_results) = fixed_operands(func, inst, is_x86);
+            demands.extend(operands.map(|position| demand(args[position], Some(position))));
+            defined = if has_fixed_results { func.dfg.inst_results(inst) } else { &[] };
+        }
+    }
+    let web_of = |demand: &Demand| webs.index_of(register_of(func, demand.value));
+    let mut counts = vec![0; webs.all.len()];
+    demands.iter().filter_map(web_of).for_each(|web| counts[web] += 1);
+    let calls: Vec<_> =
+        (0..live.point_count() as Point).filter(|&it| live.is_in_call(it)).collect();
+    let is_doomed = |(web, &count): (&Web, &u32)| {
+        let has_call = |span: &Span| {
+            calls.get(calls.partition_point(|&it| it < span.from)).is_some_and(|&it| it <= span.to)
+        };
+        count + u32::from(web.spans.iter().any(has_call)) > MAX_SPLITS
+    };
+    let doomed: Vec<_> = webs.all.iter().zip(&counts).map(is_doomed).collect();
+    demands.retain(|it| {
+        has_zero(func.dfg.value_type(it.value)) && web_of(it).is_some_and(|web| doomed[web])
+    });
+    demands
+}
+
+/// The value whose register `value` shares, since `ireduce` is no instruction.
+fn register_of(func: &Function, value: Value) -> Value {
+    match definition(func, value) {
+        Some(&InstructionData::Unary { opcode: Opcode::Ireduce, arg }) => {
+            func.dfg.resolve_aliases(arg)
+        }
+        _ => value,
+    }
+}
+
+/// The operands of `inst` that need particular registers, and whether its results do.
+fn fixed_operands(func: &Function, inst: Inst, is_x86: bool) -> (std::ops::Range<usize>, bool) {
+    use Opcode::{Ishl, Return, Rotl, Rotr, Sdiv, Smulhi, Srem, Sshr, Udiv, Umulhi, Urem, Ushr};
+    let args = func.dfg.inst_args(inst);
+    match func.dfg.insts[inst].opcode() {
+        opcode if opcode.is_call() || opcode == Return => {
+            let first = func.dfg.inst_fixed_args(inst).len();
+            (first..args.len().min(first + MAX_IN_REGISTERS), true)
+        }
+        Ishl | Ushr | Sshr | Rotl | Rotr if is_x86 => (1..2, false),
+        Udiv | Sdiv | Urem | Srem | Umulhi | Smulhi if is_x86 => (0..1, true),
+        _ => (0..0, false),
+    }
+}
+
+/// Copies of `values`, made before `inst`, that the allocator cannot join with them.
+///
+/// It joins a block's argument with the first parameter that gets it, so each is passed twice.
+fn separate_copies(func: &mut Function, inst: Inst, values: &[Value]) -> SmallVec<[Value; 8]> {
+    let marker = FuncCursor::new(func).at_inst(inst).ins().nop();
+    let rest = opaque_copies(func, marker, &[values, values].concat());
+    func.layout.remove_inst(marker);
+    func.dfg.block_params(rest)[values.len()..].into()
+}

@@ -1,0 +1,132 @@
+//! `spill`: where more values are live than there are registers, the least used go to memory.
+//!
+//! ```text
+//! block1(v1):                               store v0, ss0
+//!     brif v1, block2, block3           block1(v1):
+//! block2:                                   brif v1, block2, block3
+//!     call %report()               =>   block2:
+//!     v2 = iadd v0, v1                      call %report()
+//!                                           v9 = load.i64 ss0
+//!                                           v2 = iadd v9, v1
+//! ```
+//!
+//! Cranelift's allocator knows loop depth and no frequencies. It splits a live range twice, and after
+//! that loads the value again at every use. Given a function that already fits, it does well.
+
+mod isolate;
+mod plan;
+mod rewrite;
+mod schedule;
+mod select;
+mod webs;
+
+use clipo_analysis::{
+    Cfg, Changes, Duplicates, Frequencies, Liveness, RegisterClass, Registers, remove_dead_code,
+};
+use clipo_ir::{Body, FunctionEditor};
+use clipo_manager::{Notes, Options, PassContext, Transform};
+use cranelift_codegen::ir::Block;
+use cranelift_codegen::settings::Flags;
+
+use self::plan::Planner;
+use self::webs::Webs;
+use super::hoist::hoist_invariants;
+use super::keep_volatile::keep_apart;
+use super::layout::sink_arguments;
+
+/// The pass `spill`.
+#[derive(Clone, Copy, Debug)]
+pub struct Spill {
+    registers: Option<u8>,
+}
+
+impl Spill {
+    /// The pass with the option `registers=N`, which stands in for the target's number.
+    pub fn new(options: &Options) -> Self {
+        Self { registers: options.number("registers").map(|count| count.clamp(1, 64) as u8) }
+    }
+
+    fn registers(&self, editor: &FunctionEditor<'_>, class: RegisterClass) -> Option<Registers> {
+        let own =
+            Registers::of(editor.symbols().target(), editor.func().signature.call_conv, class);
+        // Constants and the temporaries of instructions need one.
+        let own = own.map(|it| Registers { total: it.total - 1, ..it });
+        self.registers.map(|total| Registers { total, preserved: total / 2 }).or(own)
+    }
+
+    /// It is the dearest pass, so it is for code that runs many times.
+    fn may_pay(&self, body: &Body) -> bool {
+        let cfg = Cfg::of(body);
+        let is_hot = |&block: &Block| !Frequencies::of(body).is_rare(body, block);
+        match body.counts().entries {
+            _ if self.registers.is_some() => true,
+            // A debugger could not find a variable in our slot.
+            _ if body.func().dfg.values_labels.is_some() => false,
+            Some(_) => cfg.order().iter().any(is_hot),
+            None => cfg.has_cycle(),
+        }
+    }
+
+    fn spill(&self, editor: &mut FunctionEditor<'_>, notes: &mut Notes, flags: &Flags) {
+        let function = editor.symbol();
+        let classes = [RegisterClass::Int, RegisterClass::Float];
+        let [Some(int), Some(float)] = classes.map(|class| self.registers(editor, class)) else {
+            return;
+        };
+        if !self.may_pay(editor.body()) {
+            return;
+        }
+        let describe = || "placed its instructions as Cranelift will".to_owned();
+        if !notes.rewrite("functions scheduled", function, None, describe) {
+            return;
+        }
+        keep_apart(editor, notes);
+        sink_arguments(editor, notes);
+        schedule::elaborate(editor, flags);
+        remove_dead_code(editor);
+        hoist_invariants(editor, notes);
+        schedule::copy_folded_operands(editor);
+        schedule::copy_reductions(editor);
+        remove_dead_code(editor);
+
+        let cfg = Cfg::of(editor.body());
+        let Some(live) = Liveness::new(editor.func(), &cfg).filter(|_| Duplicates::are_cheap(&cfg))
+        else {
+            return notes.missed(function, None, || "too many values are live for too long".into());
+        };
+        let frequencies = Frequencies::of(editor.body());
+        let webs = Webs::new(editor, &cfg, &frequencies, &live);
+        let planner = Planner {
+            func: editor.func(),
+            cfg: &cfg,
+            frequencies: &frequencies,
+            live: &live,
+            webs: &webs,
+        };
+        let mut spilled = select::select(&planner, RegisterClass::Int, int);
+        spilled.extend(select::select(&planner, RegisterClass::Float, float));
+        let describe =
+            || format!("kept {} values in memory where registers are short", spilled.len());
+        if !spilled.is_empty() && notes.rewrite("functions with spills", function, None, describe) {
+            notes.count("values spilled", spilled.len() as u64);
+            let layout = rewrite::lay_out(&mut spilled);
+            rewrite::apply(editor, &live, &spilled, layout);
+        }
+        isolate::isolate(editor, notes);
+    }
+}
+
+impl Transform for Spill {
+    fn run(&self, cx: &mut PassContext<'_>) {
+        let flags = schedule::flags(cx.module().symbols().target());
+        cx.edit_functions(|editor, notes| self.spill(editor, notes, &flags));
+    }
+
+    fn changes(&self) -> Changes {
+        Changes::CONTROL_FLOW | Changes::FRAME | Changes::VALUES
+    }
+
+    fn may_use(&self, _analysis: &str) -> bool {
+        false
+    }
+}

@@ -1,0 +1,265 @@
+//! Where one web is in a register, given the points at which none is left.
+//!
+//! Inside a block the web leaves its register before a full point, and comes back at its next use. At the
+//! start of a block it is in a register if the loads that this needs on the edges are likely to cost
+//! less than the one that it saves. That is partial redundancy elimination, by frequencies.
+//!
+//! Invariant: wherever the web is live and not in a register, its slot holds it.
+
+use clipo_analysis::{Cfg, Edge, Frequencies, Liveness, Point, Span, defining_block};
+use cranelift_codegen::ir::{Function, Value};
+
+use super::webs::{Web, Webs, as_phi};
+
+/// How often the estimates are revised round loops. Any outcome is correct.
+const SWEEPS: usize = 4;
+/// A register is not worth keeping for a use that is less likely to be reached.
+const LEAST_WANTED: f32 = 1.0 / 64.0;
+
+/// Where a load or a store goes.
+#[derive(Clone, Copy)]
+pub(super) enum Site {
+    Before(Point),
+    On(Edge),
+}
+
+/// What it takes to keep one web out of the full points.
+#[derive(Default)]
+pub(super) struct Plan {
+    /// Each load gives a new version of its value.
+    pub(super) loads: Vec<(Site, Value)>,
+    pub(super) stores: Vec<(Site, Value)>,
+    /// The block parameters that are passed in the slot.
+    pub(super) params_in_memory: Vec<Value>,
+    /// The stretches in a register, both ends included.
+    pub(super) held: Vec<(Point, Point)>,
+    /// How many loads and stores run in one activation.
+    pub(super) cost: f32,
+}
+
+/// The facts of a function that plans are made from.
+pub(super) struct Planner<'a> {
+    pub(super) func: &'a Function,
+    pub(super) cfg: &'a Cfg,
+    pub(super) frequencies: &'a Frequencies,
+    pub(super) live: &'a Liveness,
+    pub(super) webs: &'a Webs,
+}
+
+/// A span, with what the plan has decided of its start.
+struct Piece<'a> {
+    span: Span,
+    uses: &'a [Point],
+    /// The edges that it comes by. There are none if it starts at a definition.
+    links: Vec<Link>,
+    is_phi: bool,
+    /// No full point lies before its first use or its end.
+    opens_clear: bool,
+    /// None lies after its last use or its start.
+    closes_clear: bool,
+    /// How likely a use is before the next full point, from its start and from its end.
+    wanted: f32,
+    wanted_after: f32,
+    starts_in_register: bool,
+    /// The slot may be out of date, at its start and at its end.
+    starts_dirty: bool,
+    ends_dirty: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Link {
+    edge: Edge,
+    /// What the edge passes.
+    value: Value,
+    /// The piece that it continues, unless the value is of another web.
+    source: Option<usize>,
+}
+
+impl Piece<'_> {
+    fn ends_in_register(&self) -> bool {
+        self.closes_clear && (self.starts_in_register || !self.uses.is_empty())
+    }
+}
+
+/// Whether some point after `from` and before `to` has no register left.
+fn is_blocked(free: &[i8], from: Point, to: Point) -> bool {
+    free.get(from as usize + 1..to as usize).is_some_and(|points| points.iter().any(|&it| it <= 0))
+}
+
+impl Planner<'_> {
+    /// The plan for `web`, when `free` registers are left at each point.
+    pub(super) fn plan(&self, web: &Web, free: &[i8]) -> Plan {
+        let mut pieces: Vec<_> =
+            web.spans.iter().map(|&span| self.piece(web, span, free)).collect();
+        self.estimate_wants(&mut pieces);
+        self.choose_starts(&mut pieces);
+        let mut plan = Plan::default();
+        for piece in &pieces {
+            self.place_loads(&pieces, piece, free, &mut plan);
+        }
+        let early = self.stores_at_definitions(&pieces);
+        let late = self.stores_on_leaving(&mut pieces, free);
+        plan.stores = if self.cost(&late) < self.cost(&early) { late } else { early };
+        plan.cost = self.cost(&plan.loads) + self.cost(&plan.stores);
+        plan
+    }
+
+    fn piece<'w>(&self, web: &'w Web, span: Span, free: &[i8]) -> Piece<'w> {
+        let uses = &web.uses[web.uses.partition_point(|&point| point < span.from)..];
+        let uses = &uses[..uses.partition_point(|&point| point <= span.to)];
+        let is_home = defining_block(self.func, span.value) == span.block;
+        let position = is_home.then(|| as_phi(self.func, self.cfg, span.value)).flatten();
+        let link = |&edge: &Edge| {
+            let passed = position.and_then(|position| edge.arg(self.func, position).as_value());
+            let value = passed.unwrap_or(span.value);
+            let source = || web.spans.partition_point(|it| it.to < self.live.end(edge.from));
+            Link { edge, value, source: self.webs.are_one(value, span.value).then(source) }
+        };
+        let edges = if is_home && position.is_none() { &[] } else { self.cfg.preds(span.block) };
+        let first = uses.first().copied().unwrap_or(span.to + 1);
+        let last = uses.last().copied().unwrap_or(span.from);
+        // A definition takes a register whether there is one or not.
+        let is_start_full = !edges.is_empty() && first > span.from && free[span.from as usize] <= 0;
+        Piece {
+            span,
+            uses,
+            links: edges.iter().map(link).collect(),
+            is_phi: position.is_some(),
+            opens_clear: !is_start_full && !is_blocked(free, span.from, first),
+            closes_clear: !is_blocked(free, last, span.to + 1),
+            wanted: 0.0,
+            wanted_after: 0.0,
+            starts_in_register: true,
+            starts_dirty: edges.is_empty(),
+            ends_dirty: false,
+        }
+    }
+
+    /// Starts from the hope that every way on is wanted, since a loop would take long to learn that.
+    fn estimate_wants(&self, pieces: &mut [Piece<'_>]) {
+        for sweep in 0..=SWEEPS {
+            for index in (0..pieces.len()).rev() {
+                let piece = &mut pieces[index];
+                let wanted = match piece.uses {
+                    _ if !piece.opens_clear => 0.0,
+                    [] if sweep > 0 => piece.wanted_after,
+                    _ => 1.0,
+                };
+                let change = wanted - std::mem::replace(&mut piece.wanted, wanted);
+                for position in (0..piece.links.len()).filter(|_| change != 0.0) {
+                    let Link { edge, source, .. } = pieces[index].links[position];
+                    if let Some(source) = source {
+                        pieces[source].wanted_after += change * self.frequencies.probability(edge);
+                    }
+                }
+            }
+        }
+    }
+
+    fn choose_starts(&self, pieces: &mut [Piece<'_>]) {
+        for _ in 0..SWEEPS {
+            for index in 0..pieces.len() {
+                let piece = &pieces[index];
+                let lacks =
+                    |link: &&Link| link.source.is_some_and(|it| !pieces[it].ends_in_register());
+                let loads: f32 =
+                    piece.links.iter().filter(lacks).map(|it| self.frequencies.edge(it.edge)).sum();
+                let saved =
+                    (piece.wanted - LEAST_WANTED) * self.frequencies.block(piece.span.block);
+                pieces[index].starts_in_register = piece.links.is_empty() || loads < saved;
+            }
+        }
+    }
+
+    fn place_loads(&self, pieces: &[Piece<'_>], piece: &Piece<'_>, free: &[i8], plan: &mut Plan) {
+        let Span { value, from, to, .. } = piece.span;
+        if piece.starts_in_register {
+            let lacks = |link: &&Link| link.source.is_some_and(|it| !pieces[it].ends_in_register());
+            plan.loads
+                .extend(piece.links.iter().filter(lacks).map(|it| (Site::On(it.edge), it.value)));
+        } else if piece.is_phi {
+            plan.params_in_memory.push(value);
+        }
+        let mut stretch = piece.starts_in_register.then_some((from, from));
+        for &point in piece.uses {
+            stretch = match stretch {
+                Some((start, last)) if !is_blocked(free, last, point) => Some((start, point)),
+                _ => {
+                    plan.held.extend(stretch);
+                    plan.loads.push((Site::Before(point), value));
+                    Some((point, point))
+                }
+            };
+        }
+        plan.held.extend(
+            stretch.map(|(start, last)| (start, if piece.closes_clear { to } else { last })),
+        );
+    }
+
+    /// Keeps the slot up to date at all times.
+    fn stores_at_definitions(&self, pieces: &[Piece<'_>]) -> Vec<(Site, Value)> {
+        let mut stores = Vec::new();
+        for piece in pieces {
+            let foreign = piece.links.iter().filter(|link| link.source.is_none());
+            if piece.starts_in_register && foreign.clone().count() == piece.links.len() {
+                stores.push((Site::Before(piece.span.from), piece.span.value));
+            } else {
+                stores.extend(foreign.map(|link| (Site::On(link.edge), link.value)));
+            }
+        }
+        stores
+    }
+
+    /// Brings the slot up to date only where the web leaves its register.
+    fn stores_on_leaving(&self, pieces: &mut [Piece<'_>], free: &[i8]) -> Vec<(Site, Value)> {
+        // The last point before which a piece is still in the register that it started in.
+        let leaves_at = |piece: &Piece<'_>| {
+            let points = || [piece.span.from].into_iter().chain(piece.uses.iter().copied());
+            let next = piece.uses.iter().copied().chain([piece.span.to + 1]);
+            points().zip(next).find(|&(last, next)| is_blocked(free, last, next)).map(|gap| gap.0)
+        };
+        let exits: Vec<_> = pieces.iter().map(leaves_at).collect();
+        let is_dirty =
+            |pieces: &[Piece<'_>], link: &Link| link.source.is_none_or(|it| pieces[it].ends_dirty);
+        let mut is_changed = true;
+        for _ in 0..4 * SWEEPS {
+            is_changed = false;
+            for index in 0..pieces.len() {
+                let gets_dirt = pieces[index].links.iter().any(|link| is_dirty(pieces, link));
+                let piece = &mut pieces[index];
+                piece.starts_dirty |= piece.starts_in_register && gets_dirt;
+                let ends_dirty = piece.starts_dirty && exits[index].is_none();
+                is_changed |= std::mem::replace(&mut piece.ends_dirty, ends_dirty) != ends_dirty;
+            }
+            if !is_changed {
+                break;
+            }
+        }
+        if is_changed {
+            return self.stores_at_definitions(pieces);
+        }
+        let mut stores = Vec::new();
+        for (piece, exit) in pieces.iter().zip(exits) {
+            if !piece.starts_in_register {
+                let dirty = piece.links.iter().filter(|link| is_dirty(pieces, link));
+                stores.extend(dirty.map(|link| (Site::On(link.edge), link.value)));
+            } else if piece.starts_dirty {
+                stores.extend(exit.map(|point| (Site::Before(point), piece.span.value)));
+            }
+        }
+        stores
+    }
+
+    fn cost(&self, sites: &[(Site, Value)]) -> f32 {
+        let frequency = |&(site, _): &(Site, Value)| match site {
+            Site::On(edge) => self.frequencies.edge(edge),
+            Site::Before(point) => self.frequency_at(point),
+        };
+        sites.iter().map(frequency).sum()
+    }
+
+    pub(super) fn frequency_at(&self, point: Point) -> f32 {
+        let block = self.func.layout.inst_block(self.live.inst(point));
+        block.map_or(0.0, |block| self.frequencies.block(block))
+    }
+}
