@@ -4,7 +4,6 @@
 
 use cranelift_codegen::gimli::write::{
     Address, EhFrame, EndianVec, FrameTable, RelocateWriter, Relocation as FrameRelocation,
-    RelocationTarget,
 };
 use cranelift_codegen::gimli::{self, RunTimeEndian};
 use cranelift_codegen::ir::Endianness;
@@ -12,9 +11,9 @@ use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::isa::unwind::{UnwindInfo, systemv, winarm64};
 use cranelift_module::FuncId;
 use cranelift_object::ObjectProduct;
-use cranelift_object::object::write::{Object, Relocation, SectionId, StandardSection, SymbolId};
+use cranelift_object::object::write::{Object, Relocation, SectionId, StandardSection, Symbol, SymbolId, SymbolSection};
 use cranelift_object::object::{
-    Architecture, BinaryFormat, RelocationEncoding, RelocationFlags, RelocationKind, SectionKind,
+    Architecture, BinaryFormat, RelocationEncoding, RelocationFlags, RelocationKind, SectionKind, SymbolFlags, SymbolKind, SymbolScope, macho,
 };
 
 use super::error::CompileError;
@@ -77,13 +76,9 @@ fn add_eh_frame(
         return Ok(());
     };
     let is_macho = object.format() == BinaryFormat::MachO;
-    // Relative addresses need no work from the loader. x86-64 Mach-O has no such relocation for data.
-    let (kind, encoding) = match object.architecture() {
-        Architecture::X86_64 if is_macho => (RelocationKind::Absolute, gimli::DW_EH_PE_absptr),
-        _ if is_macho => (RelocationKind::Relative, gimli::DW_EH_PE_pcrel),
-        _ => (RelocationKind::Relative, gimli::DW_EH_PE_pcrel | gimli::DW_EH_PE_sdata4),
-    };
-    cie.fde_address_encoding = encoding;
+    // Relative addresses need no work from the loader. Mach-O's linkers expect them to be whole words.
+    let width = if is_macho { gimli::DW_EH_PE_absptr } else { gimli::DW_EH_PE_sdata4 };
+    cie.fde_address_encoding = gimli::DW_EH_PE_pcrel | width;
     let mut table = FrameTable::default();
     let cie = table.add_cie(cie);
     for (symbol, (_, info)) in frames.iter().enumerate() {
@@ -98,12 +93,45 @@ fn add_eh_frame(
 
     let section = object.section_id(StandardSection::EhFrame);
     object.append_section_data(section, written.0.bytes.slice(), isa.pointer_bytes().into());
-    for FrameRelocation { offset, size, target, .. } in written.0.relocations {
-        let RelocationTarget::Symbol(index) = target else { continue };
-        let function = frames[index].0;
+    let addresses = written.0.relocations.iter().zip(frames);
+    let addresses = addresses.map(|(it, &(function, _))| (it.offset as u64, it.size * 8, function));
+    if is_macho && object.architecture() == Architecture::X86_64 {
+        return subtract_on_macho(object, section, addresses.collect());
+    }
+    for (offset, size, function) in addresses {
         // Mach-O's linker moves each function on its own, so only its symbol can name it.
         let target = if is_macho { (function, 0) } else { place_of(object, function) };
-        relocate(object, (section, offset as u64), kind, size * 8, target)?;
+        relocate(object, (section, offset), RelocationKind::Relative, size, target)?;
+    }
+    Ok(())
+}
+
+/// x86-64 Mach-O has no relative relocation for data. A pair says `function - section - offset`.
+fn subtract_on_macho(
+    object: &mut Object,
+    section: SectionId,
+    addresses: Vec<(u64, u8, SymbolId)>,
+) -> Result<(), CompileError> {
+    let start = object.add_symbol(Symbol {
+        name: b"EH_frame0".into(),
+        value: 0,
+        size: 0,
+        kind: SymbolKind::Data,
+        scope: SymbolScope::Compilation,
+        weak: false,
+        section: SymbolSection::Section(section),
+        flags: SymbolFlags::None,
+    });
+    // The writer would turn an ascending list round, and each pair with it.
+    for (offset, _, function) in addresses.into_iter().rev() {
+        for (r_type, symbol, addend) in [
+            (macho::X86_64_RELOC_SUBTRACTOR, start, 0),
+            (macho::X86_64_RELOC_UNSIGNED, function, -(offset as i64)),
+        ] {
+            let flags = RelocationFlags::MachO { r_type, r_pcrel: false, r_length: 3 };
+            let relocation = Relocation { offset, symbol, addend, flags };
+            object.add_relocation(section, relocation).map_err(CompileError::new)?;
+        }
     }
     Ok(())
 }
@@ -128,17 +156,19 @@ fn add_pdata(object: &mut Object, records: &[(SymbolId, Vec<u8>)]) -> Result<(),
     Ok(())
 }
 
-/// Cranelift gives only the codes. They follow the function's length and their own.
+/// Cranelift gives only the codes, without their end. They follow the function's length and their own.
 fn arm64_record(info: &winarm64::UnwindInfo, size: u64) -> Result<Vec<u8>, CompileError> {
+    const END: u8 = 0xe4;
     const MAX_INSTRUCTIONS: u64 = 1 << 18;
     if size / 4 >= MAX_INSTRUCTIONS {
         return Err(CompileError::new("a function of over 1 MiB cannot be unwound on Windows"));
     }
     let words = u32::from(info.code_words());
     // The long form of the header, which has room for any number of codes.
-    let header = [(size / 4) as u32, words << 16];
+    let header = [(size / 4) as u32, (words + 1) << 16];
     let mut codes = vec![0; 4 * words as usize];
     info.emit(&mut codes);
+    codes.extend([END; 4]);
     Ok(header.into_iter().flat_map(u32::to_le_bytes).chain(codes).collect())
 }
 
