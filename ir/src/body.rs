@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use cranelift_codegen::compat::stack_limit;
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{PrimaryMap, SecondaryMap};
 use cranelift_codegen::ir::function::FunctionParameters;
@@ -224,7 +225,7 @@ impl Body {
 
     /// The symbol that the prologue's stack check starts from. No instruction shows this use.
     pub fn stack_limit_symbol(&self) -> Option<Symbol> {
-        let mut global = self.func.stack_limit?;
+        let mut global = stack_limit(&self.func)?;
         while let GlobalValueData::Load { base, .. } | GlobalValueData::IAddImm { base, .. } =
             self.func.global_values[global]
         {

@@ -3,6 +3,7 @@
 
 use std::sync::LazyLock;
 
+use cranelift_codegen::compat::has_stack_handler;
 use cranelift_codegen::ir::{InstructionData, MemFlags, MemFlagsData, Opcode};
 
 use crate::Body;
@@ -81,6 +82,7 @@ pub(crate) fn is_understood(body: &Body) -> bool {
         .map(MemFlags::with_number)
         .map_while(|it| it.filter(|&it| dfg.mem_flags.is_valid(it)));
     all_flags.map(|flags| dfg.mem_flags[flags]).all(has_only_known_flags)
+        && !has_stack_handler(body.func())
         && body.insts().all(|inst| is_known[dfg.insts[inst].opcode() as usize])
 }
 

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::sync::OnceLock;
 
+use cranelift_codegen::compat::stack_limit;
 use cranelift_codegen::ir::entities::AnyEntity;
 use cranelift_codegen::ir::{DebugTag, Function, GlobalValueData, types};
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
@@ -154,7 +155,7 @@ fn check_declared(func: &Function) -> Result<(), Fault> {
         _ => None,
     });
     let scales = func.dfg.dynamic_types.iter().map(|(ty, data)| (ty.into(), data.dynamic_scale));
-    let limit = func.stack_limit.map(|global| (AnyEntity::StackLimit, global));
+    let limit = stack_limit(func).map(|global| (AnyEntity::StackLimit, global));
     for (user, global) in bases.chain(scales).chain(limit) {
         if !func.global_values.is_valid(global) {
             return undefined(user, &global);

@@ -24,3 +24,33 @@ cfg_select! {
         compile_error!("choose a version of Cranelift with a feature of clipo, such as `cranelift-0-135`");
     }
 }
+
+/// What clipo needs, and Cranelift spells in more than one way.
+pub mod compat {
+    use super::CompiledCode;
+    use super::ir::{Function, GlobalValue};
+
+    /// What compiled code must be aligned to.
+    pub fn alignment(code: &CompiledCode) -> u32 {
+        cfg_select! {
+            any(feature = "0-137", feature = "0-138", feature = "0-139") => code.buffer.min_alignment,
+            _ => code.buffer.alignment,
+        }
+    }
+
+    /// The limit that the function's prologue checks the stack against.
+    pub fn stack_limit(func: &Function) -> Option<GlobalValue> {
+        cfg_select! {
+            feature = "0-139" => func.stack_limit.limit(),
+            _ => func.stack_limit,
+        }
+    }
+
+    /// Whether that check calls a function when it fails, which no instruction shows.
+    pub fn has_stack_handler(_func: &Function) -> bool {
+        cfg_select! {
+            feature = "0-139" => _func.stack_limit.handler().is_some(),
+            _ => false,
+        }
+    }
+}

@@ -24,3 +24,14 @@ cfg_select! {
         compile_error!("choose a version of Cranelift with a feature of clipo, such as `cranelift-0-135`");
     }
 }
+
+/// What clipo needs, and Cranelift spells in more than one way.
+pub mod compat {
+    /// Whether `data` goes into a section that its description names.
+    pub fn has_custom_section(data: &super::DataDescription) -> bool {
+        cfg_select! {
+            feature = "0-134" => data.custom_segment_section.is_some(),
+            _ => data.custom_section.is_some(),
+        }
+    }
+}

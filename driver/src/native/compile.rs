@@ -1,13 +1,15 @@
 //! One function, through Cranelift's back end.
 
 use clipo::ir::{Body, Module, Symbol};
+use cranelift_codegen::Context;
+use cranelift_codegen::compat::alignment;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{
     ExternalName, Function, GlobalValueData, InstructionData, Opcode, UserExternalName,
 };
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::isa::unwind::UnwindInfo;
-use cranelift_codegen::{Context, FinalizedMachReloc, FinalizedRelocTarget};
+use cranelift_module::{FuncId, ModuleReloc, ModuleRelocTarget};
 
 use super::error::catch_panic;
 
@@ -26,8 +28,16 @@ pub(super) struct Code {
     pub(super) bytes: Vec<u8>,
     pub(super) alignment: u64,
     pub(super) unwind: Option<UnwindInfo>,
-    /// Each with its symbol, unless the back end made up the target.
-    pub(super) relocs: Vec<(FinalizedMachReloc, Option<Symbol>)>,
+    /// They name symbols by number, and the function itself by any id.
+    pub(super) relocs: Vec<ModuleReloc>,
+}
+
+/// The symbol that a relocation of compiled code names, unless the back end made up the target.
+pub(super) fn symbol_of(reloc: &ModuleReloc) -> Option<Symbol> {
+    match reloc.name {
+        ModuleRelocTarget::User { index, .. } => Some(Symbol::from_u32(index)),
+        _ => None,
+    }
 }
 
 pub(super) fn compile(
@@ -55,20 +65,15 @@ pub(super) fn compile(
         _ => None,
     };
     let buffer = &code.buffer;
-    let names = context.func.params.user_named_funcs();
-    let relocs = buffer.relocs().iter().map(|reloc| match reloc.target {
-        FinalizedRelocTarget::ExternalName(ExternalName::User(entry)) => {
-            let name =
-                names.get(entry).ok_or("it uses a symbol whose name was lost in printing")?;
-            Ok((reloc.clone(), Some(Symbol::from_u32(name.index))))
-        }
-        _ => Ok((reloc.clone(), None)),
-    });
+    let reloc = |reloc| ModuleReloc::from_mach_reloc(reloc, &context.func, FuncId::from_u32(0));
+    // It panics only on a name that is missing from the function's table.
+    let relocs = catch_panic(|| buffer.relocs().iter().map(reloc).collect())
+        .map_err(|_| "it uses a symbol whose name was lost in printing")?;
     Ok(Code {
         unwind,
         bytes: buffer.data().to_vec(),
-        alignment: buffer.alignment.max(isa.function_alignment().preferred).into(),
-        relocs: relocs.collect::<Result<_, String>>()?,
+        alignment: alignment(code).max(isa.function_alignment().preferred).into(),
+        relocs,
     })
 }
 

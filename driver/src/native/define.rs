@@ -3,14 +3,14 @@
 use std::sync::LazyLock;
 
 use clipo::ir::{DataObject, Linkage, Module, Name, Symbol, Symbols};
+use cranelift_codegen::Context;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{ExternalName, GlobalValueData, KnownSymbol, LibCall};
+use cranelift_codegen::ir::{GlobalValueData, KnownSymbol, LibCall};
 use cranelift_codegen::isa::unwind::UnwindInfo;
-use cranelift_codegen::{Context, FinalizedRelocTarget};
 use cranelift_module::{self as output, DataDescription, FuncId, FuncOrDataId, ModuleRelocTarget};
 use rayon::prelude::*;
 
-use super::compile::{Code, Home, compile};
+use super::compile::{Code, Home, compile, symbol_of};
 use super::error::CompileError;
 
 /// The most bytes of data that are written out, to memory or to a file. A file omits writable zeros.
@@ -106,7 +106,7 @@ enum Role {
 fn roles(module: &Module, compiled: &[(Symbol, Code)]) -> Vec<(Symbol, Role)> {
     let symbols = module.symbols();
     let mut roles = SecondaryMap::<Symbol, Option<Role>>::new();
-    let in_code = compiled.iter().flat_map(|(_, code)| &code.relocs).filter_map(|reloc| reloc.1);
+    let in_code = compiled.iter().flat_map(|(_, code)| &code.relocs).filter_map(symbol_of);
     let in_data = symbols.data_objects().flat_map(|(_, data)| data.relocs()).map(|r| r.target);
     for symbol in in_code.chain(in_data).chain(symbols.functions()) {
         roles[symbol] = Some(Role::Function);
@@ -179,19 +179,15 @@ fn define_function(
     id: FuncId,
     code: &Code,
 ) -> Result<(), String> {
-    let relocs = code.relocs.iter().map(|(reloc, symbol)| {
-        let name = match (symbol, &reloc.target) {
-            (Some(symbol), _) => target(ids, *symbol),
-            (_, &FinalizedRelocTarget::Func(offset)) => {
+    let relocs = code.relocs.iter().map(|reloc| {
+        let name = match (symbol_of(reloc), &reloc.name) {
+            (Some(symbol), _) => target(ids, symbol),
+            (_, &ModuleRelocTarget::FunctionOffset(_, offset)) => {
                 ModuleRelocTarget::FunctionOffset(id, offset)
             }
-            (_, FinalizedRelocTarget::ExternalName(name)) => match *name {
-                ExternalName::LibCall(libcall) => ModuleRelocTarget::LibCall(libcall),
-                ExternalName::KnownSymbol(known) => ModuleRelocTarget::KnownSymbol(known),
-                _ => unreachable!("every other name has a symbol"),
-            },
+            (_, other) => other.clone(),
         };
-        output::ModuleReloc { offset: reloc.offset, kind: reloc.kind, name, addend: reloc.addend }
+        output::ModuleReloc { name, ..*reloc }
     });
     let relocs: Vec<_> = relocs.collect();
     output

@@ -4,6 +4,7 @@
 //! callees, signatures and global values that it uses, numbered without gaps, since the reader
 //! would invent entities to fill those.
 
+use cranelift_codegen::compat::stack_limit;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::ir::{
@@ -63,7 +64,7 @@ pub(super) fn write(
 
 fn choose_declarations(p: &mut Printer, body: &Body, symbols: &Symbols) {
     let dfg = &p.func.dfg;
-    let mut globals: Vec<_> = p.func.stack_limit.into_iter().collect();
+    let mut globals: Vec<_> = stack_limit(p.func).into_iter().collect();
     globals.extend(dfg.dynamic_types.values().map(|ty| ty.dynamic_scale));
     if body.is_as_read && !body.declared_symbols().any(|symbol| symbols.is_deleted(symbol)) {
         dfg.ext_funcs.keys().for_each(|callee| keep(&mut p.callees, callee));
@@ -162,7 +163,7 @@ fn declarations(p: &mut Printer, body: &Body, symbols: &Symbols) {
             }
         }
     }
-    if let Some(limit) = func.stack_limit {
+    if let Some(limit) = stack_limit(func) {
         put!(p, "    stack_limit = ", limit, "\n");
     }
 }

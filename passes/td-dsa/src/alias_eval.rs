@@ -10,7 +10,7 @@ use rayon::prelude::*;
 #[cfg(feature = "json")]
 use serde_json::json;
 
-use crate::{Alias, TdDsa};
+use crate::TdDsa;
 
 /// The answers for every load-store and store-store pair of instructions within each function.
 #[derive(Debug)]
@@ -40,7 +40,7 @@ impl Tally {
 
     #[cfg(feature = "json")]
     fn to_json(self) -> serde_json::Value {
-        json!({ "no": self.0[Alias::No as usize], "may": self.0[Alias::May as usize], "must": self.0[Alias::Must as usize] })
+        json!({ "no": self.0[crate::Alias::No as usize], "may": self.0[crate::Alias::May as usize], "must": self.0[crate::Alias::Must as usize] })
     }
 }
 

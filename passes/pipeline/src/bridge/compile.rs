@@ -5,6 +5,7 @@ use std::fmt;
 
 use clipo_ir::{Provenance, Variable};
 use cranelift_codegen::Context;
+use cranelift_codegen::compat::alignment;
 use cranelift_codegen::ir::{Function, SourceLoc, ValueLabel};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_module::{FuncId, Module, ModuleError, ModuleReloc};
@@ -145,15 +146,11 @@ impl Job {
             }
             Code::Compiled(context) => {
                 ahead = context;
-                let buffer = &ahead.compiled_code().expect("it was compiled").buffer;
+                let code = ahead.compiled_code().expect("it was compiled");
+                let buffer = &code.buffer;
                 let reloc = |reloc| ModuleReloc::from_mach_reloc(reloc, &ahead.func, id);
                 let relocs: Vec<_> = buffer.relocs().iter().map(reloc).collect();
-                module.define_function_bytes(
-                    id,
-                    buffer.alignment.into(),
-                    buffer.data(),
-                    &relocs,
-                )?;
+                module.define_function_bytes(id, alignment(code).into(), buffer.data(), &relocs)?;
                 &ahead
             }
         };

@@ -12,6 +12,7 @@ use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{FuncRef, Function, GlobalValue, Inst, Signature};
 use cranelift_codegen::isa::TargetIsa;
+use cranelift_module::compat::has_custom_section;
 use cranelift_module::{
     DataDescription, DataId, FuncId, FuncOrDataId, Init, Linkage, Module, ModuleDeclarations,
     ModuleError, ModuleReloc, ModuleRelocTarget, ModuleResult,
@@ -419,7 +420,7 @@ impl<M: Module> Module for OptimizingModule<M> {
             return Err(Error::NoContents { name: Id::from(id).name(self.declarations()) }.into());
         }
         // A loader reads such objects, and a program may walk from one to the next in its section.
-        let belongs_to_linker = data.used || data.custom_section.is_some();
+        let belongs_to_linker = data.used || has_custom_section(data);
         if belongs_to_linker || targets().any(|target| gather::name_of(target).is_none()) {
             self.inner.define_data(id, data)?;
             self.record_opaque(id.into(), targets());

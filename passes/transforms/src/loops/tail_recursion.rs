@@ -11,6 +11,7 @@
 use clipo_analysis::{Args, Changes, Edge, remove_dead_code};
 use clipo_ir::{Callee, FunctionEditor};
 use clipo_manager::{Notes, PassContext, Transform};
+use cranelift_codegen::compat::stack_limit;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::{
     ArgumentPurpose, Function, Inst, InstBuilder, Opcode, Value, ValueDef,
@@ -47,8 +48,6 @@ fn eliminate(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
             call.callee == Callee::Direct(symbol)
                 && !call.is_patchable
                 && *call.signature == func.signature
-                // With a stack limit, a recursion that never ends is a trap that the host catches.
-                && (func.stack_limit.is_none() || func.dfg.insts[inst].opcode().is_return())
         })
     };
     let mut calls: Vec<_> =
@@ -128,7 +127,7 @@ fn obstacle(editor: &FunctionEditor<'_>) -> Option<&'static str> {
             !func.sized_stack_slots.is_empty() || !func.dynamic_stack_slots.is_empty(),
             "each call has slots of its own",
         ),
-        (func.stack_limit.is_some(), "each call checks the stack"),
+        (stack_limit(func).is_some(), "each call checks the stack"),
         (
             func.signature.params.iter().any(|it| it.purpose != ArgumentPurpose::Normal),
             "a parameter is special",

@@ -2,6 +2,7 @@
 
 use clipo_analysis::{Access, has_foreign_regions, is_own_region, returns_twice};
 use clipo_ir::{Body, FunctionAttribute, FunctionEditor, Symbol};
+use cranelift_codegen::compat::stack_limit;
 use cranelift_codegen::ir::{ArgumentPurpose, ExceptionTableItem, Inst, Opcode};
 use cranelift_codegen::isa::CallConv;
 
@@ -38,7 +39,7 @@ pub(super) fn check(
         (returns_twice(symbols, callee), "it returns twice"),
         (func.layout.entry_block().is_none(), "it has no code"),
         (
-            func.stack_limit.is_some() && editor.func().stack_limit.is_none(),
+            stack_limit(func).is_some() && stack_limit(editor.func()).is_none(),
             "only it checks the stack",
         ),
         (!func.dfg.dynamic_types.is_empty(), "it has dynamic vectors"),
