@@ -101,6 +101,30 @@ impl Bound {
         })
     }
 
+    /// That of an ordering of two recurrences that move toward each other. Neither wraps while they are
+    /// apart, so it is as if one stood still and the other made both steps.
+    pub fn until_they_meet(
+        func: &Function,
+        cond: IntCC,
+        left: &Recurrence,
+        right: &Recurrence,
+    ) -> Option<Self> {
+        let [ours, theirs] = [left, right].map(|it| it.step.as_signed());
+        let closing = ours?.checked_sub(theirs?)?;
+        let step = Linear::constant(closing, left.step.bits());
+        let direction = match cond.unsigned() {
+            IntCC::UnsignedLessThan | IntCC::UnsignedLessThanOrEqual => 1,
+            IntCC::UnsignedGreaterThan | IntCC::UnsignedGreaterThanOrEqual => -1,
+            _ => return None,
+        };
+        if [ours?, theirs?].map(i64::signum) != [direction, -direction] || step.offset() != closing
+        {
+            return None;
+        }
+        let bound = Self::of(func, cond, &Recurrence { step, ..left.clone() }, &right.start)?;
+        Some(Self { is_exact: false, ..bound })
+    }
+
     /// The trips on which `moving` has not wrapped, as a signed or an unsigned number.
     pub fn without_wrapping(func: &Function, moving: &Recurrence, is_signed: bool) -> Self {
         let bits = moving.start.bits();

@@ -204,7 +204,8 @@ impl Evolution {
         match (left.is_invariant(), right.is_invariant()) {
             (false, true) => Bound::of(func, cond, &left, &right.start),
             (true, false) => Bound::of(func, cond.swap_args(), &right, &left.start),
-            _ => None,
+            (false, false) => Bound::until_they_meet(func, cond, &left, &right),
+            (true, true) => None,
         }
     }
 

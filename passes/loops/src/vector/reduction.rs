@@ -19,6 +19,8 @@ pub(super) struct Reduction {
     pub(super) opcode: Opcode,
     /// What one trip adds, which depends on nothing that is carried.
     pub(super) term: Node,
+    /// What the parameter becomes if any term is not zero, where it is a flag that some trips set.
+    found: Option<Expr>,
 }
 
 struct Search<'g> {
@@ -37,6 +39,9 @@ impl Reduction {
         next: Node,
     ) -> Result<Self, Obstacle> {
         let ty = graph[next].ty;
+        if let Some(flag) = Self::flag(graph, param, next) {
+            return Ok(flag);
+        }
         let mut search = Search { graph, param, opcode: None, steps: MAX_STEPS };
         let found = search.term(next).flatten().zip(search.opcode);
         let (term, opcode) = found.ok_or("a trip needs a value that the one before it computes")?;
@@ -45,7 +50,29 @@ impl Reduction {
         {
             return Err("it sums or multiplies floats, whose order matters");
         }
-        Ok(Self { param, ty, opcode, term })
+        Ok(Self { param, ty, opcode, term, found: None })
+    }
+
+    /// `if (test) flag = invariant`.
+    fn flag(graph: &mut Graph, param: Value, next: Node) -> Option<Self> {
+        let Expr::Select(mask, a, b) = graph[next].expr else { return None };
+        let (mask, found) = match [a, b].map(|it| graph[it].expr) {
+            [found, Expr::Carried(kept)] if kept == param => (mask, found),
+            [Expr::Carried(kept), found] if kept == param => (graph.not(mask), found),
+            _ => return None,
+        };
+        let is_fixed = matches!(found, Expr::Constant(_) | Expr::Invariant(_));
+        if !is_fixed || graph[mask].is_carried || !graph[next].ty.is_int() {
+            return None;
+        }
+        // Any lane that is not zero will do, so the mask itself is the term.
+        Some(Self {
+            param,
+            ty: graph[mask].ty,
+            opcode: Opcode::Bor,
+            term: mask,
+            found: Some(found),
+        })
     }
 
     /// The bits of the operand that changes nothing.
@@ -66,7 +93,16 @@ impl Reduction {
         }
         let gathered = emitter.cursor().ins().extractlane(lanes, 0);
         let first = emitter.invariant(self.param);
-        emitter.binary(self.opcode, first, gathered)
+        let ty = emitter.func().dfg.value_type(first);
+        let found = match self.found {
+            Some(Expr::Constant(bits)) => emitter.constant(ty, bits as i64),
+            Some(Expr::Invariant(whole)) => {
+                let whole = emitter.invariant(whole);
+                emitter.resize(whole, ty.bits(), false)
+            }
+            _ => return emitter.binary(self.opcode, first, gathered),
+        };
+        emitter.cursor().ins().select(gathered, found, first)
     }
 }
 

@@ -190,6 +190,10 @@ impl Builder<'_> {
             }
             1 => op!(self, "icmp ne {index}, {length}"),
             2 => op!(self, "icmp sge {length}, {index}"),
+            4 if !trip.design.traps => {
+                let cond = self.dice().pick(IntCC::all());
+                op!(self, "icmp {cond} {index}, {}", op!(self, "isub {length}, {index}"))
+            }
             3 if !trip.design.traps && !self.world.is_riscv() => {
                 let (opcode, most) =
                     self.dice().pick(&[("sadd", i64::MAX >> (64 - ty.bits())), ("uadd", -1)]);
@@ -449,6 +453,16 @@ impl Builder<'_> {
                 self.lane_condition(),
                 op!(self, "{opcode} {x}, {y}")
             ),
+            3 if self.dice().chance(50) => {
+                let found = self.dice().pick(&[trip.params[5], trip.params[3]]);
+                let found = if self.dice().chance(50) {
+                    self.constant(wide, 1)
+                } else {
+                    self.convert(found, I64, wide)
+                };
+                let [a, b] = self.dice().pick(&[[found, old], [old, found]]);
+                op!(self, "select {}, {a}, {b}", self.lane_condition())
+            }
             2 if ty.is_int() => {
                 let [counts, join] = [(); 2].map(|()| self.new_block());
                 emit!(self, "brif {}, {counts}, {join}({old})", self.lane_condition());
