@@ -107,3 +107,15 @@ fn a_module_is_instrumented_only_once() {
     let once = driver_on(PROGRAM, &["--profile-generate=a"]).succeeds();
     driver_on(&once.stdout, &["--profile-generate=a"]).fails(1, "it defines %__clipo_profile_");
 }
+
+#[test]
+fn a_loop_is_vectorized_only_if_it_made_enough_trips() {
+    let sum = include_str!("../../../tests/filetests/vectorize/sum.clif");
+    let program = &sum[..sum.find("; run:").unwrap()];
+    for (trips, remark) in [(2, "in %f: the loop stays"), (60, "in %f: vectorized the loop")] {
+        let folder = Folder::new();
+        folder.write("p.clif", format!("{program}; print: %run(0, {trips}, 0)\n"));
+        folder.driver(&["--profile-generate=p.profile", "--run", "p.clif"]).succeeds();
+        use_profile(&folder, &["--passes=loops"]).succeeds().says(remark);
+    }
+}

@@ -19,6 +19,8 @@ pub(crate) struct Emitter<'e, 'm> {
     pub(crate) block: Block,
     /// Where invariants are added, if not there: an open block that dominates all code to come.
     pub(crate) home: Option<Block>,
+    /// What a profile says of the loop. New branches then get counts too.
+    pub(crate) mean_trips: Option<f32>,
     /// What the header's parameters are on entry, and what the invariants so far computed are.
     values: FxHashMap<Value, Value>,
     srcloc: SourceLoc,
@@ -45,7 +47,7 @@ impl<'e, 'm> Emitter<'e, 'm> {
         let values = params.iter().copied().zip(firsts.iter().copied()).collect();
         let srcloc = func.srcloc(terminator(func, header));
         editor.remove_inst(entry.branch);
-        Self { editor, evolution, block: entry.from, home: None, values, srcloc }
+        Self { editor, evolution, block: entry.from, home: None, mean_trips: None, values, srcloc }
     }
 
     pub(crate) fn func(&self) -> &Function {
@@ -81,8 +83,16 @@ impl<'e, 'm> Emitter<'e, 'm> {
     /// Goes to `to` if `tested` is not zero, and carries on in a new block otherwise.
     pub(crate) fn leave_if(&mut self, tested: Value, to: Block, values: &[Value]) {
         let next = self.new_block(&[]).0;
-        self.cursor().ins().brif(tested, to, &args(values), next, &[]);
+        let branch = self.cursor().ins().brif(tested, to, &args(values), next, &[]);
+        self.estimate(branch, |trips| [1.0, trips]);
         self.block = next;
+    }
+
+    /// With a profile, gives `branch` the counts that follow from the loop's mean trips.
+    pub(crate) fn estimate(&mut self, branch: Inst, counts: impl FnOnce(f32) -> [f32; 2]) {
+        if let Some(counts) = self.mean_trips.map(counts) {
+            self.editor.counts_mut().edges.insert(branch, counts.map(|it| it.ceil() as u64).into());
+        }
     }
 
     /// Writes code that is the same on every trip.

@@ -19,7 +19,7 @@ use cranelift_codegen::ir::{Block, Function, Value};
 use crate::Obstacle;
 use crate::copy::add_preheader;
 use crate::fast::{FastPath, Library};
-use crate::payoff::is_crowded;
+use crate::payoff::{is_crowded, is_long, is_rare, mean_trips};
 use crate::removal::Removal;
 use crate::survey::{Surroundings, Survey};
 
@@ -89,6 +89,7 @@ struct Plan {
     rewrite: Rewrite,
     /// Why it is not vectorized, where that is not plain.
     shortfall: Option<Obstacle>,
+    mean_trips: Option<f32>,
 }
 
 impl LoopOptimizer {
@@ -107,11 +108,11 @@ impl LoopOptimizer {
         let aliasing = LazyCell::new(|| Aliasing::of(source, editor));
         let escaping = LazyCell::new(|| escaping_values(func, &cfg));
         let plan = |body: &LoopBody| {
-            if cold.contains(body.header) {
+            if cold.contains(body.header) || is_rare(editor.body(), body) {
                 return Err("it is cold");
             }
             Survey::screen(func, body)?;
-            if is_crowded(&bodies, body) {
+            if is_crowded(&bodies, body) && !is_long(editor.body(), body) {
                 return Err("it is in one arm of a large loop, where registers are scarce");
             }
             let symbols = editor.symbols();
@@ -159,7 +160,13 @@ impl LoopOptimizer {
                 Some(obstacle),
             ),
         };
-        Ok(Plan { survey, rewrite, shortfall })
+        let mean_trips = mean_trips(cx.code, survey.body());
+        match (&rewrite, mean_trips) {
+            (Rewrite::Bypass(path), Some(trips)) if trips < path.min_trips() as f32 => {
+                Err("it made too few trips in the profile")
+            }
+            _ => Ok(Plan { survey, rewrite, shortfall, mean_trips }),
+        }
     }
 }
 
@@ -213,10 +220,10 @@ fn apply_all(
     let entries: Vec<_> =
         chosen.iter().map(|plan| add_preheader(editor.func_mut(), plan.survey.body())).collect();
     let mut duplicates = Duplicates::default();
-    for (Plan { survey, rewrite, .. }, entry) in chosen.iter().zip(entries) {
+    for (Plan { survey, rewrite, mean_trips, .. }, entry) in chosen.iter().zip(entries) {
         match rewrite {
             Rewrite::Remove(removal) => removal.apply(editor, &mut duplicates, survey, entry),
-            Rewrite::Bypass(path) => path.emit(editor, &mut duplicates, survey, entry),
+            Rewrite::Bypass(path) => path.emit(editor, &mut duplicates, survey, entry, *mean_trips),
         }
     }
     duplicates.finish(editor);

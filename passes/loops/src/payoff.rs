@@ -1,6 +1,6 @@
 //! Where a rewrite of a loop would cost more than it gains.
 
-use clipo_analysis::{LoopBody, is_pure, size_of};
+use clipo_analysis::{Frequencies, LoopBody, is_pure, size_of};
 use clipo_ir::Body;
 use cranelift_codegen::ir::{Function, Opcode};
 use rustc_hash::FxHashMap;
@@ -14,8 +14,27 @@ const MAX_FUNCTION_BLOCKS: usize = 1000;
 
 /// The cycles that a load, a multiplication or an operation on floats takes at least.
 const SLOW: u32 = 3;
+const MANY_TRIPS: f32 = 32.0;
 
-/// Whether a loop is taken for one of those.
+/// How many trips a loop makes each time, on average, if a profile has counted them.
+pub(crate) fn mean_trips(code: &Body, body: &LoopBody) -> Option<f32> {
+    let frequencies = code.counts().entries.map(|_| Frequencies::of(code))?;
+    let entries: f32 = body.entries.iter().map(|&edge| frequencies.edge(edge)).sum();
+    let is_measured = body.blocks.iter().any(|&block| frequencies.is_measured(block));
+    is_measured.then(|| frequencies.block(body.header) / entries)
+}
+
+/// Whether a profile shows that a loop takes next to none of the time.
+pub(crate) fn is_rare(code: &Body, body: &LoopBody) -> bool {
+    code.counts().entries.is_some() && Frequencies::of(code).is_rare(code, body.header)
+}
+
+/// Whether a profile shows that a loop makes many trips, which overrules the guesses below.
+pub(crate) fn is_long(code: &Body, body: &LoopBody) -> bool {
+    mean_trips(code, body).is_some_and(|trips| trips >= MANY_TRIPS)
+}
+
+/// Whether a loop has so many blocks that it is taken for an interpreter.
 pub(crate) fn is_large(body: &LoopBody) -> bool {
     body.blocks.len() > MAX_BLOCKS
 }
@@ -33,7 +52,7 @@ pub(crate) fn is_crowded(all: &[LoopBody], body: &LoopBody) -> bool {
 /// Whether anything hints that a loop takes enough of the time to be worth unrolling: its function
 /// has no more than `small` instructions, or another loop repeats it.
 pub(crate) fn seems_hot(code: &Body, body: &LoopBody, small: usize) -> bool {
-    body.parent.is_some() || code.insts().nth(small).is_none()
+    body.parent.is_some() || is_long(code, body) || code.insts().nth(small).is_none()
 }
 
 /// Whether a loop is left, in the ordinary course of things, for what it finds. Most searches are short.

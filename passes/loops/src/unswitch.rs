@@ -23,7 +23,7 @@ use rustc_hash::FxHashSet;
 
 use crate::copy::{add_preheader, copyable_size, edges_between, peel};
 use crate::emitter::Emitter;
-use crate::payoff::is_crowded;
+use crate::payoff::{is_crowded, is_rare};
 use crate::survey::is_too_large;
 
 /// The largest loop that is copied. In a larger one a predictable branch costs next to nothing.
@@ -103,7 +103,7 @@ fn unswitch_all(editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> bool {
     let bodies = LoopBody::all(&cfg);
     let mut switches: Vec<_> = bodies
         .iter()
-        .filter(|body| !is_crowded(&bodies, body))
+        .filter(|body| !is_crowded(&bodies, body) && !is_rare(editor.body(), body))
         .filter_map(|body| Switch::find(func, body))
         .collect();
     if switches.is_empty() || !Duplicates::are_cheap(&cfg) {

@@ -26,7 +26,7 @@ pub(super) struct Guard {
     tests: Vec<Test>,
     overlaps: Vec<Overlap>,
     /// With fewer trips, the loop does them all.
-    min_trips: u64,
+    pub(super) min_trips: u64,
 }
 
 impl Guard {

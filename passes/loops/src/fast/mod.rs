@@ -28,7 +28,7 @@ use self::scalar::ScalarLoop;
 pub(crate) use self::stage::Stage;
 use crate::Obstacle;
 use crate::emitter::{Emitter, args};
-use crate::payoff::{is_search, seems_hot};
+use crate::payoff::{is_long, is_search, seems_hot};
 use crate::removal::ClosedForm;
 use crate::survey::{Check, Surroundings, Survey};
 use crate::vector::VectorLoop;
@@ -102,14 +102,20 @@ impl FastPath {
     ) -> Option<Self> {
         let (guard, bottom) = guard_and_bottom(cx.code.func(), survey).ok()?;
         let unrolls = unrolls && is_worth_unrolling(cx, survey, &guard, SMALL_FOR_SCALARS);
-        let scalars = ScalarLoop::of(cx, survey, unrolls)
-            .filter(|_| guard.may_be_long() && !is_search(cx, survey))?;
+        let scalars = ScalarLoop::of(cx, survey, unrolls).filter(|_| {
+            guard.may_be_long() && !is_search(cx, survey) || is_long(cx.code, survey.body())
+        })?;
         let min_trips = scalars.min_trips(guard.cost());
         Some(Self {
             guard: guard.for_at_least(min_trips).ok()?,
             method: Method::Scalars(scalars),
             bottom,
         })
+    }
+
+    /// The fewest trips for which it is taken.
+    pub(crate) fn min_trips(&self) -> u64 {
+        self.guard.min_trips
     }
 
     pub(crate) fn counter(&self) -> &'static str {
@@ -146,9 +152,15 @@ impl FastPath {
         duplicates: &mut Duplicates,
         survey: &Survey,
         entry: Edge,
+        mean_trips: Option<f32>,
     ) {
+        // The loop keeps only the last few trips, so its counts no longer hold.
+        for check in survey.decided.values().filter(|_| mean_trips.is_some()) {
+            editor.counts_mut().edges.remove(&check.inst);
+        }
         let firsts = editor.func().dfg.block_params(entry.from).to_vec();
         let emitter = &mut Emitter::before(editor, &survey.evolution, entry);
+        emitter.mean_trips = mean_trips;
         let (resume, resumed) = emitter.new_block(&firsts);
         let trips = self.guard.emit(emitter, resume, &firsts);
 

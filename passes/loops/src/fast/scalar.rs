@@ -216,7 +216,14 @@ impl Trip<'_> {
         let tested = self.value(emitter, tested);
         let [first, second] =
             [0, 1].map(|index| self.destination(emitter, duplicates, edges[index]));
-        emitter.cursor().ins().brif(tested, first.0, &args(&first.1), second.0, &args(&second.1));
+        let copy = emitter.cursor().ins().brif(
+            tested,
+            first.0,
+            &args(&first.1),
+            second.0,
+            &args(&second.1),
+        );
+        emitter.editor.counts_mut().copy(branch, copy);
     }
 
     /// The arguments of an edge inside the loop. Of a back edge's, only those that are carried.

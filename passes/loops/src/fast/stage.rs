@@ -140,7 +140,8 @@ impl Stage {
         }
         let after = emitter.new_block(&[]).0;
         let goes_on = emitter.cursor().ins().icmp(IntCC::NotEqual, index, self.until);
-        emitter.cursor().ins().brif(goes_on, self.header, &args(&nexts), after, &[]);
+        let branch = emitter.cursor().ins().brif(goes_on, self.header, &args(&nexts), after, &[]);
+        emitter.estimate(branch, |trips| [trips / self.width as f32, 1.0]);
 
         emitter.block = self.entry;
         for cursor in &self.cursors {
