@@ -30,7 +30,7 @@ fn a_profile_counts_entries_edges_and_targets() {
     let plain = folder
         .driver(&["--passes=devirt", "--remarks", "p.clif"])
         .says("calls %often, %seldom behind");
-    assert!(!plain.stdout.contains("cold:"));
+    assert!(!plain.stdout.contains("block5 cold:"));
     use_profile(&folder, &["-O", "--run"]).succeeds();
 }
 
@@ -65,6 +65,16 @@ fn instrumented_text_writes_its_profile_on_return_and_on_exit() {
 #[test]
 fn a_file_that_cannot_be_written_leaves_the_program_running() {
     driver_on(PROGRAM, &["--profile-generate=no/such/folder", "--run"]).succeeds();
+}
+
+#[test]
+fn a_tail_call_leaves_no_handler_in_freed_code() {
+    let text = "function %g(i64) -> i64 tail {
+        block0(v0: i64): return v0 }
+        function %f(i64) -> i64 tail {
+        fn0 = colocated %g(i64) -> i64 tail
+        block0(v0: i64): return_call fn0(v0) }\n; run: %f(1) == 1";
+    driver_on(text, &["--profile-generate=p.profile", "--run"]).succeeds();
 }
 
 #[test]

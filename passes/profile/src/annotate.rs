@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use clipo_analysis::{Cfg, Edge};
+use clipo_analysis::{Cfg, Edge, set_of};
 use clipo_ir::{Counts, FunctionEditor, Symbol};
 use clipo_manager::{Notes, PassContext, Transform};
 use rustc_hash::FxHashMap;
@@ -97,11 +97,13 @@ fn counts(
 
 fn mark_cold(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     let cfg = Cfg::of(editor.body());
+    let edges = editor.body().counts().edges.iter();
+    let busy = edges.filter(|(_, counts)| counts.iter().any(|&count| count >= LEAST_RUNS));
+    let busy = set_of(busy.map(|(&branch, _)| branch));
     for &block in &cfg.order()[1..] {
         let is_shunned = |edge: &Edge| {
-            editor.body().counts().edges.get(&edge.branch).is_some_and(|counts| {
-                counts[edge.index as usize] == 0 && counts.iter().any(|&count| count >= LEAST_RUNS)
-            })
+            busy.contains(edge.branch)
+                && editor.body().counts().edges[&edge.branch][edge.index as usize] == 0
         };
         if cfg.preds(block).iter().all(is_shunned) {
             notes.count("blocks marked cold", 1);

@@ -4,7 +4,7 @@
 //! its return runs the writer at once by `__cxa_finalize`, which also takes it off the list: a JIT may
 //! free the code long before the process exits.
 
-use clipo_ir::{DataObject, Editor, FunctionEditor, Linkage, Module, Name, Symbol};
+use clipo_ir::{Body, DataObject, Editor, FunctionEditor, Linkage, Module, Name, Symbol};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{
@@ -36,8 +36,12 @@ pub fn instrument_for_file(module: &mut Module, path: &[u8]) -> Result<(), NameT
     }
     let has_run_line = |function| module.run_lines().iter().any(|line| line.function == function);
     let entries = symbols.functions().map(|it| (it, symbols.is_main(it) || has_run_line(it)));
-    let entries: Vec<_> =
+    let mut entries: Vec<_> =
         entries.filter(|&(it, is_main)| is_main || symbols.is_visible_outside(it)).collect();
+    // Such a function writes before its tail call, and the callee must not register the writer anew.
+    if entries.iter().any(|&(it, is_main)| is_main && module.body(it).is_some_and(has_tail_call)) {
+        entries.retain(|&(_, is_main)| is_main);
+    }
     let convention = symbols.target().triple().map_or(CallConv::SystemV, CallConv::triple_default);
     let pointer = symbols.target().pointer_type();
 
@@ -65,6 +69,11 @@ pub fn instrument_for_file(module: &mut Module, path: &[u8]) -> Result<(), NameT
         }
     }
     Ok(())
+}
+
+fn has_tail_call(body: &Body) -> bool {
+    let mut opcodes = body.insts().map(|inst| body.func().dfg.insts[inst].opcode());
+    opcodes.any(|opcode| opcode.is_call() && opcode.is_return())
 }
 
 // The object `state` holds a byte that is set while the writer is registered, and then two strings.

@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
-use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{
+    Block, ExceptionTableItem, Function, Inst, InstructionData, Opcode, Value, ValueDef,
+};
 
 use super::{Cfg, edges_of};
 use crate::memory::Access;
@@ -117,6 +119,13 @@ impl Liveness {
                 args[..args.len() - usize::from(in_slot)]
                     .iter()
                     .for_each(|&arg| add(arg, point, true));
+                let handlers =
+                    dfg.insts[inst].exception_table().map(|it| &dfg.exception_tables[it]);
+                for item in handlers.iter().flat_map(|table| table.items()) {
+                    if let ExceptionTableItem::Context(context) = item {
+                        add(context, point, true);
+                    }
+                }
                 self.insts.push(inst);
                 if dfg.insts[inst].opcode().is_safepoint() {
                     self.insts.push(inst);

@@ -51,7 +51,10 @@ impl Versions {
                         _ if !self.originals.contains(value) => value,
                         Some(&(home, version)) if home == block => version,
                         _ => {
-                            exposed[value].push((block, inst));
+                            // A table may pass it on thousands of edges.
+                            if exposed[value].last() != Some(&(block, inst)) {
+                                exposed[value].push((block, inst));
+                            }
                             value
                         }
                     });

@@ -82,8 +82,8 @@ impl Lowering<'_> {
         let start = self.flow.steps.next_key();
         let mark = self.displaced.len();
         let params = dfg.block_params(target);
-        let is_only_way = self.cfg.only_entrance(target).is_some();
         let closes_loop = !self.flow.starts[target].is_reserved_value();
+        let is_only_way = !closes_loop && self.cfg.only_entrance(target).is_some();
         if is_only_way || !params.is_empty() {
             learn(self);
         }
@@ -98,7 +98,7 @@ impl Lowering<'_> {
             slot = slot.next();
         }
         self.step(Action::Goto { target, edge: index as u32 }, &[], None);
-        if is_only_way && !closes_loop && mark < self.displaced.len() {
+        if is_only_way && mark < self.displaced.len() {
             let first = self.lessons.len() as u32;
             let narrowed = self.displaced[mark..].iter().map(|&(v, _)| (v, self.flow.slot_of[v]));
             self.lessons.extend(narrowed);

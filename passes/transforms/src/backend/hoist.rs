@@ -3,6 +3,7 @@
 use clipo_analysis::{Cfg, Frequencies, Loop, constant_bits, defining_block, is_pure, terminator};
 use clipo_ir::FunctionEditor;
 use clipo_manager::Notes;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode};
 
 /// An instruction leaves a loop if it then runs at most this share of the times.
@@ -12,6 +13,11 @@ const LEAST_SHARE: f32 = 0.1;
 /// How many loops it may leave.
 const MAX_LEVELS: usize = 8;
 
+/// How many values that are hoisted may be live in a loop. The others would only be spilled,
+const MAX_VALUES: u32 = 16;
+/// and nearly all would in a loop that makes calls.
+const MAX_ACROSS_CALLS: u32 = 3;
+
 /// Moves each pure instruction out of the loops in which it is invariant, as far as that saves runs.
 pub(super) fn hoist_invariants(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     let cfg = Cfg::of(editor.body());
@@ -19,7 +25,10 @@ pub(super) fn hoist_invariants(editor: &mut FunctionEditor<'_>, notes: &mut Note
         return;
     }
     let frequencies = Frequencies::of(editor.body());
-    for &block in cfg.order().iter().filter(|&&block| cfg.loops().innermost(block).is_some()) {
+    let mut room = room_in_loops(editor.func(), &cfg, &frequencies);
+    let mut hoisted = EntitySet::new();
+    for &block in cfg.order() {
+        let Some(own) = cfg.loops().innermost(block) else { continue };
         let mut next = editor.func().layout.first_inst(block);
         while let Some(inst) = next {
             let func = editor.func();
@@ -36,18 +45,40 @@ pub(super) fn hoist_invariants(editor: &mut FunctionEditor<'_>, notes: &mut Note
                 places.min_by(|&a, &b| frequencies.block(a).total_cmp(&frequencies.block(b)));
             let pays =
                 |&place: &_| frequencies.block(place) <= WORTH_HOISTING * frequencies.block(block);
-            if let Some(place) = best.filter(pays)
+            // It takes over the register of an operand that was hoisted for its sake.
+            let heir_of =
+                func.dfg.inst_args(inst).iter().copied().find(|&arg| hoisted.contains(arg));
+            let needed = u32::from(heir_of.is_none() && !is_made_at_each_use(func, inst));
+            if let Some(place) = best.filter(|place| pays(place) && needed <= room[own])
                 && notes.rewrite("instructions hoisted", editor.symbol(), Some(inst), || {
                     "hoisted it".into()
                 })
             {
                 let func = editor.func_mut();
+                room[own] -= needed;
+                if heir_of.is_some_and(|arg| hoisted.remove(arg)) || needed > 0 {
+                    hoisted.extend(func.dfg.inst_results(inst).iter().copied());
+                }
                 func.layout.remove_inst(inst);
                 let last = terminator(func, place);
                 func.layout.insert_inst(inst, last);
             }
         }
     }
+}
+
+/// How many more values each loop has registers for.
+fn room_in_loops(func: &Function, cfg: &Cfg, frequencies: &Frequencies) -> SecondaryMap<Loop, u32> {
+    let mut room = SecondaryMap::with_default(MAX_VALUES);
+    for &block in cfg.order() {
+        if let Some(id) = cfg.loops().innermost(block)
+            && frequencies.block(block) >= LEAST_SHARE * frequencies.block(cfg.loops().header(id))
+            && func.layout.block_insts(block).any(|inst| func.dfg.insts[inst].opcode().is_call())
+        {
+            room[id] = MAX_ACROSS_CALLS;
+        }
+    }
+    room
 }
 
 /// The loops round `inst` that it could leave, innermost first.

@@ -22,6 +22,8 @@ use crate::scalar::merge_blocks;
 const MAX_HEADER: usize = 12;
 /// Only one latch can fall through to the test, so with many a jump is seldom saved.
 const MAX_LATCHES: usize = 7;
+/// Each copied value may need a parameter in every loop round it.
+const MAX_DEPTH: u32 = 32;
 
 /// Moves the test of a loop from its top to its bottom.
 #[derive(Clone, Copy, Debug, Default)]
@@ -91,6 +93,7 @@ fn tests_at_top(func: &Function, cfg: &Cfg, id: Loop) -> bool {
     let enters_loop = || edges_of(func, header).any(|edge| cfg.starts_cycle(edge.to(func)));
     leaves(header)
         && latches.clone().count() <= MAX_LATCHES
+        && loops.depth(header) <= MAX_DEPTH
         && !enters_loop()
         && Duplicates::can_copy(func, header, MAX_HEADER)
         && !latches.any(|edge| leaves(edge.from))

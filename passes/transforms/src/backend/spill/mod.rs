@@ -34,6 +34,9 @@ use super::hoist::hoist_invariants;
 use super::keep_volatile::keep_apart;
 use super::layout::sink_arguments;
 
+/// Cranelift's optimizer takes cubic time on loops that are nested very deeply.
+const MAX_DEPTH: u32 = 32;
+
 /// The pass `spill`.
 #[derive(Clone, Copy, Debug)]
 pub struct Spill {
@@ -59,6 +62,7 @@ impl Spill {
         let cfg = Cfg::of(body);
         let is_hot = |&block: &Block| !Frequencies::of(body).is_rare(body, block);
         match body.counts().entries {
+            _ if cfg.order().iter().any(|&block| cfg.loops().depth(block) > MAX_DEPTH) => false,
             _ if self.registers.is_some() => true,
             // A debugger could not find a variable in our slot.
             _ if body.func().dfg.values_labels.is_some() => false,
@@ -109,7 +113,7 @@ impl Spill {
             || format!("kept {} values in memory where registers are short", spilled.len());
         if !spilled.is_empty() && notes.rewrite("functions with spills", function, None, describe) {
             notes.count("values spilled", spilled.len() as u64);
-            let layout = rewrite::lay_out(&mut spilled);
+            let layout = rewrite::lay_out(&spilled);
             rewrite::apply(editor, &live, &spilled, layout);
         }
         isolate::isolate(editor, notes);

@@ -1,7 +1,6 @@
 //! Puts the planned loads and stores in, and restores SSA form.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::BTreeMap;
 
 use clipo_analysis::{Cfg, Liveness, Point, Versions, retain_params, spill_region, split_edge};
 use clipo_ir::FunctionEditor;
@@ -16,21 +15,23 @@ use super::select::Spilled;
 
 const WORD: u32 = 8;
 
-/// The offset of each web in the spill area, and the size of that. Webs that are apart share a word.
-pub(super) fn lay_out(spilled: &mut [Spilled]) -> (Vec<u32>, u32) {
-    spilled.sort_by_key(|web| web.extent);
-    let mut taken = BinaryHeap::<Reverse<(Point, u32)>>::new();
+/// The offset of each web in the spill area, and the size of that. Webs that are never live together
+/// share a word, so the area is about as large as the allocator's own would have been.
+pub(super) fn lay_out(spilled: &[Spilled]) -> (Vec<u32>, u32) {
+    // For each word, the last point of each span that it holds, by its first.
+    let mut words = Vec::<BTreeMap<Point, Point>>::new();
     let place = |web: &Spilled| {
-        let offset = match taken.peek() {
-            Some(&Reverse((end, offset))) if end < web.extent.0 => {
-                taken.pop().map_or(0, |_| offset)
-            }
-            _ => taken.len() as u32 * WORD,
+        let is_free = |word: &BTreeMap<Point, Point>| {
+            web.spans.iter().all(|span| {
+                word.range(..=span.to).next_back().is_none_or(|(_, &to)| to < span.from)
+            })
         };
-        taken.push(Reverse((web.extent.1, offset)));
-        offset
+        let index = words.iter().position(is_free).unwrap_or(words.len());
+        words.resize_with(words.len().max(index + 1), BTreeMap::new);
+        words[index].extend(web.spans.iter().map(|span| (span.from, span.to)));
+        index as u32 * WORD
     };
-    (spilled.iter().map(place).collect(), taken.len() as u32 * WORD)
+    (spilled.iter().map(place).collect(), words.len() as u32 * WORD)
 }
 
 /// The slot that holds all spilled values.

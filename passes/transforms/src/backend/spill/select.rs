@@ -15,8 +15,7 @@ const WORTH_PRESERVING: f32 = 0.9;
 /// A web that is in memory somewhere.
 pub(super) struct Spilled {
     pub(super) plan: Plan,
-    /// The first and the last point of the web.
-    pub(super) extent: (Point, Point),
+    pub(super) spans: Vec<Span>,
 }
 
 /// Hands out the `registers` of one class.
@@ -46,8 +45,7 @@ pub(super) fn select(
             None => web.spans.iter().for_each(|span| file.hold((span.from, span.to), is_preserved)),
             Some(plan) => {
                 plan.held.iter().for_each(|&stretch| file.hold(stretch, is_preserved));
-                let extent = (web.spans[0].from, web.spans[web.spans.len() - 1].to);
-                spilled.push(Spilled { plan, extent });
+                spilled.push(Spilled { plan, spans: web.spans.clone() });
             }
         }
     }
@@ -63,7 +61,9 @@ struct RegisterFile<'a> {
     any: Vec<i8>,
     /// For a web that does not. Only those count that the prologue already saves.
     preserved: Vec<i8>,
-    /// How many more the prologue could save.
+    /// The same if it saved one more.
+    opened: Vec<i8>,
+    /// How many more it could save.
     unopened: u8,
 }
 
@@ -75,6 +75,7 @@ impl<'a> RegisterFile<'a> {
         Self {
             live,
             preserved: vec![0; any.len()],
+            opened: vec![1; any.len()],
             any,
             unopened: if has_calls { registers.preserved } else { 0 },
         }
@@ -93,12 +94,13 @@ impl<'a> RegisterFile<'a> {
             best = (preserved, true);
         }
         if self.unopened > 0 && cost(&best.0) > PRESERVED_REGISTER_COST {
-            let opened: Vec<_> =
-                (0..self.any.len()).map(|it| self.within_all(it, self.preserved[it] + 1)).collect();
-            let other = plan(&opened);
+            let other = plan(&self.opened);
             if cost(&best.0) - cost(&other) > PRESERVED_REGISTER_COST {
                 best = (other, true);
-                self.preserved = opened;
+                let opened = (0..self.any.len())
+                    .map(|it| self.within_all(it, self.opened[it] + 1))
+                    .collect();
+                self.preserved = std::mem::replace(&mut self.opened, opened);
                 self.unopened -= 1;
             }
         }
@@ -110,6 +112,7 @@ impl<'a> RegisterFile<'a> {
             self.any[point] = (self.any[point] - 1).max(-64);
             self.preserved[point] =
                 self.within_all(point, (self.preserved[point] - i8::from(is_preserved)).max(0));
+            self.opened[point] = self.within_all(point, self.preserved[point] + 1);
         }
     }
 
