@@ -2,6 +2,7 @@
 //!
 //! Each is a closed world whose only export is `%main(i64) -> i64`, and which can be run.
 
+mod control;
 mod pointers;
 
 use std::fmt::{self, Write};
@@ -42,6 +43,12 @@ pub enum Shape {
     Methods,
     /// Globals that are each set from the one before, and added up by a function each.
     Sums,
+    /// A dispatch loop whose arms each change their own field of one slot.
+    Dispatch,
+    /// Steps that one flag guards, whose values are all used at the end.
+    Flag,
+    /// Loops, each inside the one before.
+    Nest,
 }
 
 impl Shape {
@@ -72,6 +79,9 @@ impl Shape {
             Self::Continuations => pointers::continuations(&mut out, size),
             Self::Methods => pointers::methods(&mut out, size),
             Self::Sums => pointers::sums(&mut out, size),
+            Self::Dispatch => control::dispatch(&mut out, size),
+            Self::Flag => control::flag(&mut out, size),
+            Self::Nest => control::nest(&mut out, size),
         };
         written.expect("a string takes any text");
         out

@@ -1,0 +1,77 @@
+//! The shapes that are aimed at the rewrites within a function. They name a target, so that `spill` runs.
+
+use std::fmt::{self, Write};
+
+const START: &str = "target x86_64\nfunction %main(i64) -> i64 {";
+
+pub(super) fn dispatch(out: &mut String, size: usize) -> fmt::Result {
+    writeln!(out, "{START}\n    ss0 = explicit_slot {}\nblock0(v0: i64):", 8 * size)?;
+    writeln!(out, "    v1 = stack_addr.i64 ss0")?;
+    (0..size).try_for_each(|arm| writeln!(out, "    store notrap v0, v1+{}", 8 * arm))?;
+    let arms: Vec<_> = (0..size).map(|arm| format!("block{}", arm + 3)).collect();
+    writeln!(
+        out,
+        "    v2 = iconst.i32 0
+    jump block1(v2, v0)
+block1(v3: i32, v4: i64):
+    v5 = iconst.i32 1
+    v6 = iadd v3, v5
+    v7 = ushr v3, v5
+    br_table v7, block2, [{}]
+block2:
+    return v4",
+        arms.join(", ")
+    )?;
+    for (arm, name) in arms.iter().enumerate() {
+        let [old, new] = [10, 11].map(|first| first + 2 * arm);
+        writeln!(out, "{name}:\n    v{old} = load.i64 notrap v1+{}", 8 * arm)?;
+        writeln!(out, "    v{new} = iadd v{old}, v4\n    store notrap v{new}, v1+{}", 8 * arm)?;
+        writeln!(out, "    jump block1(v6, v{new})")?;
+    }
+    writeln!(out, "}}")
+}
+
+pub(super) fn flag(out: &mut String, size: usize) -> fmt::Result {
+    writeln!(out, "{START}\nblock0(v0: i64):\n    v1 = iconst.i64 3\n    v2 = icmp sgt v0, v1")?;
+    writeln!(out, "    jump block1(v0)")?;
+    for step in 0..size {
+        let [join, arm, next] = [1, 2, 3].map(|first| first + 2 * step);
+        let [param, sum, quotient] = [10, 11, 12].map(|first| first + 3 * step);
+        writeln!(out, "block{join}(v{param}: i64):\n    v{sum} = iadd v{param}, v0")?;
+        writeln!(out, "    brif v2, block{arm}, block{next}(v{sum})")?;
+        writeln!(
+            out,
+            "block{arm}:\n    v{quotient} = sdiv v{sum}, v0\n    jump block{next}(v{quotient})"
+        )?;
+    }
+    let first = 10 + 3 * size;
+    writeln!(out, "block{}(v{first}: i64):", 2 * size + 1)?;
+    for step in 0..size {
+        writeln!(out, "    v{} = bxor v{}, v{}", first + step + 1, first + step, 11 + 3 * step)?;
+    }
+    writeln!(out, "    return v{}\n}}", first + size)
+}
+
+/// Each loop makes one trip, which only a run shows.
+pub(super) fn nest(out: &mut String, size: usize) -> fmt::Result {
+    writeln!(out, "{START}\nblock0(v0: i64):\n    v1 = iconst.i64 0\n    jump block1(v0)")?;
+    for depth in 0..size {
+        let [header, exit, inner] = [1, 2, 3].map(|first| first + 2 * depth);
+        let [counter, rest] = [10, 11].map(|first| first + 2 * depth);
+        writeln!(
+            out,
+            "block{header}(v{counter}: i64):\n    brif v{counter}, block{inner}(v0), block{exit}"
+        )?;
+        writeln!(out, "block{exit}:")?;
+        match depth {
+            0 => writeln!(out, "    return v0")?,
+            _ => writeln!(
+                out,
+                "    v{rest} = isub v{}, v0\n    jump block{}(v{rest})",
+                counter - 2,
+                header - 2
+            )?,
+        }
+    }
+    writeln!(out, "block{}(v2: i64):\n    jump block{}(v1)\n}}", 2 * size + 1, 2 * size - 1)
+}
