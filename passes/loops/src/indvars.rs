@@ -24,12 +24,14 @@ use cranelift_codegen::ir::{
 };
 use rustc_hash::FxHashSet;
 
-use crate::payoff::{is_crowded, is_large};
+use crate::payoff::{is_crowded, is_large, seems_hot};
 use crate::survey::Check;
 
 /// How many limits of one loop are used, and how many of its counters are tried.
 const MAX_LIMITS: usize = 4;
 const MAX_COUNTERS: usize = 8;
+/// In a larger function, a wider register may cost every call more than one loop gains.
+const SMALL_FUNCTION: usize = 150;
 
 /// The pass `indvars`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -59,7 +61,7 @@ fn rewrite_loops(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     for body in bodies.iter().filter(|body| !is_large(body)) {
         let counters = Counters::of(editor.func(), body);
         decided.extend(counters.decided_checks(editor.func()));
-        if !is_crowded(&bodies, body) {
+        if !is_crowded(&bodies, body) && seems_hot(editor.body(), body, SMALL_FUNCTION) {
             widenings.extend(counters.widenings(editor.func(), word));
         }
     }

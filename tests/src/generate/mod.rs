@@ -52,7 +52,7 @@ pub struct Source {
     /// The processor, if not this machine's; it needs qemu-user and a cross compiler
     #[arg(long)]
     pub on: Option<Arch>,
-    /// Programs of loops over arrays, for the loop optimizer. They run only under Linux
+    /// Programs of loops over arrays, for the loop optimizer
     #[arg(long)]
     pub loops: bool,
 }

@@ -109,11 +109,12 @@ impl World {
     }
 
     pub(super) fn finish(mut self) -> Program {
-        if self.dice.has(Feature::Exceptions) || self.dice.has(Feature::Traps) {
+        let has_kernels = !self.designs.is_empty();
+        if self.dice.has(Feature::Exceptions) || self.dice.has(Feature::Traps) || has_kernels {
             self.program.outside += crate::exceptions::RUNTIME;
         }
-        if !self.designs.is_empty() {
-            self.program.outside += super::loops::HASH_AND_STIR;
+        if has_kernels {
+            self.program.outside += super::loops::OUTSIDE;
         }
         if self.needs_collector {
             self.program.outside += super::managed::NO_COLLECTOR;

@@ -109,7 +109,7 @@ static void *collect_and_allocate(uintptr_t *fp) {
 }
 
 /* Zeroed memory that ends at an unmapped page, and begins after one if it is whole pages. */
-static char *guarded(long size) {
+static char *map_between_guards(long size) {
     long page = getpagesize(), inside = (size + page - 1) / page * page;
     char *start = (char *)mmap(0, inside + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + page;
     mprotect(start, inside, PROT_READ | PROT_WRITE);
@@ -119,7 +119,7 @@ static char *guarded(long size) {
 #define IMPORT(name) {#name, name}
 #define MATH(name) IMPORT(name), IMPORT(name##f)
 static const struct { const char *name; void *address; } imports[] = {
-    IMPORT(unwind), IMPORT(collect_and_allocate), IMPORT(guarded),
+    IMPORT(unwind), IMPORT(collect_and_allocate), IMPORT(map_between_guards),
     IMPORT(malloc), IMPORT(calloc), IMPORT(realloc), IMPORT(free),
     IMPORT(memcpy), IMPORT(memmove), IMPORT(memset), IMPORT(memcmp), IMPORT(qsort),
     IMPORT(snprintf), IMPORT(strtoull), IMPORT(_setjmp), IMPORT(longjmp),

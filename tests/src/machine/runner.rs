@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use super::{ARGUMENTS, Arch, Fallible, image, link};
 
-/// The imports that need to know where their callers' frames are.
+/// The imports that `runner.c` does for real. Two must tell it where their callers' frames are.
 const RUNTIME: &str = "
 function %host_throw(i64, i64) tail {
     fn0 = %unwind(i64, i64, i64) system_v
@@ -18,6 +18,12 @@ block0(v0: i64, v1: i64):
     v2 = get_frame_pointer.i64
     call fn0(v2, v0, v1)
     return
+}
+function %guarded(i64) -> i64 system_v {
+    fn0 = %map_between_guards(i64) -> i64 system_v
+block0(v0: i64):
+    v1 = call fn0(v0)
+    return v1
 }
 function %gc_new(i64) -> i64 system_v {
     fn0 = %collect_and_allocate(i64) -> i64 system_v

@@ -177,9 +177,9 @@ fn results_survive_under_qemu() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn results_of_loops_survive() {
     hold_for(LOOPS, Job::Compare, 600, 30, &["default", "td-dsa,loops", "rotate,indvars,loops"]);
+    hold_for(LOOPS, Job::Compare, 700, 8, &["true:default", "random:default"]);
 }
 
 #[test]

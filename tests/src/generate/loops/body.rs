@@ -1,7 +1,7 @@
 //! The statements of one trip of a kernel.
 
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::types::{F32, F64, I8, I16, I32, I64};
+use cranelift_codegen::ir::types::{F32, F64, I8, I16, I32, I64, I128};
 use cranelift_codegen::ir::{Type, Value};
 
 use super::super::builder::Builder;
@@ -68,6 +68,8 @@ impl Builder<'_> {
                     let sum = self.sum;
                     self.arithmetic();
                     self.sum = sum;
+                    // Cranelift lacks some of what later statements would do with one.
+                    self.scope.retain(|held| held.kind != Kind::Number(I128));
                 }
                 _ => self.lane_arithmetic(),
             }

@@ -244,8 +244,15 @@ impl Builder<'_> {
     }
 }
 
-/// It is outside the module, so that no pass spends time on it.
-pub(super) const HASH_AND_STIR: &str = "
+/// The imports. The runner replaces `%guarded`, which here leaves room for an overrun and so never faults.
+pub(super) const OUTSIDE: &str = "
+function %guarded(i64) -> i64 system_v {
+    fn0 = %calloc(i64, i64) -> i64 system_v
+block0(v0: i64):
+    v1 = iconst.i64 2
+    v2 = call fn0(v1, v0)
+    return v2
+}
 function %hash_and_stir(i64, i64, i64) -> i64 system_v {
 block0(v0: i64, v1: i64, v2: i64):
     v3 = iadd v0, v1
