@@ -270,8 +270,8 @@ impl Body {
         Some(Call { callee, args, signature: &dfg.signatures[signature], is_patchable })
     }
 
-    /// The type that the front end gave to `access`. A copy of it has none, and nor has another kind
-    /// of access that a rewrite has put in its place.
+    /// The type that the front end gave to `access`. Another kind of access, that a rewrite has
+    /// put in its place, has none.
     pub fn type_tag(&self, access: Inst) -> Option<&TypeTag> {
         let (tag, opcode, ty) = self.type_tags.get(&access)?;
         let dfg = &self.func.dfg;

@@ -8,7 +8,7 @@ use cranelift_codegen::ir::{
 use smallvec::SmallVec;
 
 use crate::finder::Finder;
-use crate::{Body, Counts, Edit, Item, Name, Provenance, Symbol, Symbols, labels};
+use crate::{Body, Counts, Edit, Item, Name, Provenance, Symbol, Symbols, TypeTag, labels};
 
 /// Rewrites one function, and logs what it does.
 ///
@@ -147,6 +147,12 @@ impl<'m> FunctionEditor<'m> {
     /// Logs that `value` is gone, where the pass detached it by other means.
     pub fn delete_value(&mut self, value: Value) {
         self.log(Edit::DeleteValue(Item::Value(self.symbol, value)));
+    }
+
+    /// Gives the new `access` the tag of the one that it is a copy of.
+    pub fn copy_type_tag(&mut self, tag: TypeTag, access: Inst) {
+        self.func_mut();
+        self.body.set_type_tag(access, tag);
     }
 
     /// Forgets the type tags. They speak of one object, so a pass that puts several objects in one

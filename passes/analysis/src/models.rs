@@ -36,10 +36,10 @@ const RETURNS_TWICE: &str = "setjmp setjmp3 setjmp14 setjmpex setjmp_syscall sig
     sigsetjmp_cancel builtin_setjmp intrinsic_setjmp intrinsic_setjmpex mingw_setjmp qsetjmp savectx \
     getcontext swapcontext vfork vfork14";
 
-/// Functions without a row that those with one call, and that a program may supply.
+/// What has no row but is used by functions that have one, and what a program may supply.
 const REPLACEABLE: &str = "posix_memalign malloc_usable_size brk sbrk _sbrk mmap munmap matherr \
     _matherr __rg_alloc __rg_alloc_zeroed __rg_realloc __rg_dealloc __rdl_alloc __rdl_alloc_zeroed \
-    __rdl_realloc __rdl_dealloc";
+    __rdl_realloc __rdl_dealloc errno";
 
 /// Functions that hand the library a callback, which then gets the buffers of other calls.
 const HOOKS: &str = "fopencookie funopen funopen2 register_printf_function register_printf_specifier \

@@ -381,7 +381,17 @@ impl Closure {
             is_code && !flags.contains(Flags::UNKNOWN) && is_complete(*target)
         };
         let targets = self.calls.iter().map(|pending| pending.call.target);
-        let outside: Vec<_> = used.filter(is_literal).chain(targets.filter(may_run_data)).collect();
+        let mut outside: Vec<_> =
+            used.filter(is_literal).chain(targets.filter(may_run_data)).collect();
+        // An import that is read or written is a host's variable, whatever function it is named like.
+        let imports =
+            graph.functions().iter().filter(|it| has_host && callees.symbols.is_import(it.1));
+        outside.extend(imports.map(|&(node, _)| Cell::from(node)).filter(|&cell| {
+            let flags = graph.flags(cell.node);
+            flags.intersects(Flags::ACCESSED)
+                && !flags.contains(Flags::UNKNOWN)
+                && is_complete(cell)
+        }));
         let has_forced = !forced.is_empty();
         Join::fire_all(forced, &mut self.graph);
         outside.iter().for_each(|&cell| self.graph.mark(cell, Flags::FROM_OUTSIDE));

@@ -68,6 +68,7 @@ impl Duplicates {
             pairs.push((param, func.dfg.append_block_param(copy, ty)));
         }
         self.record(block, copy, &pairs);
+        let mut copies = SmallVec::<[(Inst, Inst); 16]>::new();
         for inst in func.layout.block_insts(block).collect::<SmallVec<[Inst; 16]>>() {
             let new = match taken.filter(|_| func.dfg.insts[inst].opcode().is_terminator()) {
                 Some(index) => {
@@ -78,6 +79,7 @@ impl Duplicates {
                 None => func.dfg.clone_inst(inst),
             };
             func.layout.append_inst(new, copy);
+            copies.push((inst, new));
             copy_srcloc(func.srcloc(inst), func, new);
             map_operands(func, new, |value| self.version_in(copy, value));
             let start = pairs.len();
@@ -87,6 +89,11 @@ impl Duplicates {
         }
         edges.iter().for_each(|edge| edge.redirect(func, copy, &edge.args(func)));
         pairs.into_iter().for_each(|(old, new)| editor.copy_value(old, new));
+        for (old, new) in copies {
+            if let Some(tag) = editor.body().type_tag(old).cloned() {
+                editor.copy_type_tag(tag, new);
+            }
+        }
         let [old, new] = [block, copy].map(|block| terminator(editor.func(), block));
         editor.counts_mut().copy(old, new);
         copy

@@ -2,8 +2,10 @@
 
 use clipo_analysis::{
     Access, Arithmetic, FrameConstraints, ModuleConstraints, Origin, StridedInterval, has_model,
-    is_standalone, observed_slots,
+    is_standalone, observed_slots, set_of,
 };
+use clipo_bu_dsa::Closed;
+use clipo_dsgraph::Flags;
 use clipo_ir::{Assumption, Body, Callee, Module, Symbol, Symbols};
 use clipo_local_dsa::{contexts, literal_words};
 use cranelift_codegen::entity::{EntityRef, EntitySet, SecondaryMap};
@@ -30,6 +32,17 @@ pub(super) struct Constraints<'m> {
     objects: SecondaryMap<Symbol, Option<Object>>,
     /// A large constant may be a host's address.
     has_literals: bool,
+    /// The imports that may be a host's variables, though named like functions of the library.
+    variables: EntitySet<Symbol>,
+}
+
+/// Those whose node is read or written. In a standalone program they are functions even so.
+fn accessed_imports(symbols: &Symbols, program: &Program) -> EntitySet<Symbol> {
+    let graphs = program.graphs.closed().filter(|_| !is_standalone(symbols));
+    let accessed = graphs.flat_map(|Closed { graph, .. }| {
+        graph.functions().iter().filter(|it| graph.flags(it.0).intersects(Flags::ACCESSED))
+    });
+    set_of(accessed.map(|it| it.1).filter(|&function| symbols.is_import(function)))
 }
 
 impl<'m> Constraints<'m> {
@@ -42,6 +55,7 @@ impl<'m> Constraints<'m> {
             values: SecondaryMap::new(),
             symbols,
             objects: SecondaryMap::new(),
+            variables: accessed_imports(symbols, program),
             has_literals: !is_standalone(symbols)
                 && !symbols.assumes(Assumption::NoConstantAddresses),
         };
@@ -87,9 +101,8 @@ impl<'m> Constraints<'m> {
         let solver = &mut self.linker.solver;
         self.objects[symbol]
             .inspect(|&to| solver.add_member(var, to, StridedInterval::constant(offset)));
-        if self.objects[symbol].is_none()
-            || !self.symbols.is_import(symbol) && !self.symbols.is_exact(symbol)
-        {
+        let is_library = self.symbols.is_import(symbol) && !self.variables.contains(symbol);
+        if self.objects[symbol].is_none() || !self.symbols.is_exact(symbol) && !is_library {
             solver.add_pool(var);
         }
     }

@@ -29,6 +29,8 @@ struct Inherited {
     handlers: Option<ExceptionTable>,
     /// Where a return goes, with the results as parameters. A tail call has no such place.
     continuation: Option<Block>,
+    /// The callee has no object in its frame. One that it had would share its place with others.
+    keeps_type_tags: bool,
 }
 
 /// Inlines `blocks` of `callee`, which are in reverse postorder, at `call`.
@@ -48,6 +50,7 @@ pub(super) fn splice(
         debug_tags: func.debug_tags.get(call).to_vec(),
         handlers: func.dfg.insts[call].exception_table(),
         continuation,
+        keeps_type_tags: callee.has_type_tags() && !has_objects_in_frame(callee.func()),
     };
     let call_block = func.layout.inst_block(call).expect("the call is in the layout");
     func.layout.remove_inst(call);
@@ -69,6 +72,12 @@ pub(super) fn splice(
     if let Some(handlers) = site.handlers {
         calls.into_iter().rev().for_each(|inner| add_handlers(editor.func_mut(), inner, handlers));
     }
+}
+
+fn has_objects_in_frame(func: &Function) -> bool {
+    let mut purposes = func.signature.params.iter().map(|param| param.purpose);
+    func.sized_stack_slots.values().any(|slot| slot.size > 0)
+        || purposes.any(|purpose| matches!(purpose, ArgumentPurpose::StructArgument(_)))
 }
 
 /// The call's arguments. A struct that is passed by value is copied to a new slot.
@@ -219,6 +228,9 @@ impl Inherited {
             {
                 importer.values[old] = new.into();
             }
+        }
+        if let Some(tag) = importer.callee.type_tag(inst).filter(|_| self.keeps_type_tags) {
+            importer.editor.copy_type_tag(tag.clone(), copy);
         }
         if data.opcode().is_call() || data.opcode() == Opcode::SequencePoint {
             self.copy_debug_tags(importer, inst, copy);
