@@ -3,7 +3,6 @@
 use clipo_ir::{Body, Callee, Module, Symbol};
 use cranelift_codegen::ir::{InstructionData, Opcode};
 
-use crate::memory::has_foreign_regions;
 use crate::models::returns_twice;
 use crate::operands::find_insts;
 
@@ -23,8 +22,8 @@ bitflags::bitflags! {
         /// It makes loads or stores. The tags of `alias-regions` then go, since Cranelift's untagged
         /// loads do not see tagged stores.
         const ACCESSES = 1 << 3;
-        /// It deletes calls. It does not get a function with the front end's alias regions, which may
-        /// rely on a call as a fence.
+        /// It deletes calls. The front end's alias regions then go if a load is in none, since that may
+        /// have relied on the call as a fence.
         const CALLS = 1 << 4;
     }
 }
@@ -98,9 +97,7 @@ impl ModuleConstraints {
 
     /// Why `body` must not undergo `changes`, for a remark.
     pub fn obstacle(&self, body: &Body, changes: Changes) -> Option<&'static str> {
-        if changes.contains(Changes::CALLS) && has_foreign_regions(body.func()) {
-            return Some("it has alias regions, which its calls may fence");
-        } else if !changes.intersects(Changes::CONTROL_FLOW | Changes::FRAME) {
+        if !changes.intersects(Changes::CONTROL_FLOW | Changes::FRAME) {
             return None;
         }
         match self.of_function(body) {

@@ -1,6 +1,9 @@
 //! The rules that hold for every rewrite of a function, so that no pass has to remember them.
 
-use clipo_analysis::{Changes, ModuleConstraints, drop_own_regions, pin_guarded_loads};
+use clipo_analysis::{
+    Changes, ModuleConstraints, drop_all_regions, drop_own_regions, pin_guarded_loads,
+    relies_on_fences,
+};
 use clipo_ir::{Body, FunctionEditor};
 
 use crate::Notes;
@@ -33,8 +36,14 @@ impl Guard {
 
     /// Tidies up after the pass, which got the function at `revision`.
     pub(crate) fn release(&self, editor: &mut FunctionEditor<'_>, revision: u64) {
-        if self.changes.contains(Changes::ACCESSES) && editor.body().revision() != revision {
+        if editor.body().revision() == revision {
+            return;
+        }
+        if self.changes.contains(Changes::ACCESSES) {
             drop_own_regions(editor);
+        }
+        if self.changes.contains(Changes::CALLS) && relies_on_fences(editor.body()) {
+            drop_all_regions(editor);
         }
     }
 }

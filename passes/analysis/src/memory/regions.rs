@@ -2,11 +2,15 @@
 //!
 //! Ours are numbered within one function, and Cranelift's untagged loads do not see tagged stores. So
 //! the manager drops them after a pass that makes accesses.
+//!
+//! The front end's stay, unless a load in no region may have relied on a call that a pass deleted.
 
-use clipo_ir::{FunctionEditor, memflags_mut};
+use clipo_ir::{Body, FunctionEditor, memflags_mut};
 use cranelift_codegen::ir::{
     AliasRegion, AliasRegionData, AliasRegionSet, Function, GlobalValueData, MemFlags, MemFlagsSet,
 };
+
+use super::access::Access;
 
 const FIRST_ID: u32 = 0xc11f_0000;
 const DESCRIPTION: &str = "clipo";
@@ -30,6 +34,27 @@ pub fn is_own_region(func: &Function, region: AliasRegion) -> bool {
 /// Whether the front end declared a region in `func`.
 pub fn has_foreign_regions(func: &Function) -> bool {
     func.dfg.alias_regions.iter().any(|(region, _)| !is_own_region(func, region))
+}
+
+/// Whether a load in no region may read what a store in one wrote. Only a call or another fence
+/// between the two then keeps Cranelift from forwarding past that store.
+pub fn relies_on_fences(body: &Body) -> bool {
+    let func = body.func();
+    let is_blind = |access: Access| {
+        access.reads() && access.flags.alias_region().is_none() && !access.flags.readonly()
+    };
+    has_foreign_regions(func)
+        && body.insts().filter_map(|inst| Access::of(func, inst)).any(is_blind)
+}
+
+/// Takes every access out of its alias region.
+pub fn drop_all_regions(editor: &mut FunctionEditor<'_>) {
+    for inst in editor.body().insts().collect::<Vec<_>>() {
+        let dfg = &mut editor.func_mut().stencil.dfg;
+        if let Some(flags) = memflags_mut(&mut dfg.insts[inst]) {
+            *flags = dfg.mem_flags.insert_unchecked(dfg.mem_flags[*flags].with_alias_region(None));
+        }
+    }
 }
 
 /// Removes our regions and their tags. If there are any, it renumbers all regions and `MemFlags`.

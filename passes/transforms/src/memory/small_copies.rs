@@ -5,7 +5,9 @@
 //!                                 store v2, v0;      store v3, v0+8
 //! ```
 
-use clipo_analysis::{Changes, Pieces, Source, Transfer, constant_bits, pieces};
+use clipo_analysis::{
+    Changes, Pieces, Source, Transfer, constant_bits, has_foreign_regions, pieces,
+};
 use clipo_ir::FunctionEditor;
 use clipo_manager::{Notes, PassContext, Transform};
 use cranelift_codegen::ir::types;
@@ -43,7 +45,7 @@ pub(crate) enum Width {
     Vectors,
 }
 
-/// Expands the transfers of one function, which has no alias regions from its front end.
+/// Expands the transfers of one function.
 pub(crate) fn expand_small_copies(
     editor: &mut FunctionEditor<'_>,
     width: Width,
@@ -62,6 +64,8 @@ pub(crate) fn expand_small_copies(
     for transfer in transfers {
         let is_zero = |byte| constant_bits(editor.func(), byte).is_some_and(|bits| bits as u8 == 0);
         let widest = match transfer.source {
+            // Its loads would be in no region, which would cost the function all of its regions.
+            Source::Memory(_) if has_foreign_regions(editor.func()) => continue,
             _ if transfer.length <= MAX_SCALAR_LENGTH => word,
             Source::Byte(byte) if !is_zero(byte) => word,
             _ if has_vectors => types::I8X16,

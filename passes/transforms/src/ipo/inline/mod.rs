@@ -22,7 +22,7 @@ mod summary;
 use std::sync::OnceLock;
 
 use clipo_analysis::{
-    Cfg, Changes, Frequencies, ModuleConstraints, cold_blocks, drop_unused_slots,
+    Cfg, Changes, Frequencies, ModuleConstraints, cold_blocks, drop_all_regions, drop_unused_slots,
     has_foreign_regions,
 };
 use clipo_ir::{Body, Callee, FunctionAttribute, FunctionEditor, Symbol};
@@ -239,7 +239,7 @@ impl Inliner<'_, '_> {
             }
         }
         if !keeps_regions {
-            splice::drop_regions(editor);
+            drop_all_regions(editor);
         }
         true
     }

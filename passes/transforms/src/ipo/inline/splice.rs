@@ -6,7 +6,7 @@
 use clipo_analysis::{
     Args, Pieces, Source, copy_srcloc, edges_of, pieces, split_after, write_pieces,
 };
-use clipo_ir::{Body, FunctionEditor, InlinedCall, memflags_mut};
+use clipo_ir::{Body, FunctionEditor, InlinedCall};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::instructions::InstructionMapper;
 use cranelift_codegen::ir::{
@@ -286,14 +286,4 @@ fn add_handlers(func: &mut Function, call: Inst, outer: ExceptionTable) {
         }
         _ => unreachable!("these are the forms of call"),
     };
-}
-
-/// Takes every access out of its alias region.
-pub(super) fn drop_regions(editor: &mut FunctionEditor<'_>) {
-    for inst in editor.body().insts().collect::<Vec<_>>() {
-        let dfg = &mut editor.func_mut().stencil.dfg;
-        if let Some(flags) = memflags_mut(&mut dfg.insts[inst]) {
-            *flags = dfg.mem_flags.insert_unchecked(dfg.mem_flags[*flags].with_alias_region(None));
-        }
-    }
 }
