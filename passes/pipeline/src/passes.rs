@@ -9,10 +9,12 @@ use clipo_td_dsa::{AliasEval, TdDsa};
 use clipo_transforms as transforms;
 use clipo_trouts::{Trouts, Types};
 
-/// What `-O` runs. Pointer analysis is the dearest step, so it runs once, before inlining adds code.
+/// What `-O` runs. The analyses run again on what inlining exposes, and that round copies no code.
 const DEFAULT: &str = "
     cold-calls, globaldce, sroa, globalopt, td-dsa, ipsccp, devirt, specialize, deadargs, heap2stack, memopt,
     globaldce, inline, unbox, globaldce,
+    td-dsa, ipsccp, devirt<guards=0>, deadargs, heap2stack, memopt,
+    globaldce, inline<threshold=0;no-partial>, unbox, globaldce,
     tail-recursion, if-convert, unswitch, indvars, loops,
     rotate, small-copies, widen-loads, hot-paths, spill, layout, anchor";
 
