@@ -217,9 +217,11 @@ impl PassManager {
                         cx.notes.finish(name, &cx.state.module, remarks)
                     })?;
                 }
-                Step::Repeat { max_rounds, steps } => {
+                Step::Repeat { max_rounds, max_insts, steps } => {
                     for _ in 0..*max_rounds {
-                        if !self.run_steps(steps, &from_here, observer)? {
+                        let size = || self.state.module.inst_count() as u64;
+                        let is_too_large = max_insts.is_some_and(|limit| size() > limit);
+                        if is_too_large || !self.run_steps(steps, &from_here, observer)? {
                             break;
                         }
                         changed = true;

@@ -16,7 +16,7 @@ const MAX_DEPTH: usize = 16;
 pub(crate) enum Step {
     Analyse { name: &'static str, options: Options, analysis: ErasedAnalysis },
     Transform { name: &'static str, transform: Arc<dyn Transform>, aliasing: ErasedAliasSource },
-    Repeat { max_rounds: u64, steps: Vec<Step> },
+    Repeat { max_rounds: u64, max_insts: Option<u64>, steps: Vec<Step> },
 }
 
 impl Step {
@@ -81,14 +81,17 @@ impl Pipeline {
         self.steps.insert(0, Step::Transform { name, transform: Arc::new(transform), aliasing });
     }
 
-    /// Takes out every run of `pass`.
+    /// Takes out every run of `pass`, or with `repeat` every list that is repeated.
     pub fn remove(&mut self, pass: &str) {
         remove_from(&mut self.steps, pass);
     }
 }
 
 fn remove_from(steps: &mut Vec<Step>, pass: &str) {
-    steps.retain(|step| !matches!(step, Step::Analyse { name, .. } | Step::Transform { name, .. } if *name == pass));
+    steps.retain(|step| match step {
+        Step::Analyse { name, .. } | Step::Transform { name, .. } => *name != pass,
+        Step::Repeat { .. } => pass != "repeat",
+    });
     for step in steps {
         if let Step::Repeat { steps, .. } = step {
             remove_from(steps, pass);
@@ -160,14 +163,14 @@ impl<'a> Parser<'a> {
     }
 
     fn repeat(&mut self, depth: usize) -> Result<Step, PipelineError> {
-        let max_rounds =
-            self.options("repeat", &["max=N"])?.number("max").unwrap_or(DEFAULT_ROUNDS);
+        let options = self.options("repeat", &["max=N", "size=N"])?;
+        let max_rounds = options.number("max").unwrap_or(DEFAULT_ROUNDS);
         if !self.eat('(') {
             return Err(self.expected("`(`"));
         }
         let steps = self.list(depth + 1)?;
         if self.eat(')') {
-            Ok(Step::Repeat { max_rounds, steps })
+            Ok(Step::Repeat { max_rounds, max_insts: options.number("size"), steps })
         } else {
             Err(self.expected("`)`"))
         }

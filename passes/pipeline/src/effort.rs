@@ -77,10 +77,13 @@ impl Effort {
         let mut pipeline = match self {
             Self::Nothing => return None,
             Self::Straight => quick.clone(),
-            Self::Loops => full.clone(),
-            Self::Full => return Some(full.clone()),
+            Self::Loops | Self::Full => full.clone(),
         };
-        WHOLE_PROGRAM.iter().for_each(|pass| pipeline.remove(pass));
+        // A second round is for callees that are still to be optimized.
+        pipeline.remove("repeat");
+        if self != Self::Full {
+            WHOLE_PROGRAM.iter().for_each(|pass| pipeline.remove(pass));
+        }
         Some(pipeline)
     }
 }

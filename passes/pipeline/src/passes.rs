@@ -10,11 +10,13 @@ use clipo_transforms as transforms;
 use clipo_trouts::{Trouts, Types};
 
 /// What `-O` runs. The analyses run again on what inlining exposes, and that round copies no code.
+/// A small module can afford one more, which may.
 const DEFAULT: &str = "
     cold-calls, globaldce, sroa, globalopt, td-dsa, ipsccp, devirt, specialize, deadargs, heap2stack, memopt,
     globaldce, inline, unbox, globaldce,
     td-dsa, ipsccp, devirt<guards=0>, deadargs, heap2stack, memopt,
     globaldce, inline<threshold=0;no-partial>, unbox, globaldce,
+    repeat<max=1;size=10000>(ipsccp, specialize, deadargs, globaldce, inline, globaldce),
     tail-recursion, if-convert, unswitch, indvars, loops,
     rotate, small-copies, widen-loads, hot-paths, spill, layout, anchor";
 

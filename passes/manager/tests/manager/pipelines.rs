@@ -20,6 +20,8 @@ fn lists_expand_in_order() {
 fn repeat_stops_at_a_fixpoint_or_at_its_bound() {
     assert_eq!(passes_run(3, "repeat(drop-nop)").len(), 4);
     assert_eq!(passes_run(3, "repeat<max=2>(drop-nop)").len(), 2);
+    assert_eq!(passes_run(3, "repeat<size=100>(drop-nop)").len(), 4);
+    assert_eq!(passes_run(3, "repeat<size=2>(drop-nop)").len(), 0);
 }
 
 #[test]
