@@ -104,6 +104,11 @@ impl<'m> FunctionEditor<'m> {
         self.log(Edit::CopyValue { from, to });
     }
 
+    /// Moves value labels off aliases. A pass must, before Cranelift's `resolve_all_aliases` drops those.
+    pub fn settle_labels(&mut self) {
+        labels::settle(&mut self.body.func, self.body.given_values);
+    }
+
     /// Deletes `inst`, whose results have no uses that will remain.
     pub fn remove_inst(&mut self, inst: Inst) {
         for index in 0..self.func().dfg.inst_results(inst).len() {

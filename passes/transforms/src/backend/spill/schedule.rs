@@ -15,15 +15,16 @@ const MAX_FOLDED: u32 = 3;
 pub(super) fn flags(target: &Target) -> Flags {
     let mut builder = settings::builder();
     target.apply_settings(&mut builder);
-    for (name, value) in [("enable_verifier", "false"), ("enable_licm", "false")] {
-        builder.set(name, value).expect("Cranelift has this setting");
-    }
+    builder.set("enable_verifier", "false").expect("Cranelift has this setting");
+    // Some releases lack this one. They hoist here, which changes only how well `anchor` does.
+    _ = builder.set("enable_licm", "false");
     Flags::new(builder)
 }
 
 /// Runs Cranelift's own optimizer, which forwards loads, and sinks each pure instruction to its uses.
 /// When Cranelift runs it again, little will move.
 pub(super) fn elaborate(editor: &mut FunctionEditor<'_>, flags: &Flags) {
+    editor.settle_labels();
     let func = editor.func_mut();
     let mut context = Context::for_function(std::mem::replace(func, Function::new()));
     context.flowgraph();
