@@ -271,7 +271,7 @@ impl<'a> Session<'a> {
                 return table;
             }
             link = &table.next;
-            index = index + 1;
+            index += 1;
         }
     }
 

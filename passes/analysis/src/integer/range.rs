@@ -140,8 +140,8 @@ impl IntRange {
         let high = interval.low.wrapping_add(interval.span) & mask;
         if high >= interval.low {
             let prefix = !low_bits(64 - (interval.low ^ high).leading_zeros()) & mask;
-            zeros = zeros | !high & prefix;
-            ones = ones | high & prefix;
+            zeros |= !high & prefix;
+            ones |= high & prefix;
         }
         if zeros | ones == mask {
             interval = Interval { low: ones, span: 0 };

@@ -47,7 +47,7 @@ impl Order {
                         stack.push((callee, named(callee)));
                     } else {
                         rank[*function] = Some(next_rank);
-                        next_rank = next_rank + 1;
+                        next_rank += 1;
                         stack.pop();
                     }
                 }
