@@ -152,6 +152,7 @@ fn no_shape_doubles_its_code() {
     for text in [
         include_str!("../../filetests/slowdown/many-fields-round-a-dispatch-loop.clif"),
         include_str!("../../filetests/slowdown/one-flag-along-a-long-chain.clif"),
+        include_str!("../../filetests/slowdown/predictable-branch-on-a-carried-value.clif"),
     ] {
         let [plain, optimized] = ["", "default"].map(|passes| listing(text, passes).len());
         assert!(optimized < 2 * plain, "{plain} lines became {optimized}");

@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::stage::needs_no_cursor;
 use super::{Progress, Stage, leave};
 use crate::emitter::{Emitter, args};
-use crate::payoff::waits_for_last_trip;
+use crate::payoff::{is_long, waits_for_last_trip};
 use crate::survey::{Step, Surroundings, Survey};
 
 /// The size that unrolling may give a body.
@@ -45,8 +45,11 @@ impl ScalarLoop {
             return None;
         }
         let size = survey.work_size(func).max(1);
+        // Copies of a branch take much code, and each must be predicted on its own.
+        let branches = work.iter().any(|&inst| func.dfg.insts[inst].opcode() == Opcode::Brif);
         // Each copy of a trip that may stop would need its own exit. A loop in vectors is already unrolled.
         let may_unroll = unrolls
+            && (!branches || is_long(cx.code, survey.body()))
             && !survey.may_poll
             && !survey.may_stop_early
             && !operands.clone().any(is_vector);
