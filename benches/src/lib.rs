@@ -9,5 +9,6 @@ pub mod loops;
 pub mod lower;
 pub mod probe;
 pub mod programs;
+pub mod replay;
 pub mod shapes;
 mod tools;

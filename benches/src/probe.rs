@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
+use clipo::OptimizingModule;
 use clipo::ir::Module;
 use clipo::manager::{PassManager, Pipeline};
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::settings::{self, Configurable};
+use cranelift_module::Module as _;
 
 use crate::programs::read_module;
+use crate::replay::{declare, object_module};
 
 /// Measurements by name. Besides the constants here there are `pass NAME`, `work NAME` and
 /// `path NAME`, in seconds.
@@ -21,8 +23,6 @@ pub type Figures = BTreeMap<String, f64>;
 pub(crate) const SECONDS: &str = "seconds";
 /// The most memory that the process held.
 pub(crate) const PEAK_MB: &str = "peak";
-/// How much of that came after the input was read.
-pub(crate) const ADDED_MB: &str = "added";
 /// The size of the machine code.
 pub(crate) const CODE_BYTES: &str = "code";
 
@@ -37,6 +37,9 @@ pub struct Probe {
     /// After the passes, time Cranelift's compile on one thread in their place
     #[arg(long)]
     compile: bool,
+    /// Time the way from Cranelift's functions to an object file, in an `OptimizingModule` if there are passes
+    #[arg(long, conflicts_with = "compile")]
+    embed: bool,
     /// Give up after this many seconds
     #[arg(long, default_value_t = 60)]
     pub patience: u64,
@@ -47,13 +50,15 @@ impl Probe {
     pub fn measure(&self) -> Result<Figures> {
         let pipeline = Pipeline::parse(&self.passes, &clipo::registry())?;
         rayon::ThreadPoolBuilder::new().num_threads(self.threads).build()?.install(|| {
-            let mut manager = PassManager::new(read_module(&self.file)?);
-            let (peak_before, start) = (peak_megabytes(), Instant::now());
+            let module = read_module(&self.file)?;
+            if self.embed {
+                return embed(&module, Some(pipeline).filter(|_| !self.passes.is_empty()));
+            }
+            let mut manager = PassManager::new(module);
+            let start = Instant::now();
             manager.run(&pipeline)?;
             let mut figures = Figures::from([(SECONDS.to_owned(), start.elapsed().as_secs_f64())]);
-            if let (Some(before), Some(peak)) = (peak_before, peak_megabytes()) {
-                figures.extend([(PEAK_MB.to_owned(), peak), (ADDED_MB.to_owned(), peak - before)]);
-            }
+            figures.extend(peak_megabytes().map(|peak| (PEAK_MB.to_owned(), peak)));
 
             let stats = manager.stats();
             let passes = stats.passes.iter().map(|pass| ("pass", pass.name, pass.time));
@@ -68,13 +73,27 @@ impl Probe {
     }
 }
 
+fn embed(program: &Module, pipeline: Option<Pipeline>) -> Result<Figures> {
+    let mut inner = object_module()?;
+    let definitions = declare(program, &mut inner)?;
+    let mut context = Context::new();
+    let start = Instant::now();
+    if let Some(pipeline) = pipeline {
+        let mut module = OptimizingModule::for_object(inner);
+        module.set_optimizer(pipeline.into());
+        module.compile_in_parallel(true);
+        definitions.into_iter().try_for_each(|it| it.define(&mut module, &mut context))?;
+        inner = module.finish()?;
+    } else {
+        definitions.into_iter().try_for_each(|it| it.define(&mut inner, &mut context))?;
+    }
+    inner.finish().emit()?;
+    Ok(Figures::from([(SECONDS.to_owned(), start.elapsed().as_secs_f64())]))
+}
+
 /// Compiles as an embedder's release build does: for speed, on this machine, with no verifier.
 pub(crate) fn compile(module: Module) -> Result<Figures> {
-    let mut flags = settings::builder();
-    flags.set("opt_level", "speed")?;
-    flags.set("enable_verifier", "false")?;
-    let isa = cranelift_native::builder().map_err(|cause| anyhow!(cause))?;
-    let isa = isa.finish(settings::Flags::new(flags))?;
+    let output = object_module()?;
     let (_, functions) = module.into_parts();
     let mut context = Context::new();
     let mut bytes = 0;
@@ -82,11 +101,13 @@ pub(crate) fn compile(module: Module) -> Result<Figures> {
     for (_, func) in functions {
         context.clear();
         context.func = func;
-        let code = context.compile(&*isa, &mut ControlPlane::default());
+        let code = context.compile(output.isa(), &mut ControlPlane::default());
         bytes += code.map_err(|error| error.inner)?.code_buffer().len();
     }
     let seconds = start.elapsed().as_secs_f64();
-    Ok(Figures::from([(SECONDS.to_owned(), seconds), (CODE_BYTES.to_owned(), bytes as f64)]))
+    let figures = [(SECONDS, seconds), (CODE_BYTES, bytes as f64)];
+    let figures = figures.into_iter().chain(peak_megabytes().map(|peak| (PEAK_MB, peak)));
+    Ok(figures.map(|(name, figure)| (name.to_owned(), figure)).collect())
 }
 
 /// Only Linux says.

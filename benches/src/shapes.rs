@@ -49,6 +49,8 @@ pub enum Shape {
     Flag,
     /// Loops, each inside the one before.
     Nest,
+    /// Loops over one array in a row, each with a bounds check and a branch on an invariant.
+    Kernels,
 }
 
 impl Shape {
@@ -82,6 +84,7 @@ impl Shape {
             Self::Dispatch => control::dispatch(&mut out, size),
             Self::Flag => control::flag(&mut out, size),
             Self::Nest => control::nest(&mut out, size),
+            Self::Kernels => control::kernels(&mut out, size),
         };
         written.expect("a string takes any text");
         out

@@ -1,7 +1,7 @@
 //! Compares clipo with LLVM and with Cranelift's own compile, on a folder of programs.
 //!
 //! Times drift on any machine, so each figure is the best of several rounds in which the rivals take
-//! turns, and each target is a ratio within one such run. What cannot be measured is shown as such.
+//! turns, and what counts is a ratio within one such run. What cannot be measured is shown as such.
 
 mod builds;
 mod chart;
@@ -47,7 +47,7 @@ pub struct Compare {
     /// How many threads clipo gets
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..))]
     threads: u16,
-    /// The size of the chain and the ring. `growth` uses a fifth and a fortieth of it
+    /// The size of the chain and the ring. `growth` uses a tenth and a hundredth of it
     #[arg(long, default_value_t = 100_000)]
     size: usize,
     #[command(flatten)]
@@ -62,7 +62,7 @@ enum Section {
     Scaling,
     /// Each generated shape at two sizes
     Growth,
-    /// `bu-dsa` after an edit to one function
+    /// `td-dsa` after an edit to one function
     Incremental,
     /// Branches removed and the no-alias share, beside LLVM
     Precision,

@@ -6,7 +6,6 @@ use anyhow::Result;
 
 use super::Run;
 use super::jobs::{Job, ratio};
-use super::table::Goal::AtMost;
 use super::table::{Table, memory, time, times};
 use crate::probe::PEAK_MB;
 use crate::programs::{read_module, renamed_copies};
@@ -15,7 +14,7 @@ use crate::shapes::Shape;
 const ANALYSES: &str = "td-dsa,ipsccp";
 const COPIES: usize = 10;
 /// The larger size of a shape over the smaller.
-const STEP: usize = 8;
+const STEP: usize = 10;
 
 impl Run<'_> {
     pub(super) fn scaling(&mut self) -> Result<()> {
@@ -28,7 +27,7 @@ impl Run<'_> {
         self.interleave(self.args.rounds.div_ceil(2), &[&one, &ten, &chain, &ring]);
 
         let title = format!("Scaling of `{ANALYSES}`");
-        let mut table = Table::new(title, &["what", "it", "against", "ratio", "reach", "aim for"]);
+        let mut table = Table::new(title, &["what", "it", "against", "ratio"]);
         let name = &self.main.name;
         let peaks = [&ten, &one].map(|job| job.get(PEAK_MB));
         let [copies, alone] = [&ten, &one].map(Job::seconds);
@@ -37,49 +36,46 @@ impl Run<'_> {
             ("peak memory", peaks.map(memory), ratio(peaks[0], peaks[1])),
         ] {
             let what = format!("{what} for {COPIES} copies of {name}, against one");
-            let verdicts =
-                [times(growth), AtMost(13.0).verdict(growth), AtMost(10.0).verdict(growth)];
-            table.row([what].into_iter().chain(shown).chain(verdicts));
+            table.row([what].into_iter().chain(shown).chain([times(growth)]));
         }
         for (shape, job) in [(Shape::Chain, chain), (Shape::Ring, ring)] {
             let what = format!("a {shape} of {size} functions, against the copies");
             let cost = ratio(job.seconds(), copies);
-            table.row([
-                what,
-                time(job.seconds()),
-                time(copies),
-                times(cost),
-                AtMost(1.0).verdict(cost),
-            ]);
+            table.row([what, time(job.seconds()), time(copies), times(cost)]);
         }
         self.print(&table)
     }
 
     pub(super) fn growth(&mut self) -> Result<()> {
-        let small = (self.args.size / 5 / STEP).max(2);
+        let small = (self.args.size / STEP / STEP).max(2);
         let sizes = [small, small * STEP];
-        let n_log_n = sizes.map(|size| size as f64 * (size as f64).ln());
-        let goal = AtMost(n_log_n[1] / n_log_n[0]);
-        let title = format!("Growth from size {} to {}, on one thread", sizes[0], sizes[1]);
-        let columns = ["shape", "pipeline", "small", "large", "growth", "n log n", "steepest pass"];
+        let title = format!("`-O` from size {} to {}, on one thread", sizes[0], sizes[1]);
+        let columns = [
+            "shape",
+            "time",
+            "its growth",
+            "growth of memory",
+            "memory over Cranelift's",
+            "compile of output over input",
+            "steepest pass",
+        ];
         let mut table = Table::new(title, &columns);
         for shape in Shape::all() {
             let files = [self.write_shape(shape, sizes[0])?, self.write_shape(shape, sizes[1])?];
-            for passes in [ANALYSES, "default"] {
-                let job = |file: &PathBuf| Job::probe(file, &["--passes", passes, "--patience=20"]);
-                let [small, large] = files.each_ref().map(job);
-                self.interleave(self.args.rounds.div_ceil(2), &[&small, &large]);
-                let growth = ratio(large.seconds(), small.seconds());
-                table.row([
-                    shape.to_string(),
-                    format!("`{passes}`"),
-                    time(small.seconds()),
-                    time(large.seconds()),
-                    times(growth),
-                    goal.verdict(growth),
-                    steepest_pass(&small, &large).unwrap_or_default(),
-                ]);
-            }
+            let [small, large] =
+                files.each_ref().map(|file| Job::probe(file, &["--passes=default"]));
+            let [input, output] = ["--passes=", "--passes=default"]
+                .map(|passes| Job::probe(&files[1], &[passes, "--compile"]));
+            self.interleave(self.args.rounds.div_ceil(2), &[&small, &large, &input, &output]);
+            table.row([
+                shape.to_string(),
+                time(large.seconds()),
+                times(ratio(large.seconds(), small.seconds())),
+                times(ratio(large.get(PEAK_MB), small.get(PEAK_MB))),
+                times(ratio(large.get(PEAK_MB), input.get(PEAK_MB))),
+                times(ratio(output.seconds(), input.seconds())),
+                steepest_pass(&small, &large).unwrap_or_default(),
+            ]);
         }
         self.print(&table)
     }

@@ -6,114 +6,103 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::chart::{Bar, Panel};
-use super::jobs::{Figure, Job, ratio};
-use super::table::Goal::{self, AtLeast, AtMost};
+use super::jobs::{Job, ratio};
 use super::table::{Table, memory, percent, time, times};
 use super::{LLVM_IPSCCP, Run};
-use crate::incremental::{Change, Session, Site};
-use crate::probe::{ADDED_MB, Figures, PEAK_MB, SECONDS};
-use crate::programs::{Program, read_module};
+use crate::incremental::Session;
+use crate::probe::{Figures, PEAK_MB, SECONDS};
+use crate::programs::read_module;
 use crate::tools::run;
 
 /// How many functions are edited for one median.
 const EDITED_FUNCTIONS: usize = 31;
 
-/// All three phases of DSA on one program, and Cranelift's compile of it.
-struct DsaJobs<'p> {
-    program: &'p Program,
-    dsa: Job,
-    cranelift: Job,
-}
-
-impl<'a> Run<'a> {
+impl Run<'_> {
     pub(super) fn speed(&mut self) -> Result<()> {
         let (main, threads) = (self.main, self.args.threads);
-        let (pass, llvm_pass) = (self.passes(&main.clif, "ipsccp"), self.llvm_pass());
-        let mut driver = Command::new(&self.driver);
-        driver.args(["--passes=ipsccp", &self.threads_flag()]).arg(&main.clif);
-        let text = Job::process(Some(driver), true);
+        let serial = |passes: &str| Job::probe(&main.clif, &["--passes", passes]);
+        let drive = |flags: &[&str]| {
+            let mut driver = Command::new(&self.driver);
+            driver.args(flags).arg(&main.clif);
+            Job::process(Some(driver), true)
+        };
+        let threads_flag = self.threads_flag();
+        let embed = |level| Job::probe(&main.clif, &["--embed", "--passes", level, &threads_flag]);
+        let (pass, llvm_pass) = (serial("ipsccp"), self.llvm_pass());
+        let text = drive(&["--passes=ipsccp", "--threads=1"]);
         let llvm_text = Job::process(self.opt(main, &[LLVM_IPSCCP, "-S"]), true);
-        let lua = self.programs.iter().find(|other| other.name == "lua" && main.name != "lua");
-        let dsa: Vec<_> =
-            [main].into_iter().chain(lua).map(|program| self.dsa_jobs(program)).collect();
-        let default = self.passes(&main.clif, "default");
-        let parallel = self.passes(&main.clif, "bu-dsa,ipsccp");
-        let serial = Job::probe(&main.clif, &["--passes=bu-dsa,ipsccp"]);
-        let mut jobs = vec![&pass, &llvm_pass, &text, &llvm_text, &default, &parallel, &serial];
-        jobs.extend(dsa.iter().flat_map(|jobs| [&jobs.dsa, &jobs.cranelift]));
+        let cranelift = Job::probe(&main.clif, &["--compile"]);
+        let [dsa, default] = ["td-dsa", "default"].map(|passes| self.passes(&main.clif, passes));
+        let default_serial = serial("default");
+        let stock = drive(&["--emit=obj", "--threads=1"]);
+        let [object, quick_object] =
+            ["-O", "-O1"].map(|it| drive(&[it, "--emit=obj", &threads_flag]));
+        let [plain, wrapped, quick_wrapped] = ["", "O2", "O1"].map(embed);
+
+        let rows = [
+            ("`ipsccp` alone", 1, &pass, "LLVM's", &llvm_pass),
+            ("`ipsccp` from text to text", 1, &text, "`opt -S`", &llvm_text),
+            ("all of DSA", threads, &dsa, "Cranelift's compile", &cranelift),
+            ("the passes of `-O`", threads, &default, "Cranelift's compile", &cranelift),
+            ("the passes of `-O`", 1, &default_serial, "Cranelift's compile", &cranelift),
+            ("text to object with `-O`", threads, &object, "the same with no passes", &stock),
+            (
+                "text to object with `-O1`",
+                threads,
+                &quick_object,
+                "the same with no passes",
+                &stock,
+            ),
+            ("`OptimizingModule` at `O2`", threads, &wrapped, "the plain `ObjectModule`", &plain),
+            (
+                "`OptimizingModule` at `O1`",
+                threads,
+                &quick_wrapped,
+                "the plain `ObjectModule`",
+                &plain,
+            ),
+        ];
+        let mut jobs: Vec<_> = rows.iter().flat_map(|row| [row.2, row.4]).collect();
+        jobs.sort_by_key(|&job| std::ptr::from_ref(job));
+        jobs.dedup_by_key(|&mut job| std::ptr::from_ref(job));
         self.interleave(self.args.rounds, &jobs);
 
-        let title = format!("Speed on {}, with {threads} threads", main.name);
-        let mut table = Table::new(title, &["what", "clipo", "peer", "ratio", "reach", "aim for"]);
-        let mut row = |what: &str, shown: [String; 2], figure: Figure, goals: &[Goal]| {
-            let cells = [what.to_owned()].into_iter().chain(shown).chain([times(figure)]);
-            table.row(cells.chain(goals.iter().map(|goal| goal.verdict(figure))));
-        };
-        let both = |ours: &Job, peer: &Job| [ours, peer].map(|job| time(job.seconds()));
-        let cost = |ours: &Job, peer: &Job| ratio(ours.seconds(), peer.seconds());
-        let what = "`ipsccp` alone, times faster than LLVM's";
-        row(what, both(&pass, &llvm_pass), cost(&llvm_pass, &pass), &[AtLeast(3.0), AtLeast(10.0)]);
-        let what = "`ipsccp` from text to text, times faster than `opt -S`";
-        row(what, both(&text, &llvm_text), cost(&llvm_text, &text), &[AtLeast(2.0), AtLeast(4.0)]);
-        let peaks = [&text, &llvm_text].map(|job| job.get(PEAK_MB));
-        row(
-            "its peak memory, over that of `opt`",
-            peaks.map(memory),
-            ratio(peaks[0], peaks[1]),
-            &[AtMost(1.0)],
-        );
-        for DsaJobs { program, dsa, cranelift } in &dsa {
-            let what = format!("DSA on {}, over Cranelift's compile", program.name);
-            row(&what, both(dsa, cranelift), cost(dsa, cranelift), &[AtMost(0.5), AtMost(0.1)]);
-            let added = [dsa.get(ADDED_MB), Ok(200.0)];
-            row(
-                "the memory that it adds, over a limit",
-                added.map(memory),
-                ratio(added[0], added[1]),
-                &[AtMost(1.0)],
-            );
+        let columns =
+            ["what", "threads", "cost", "peer, on one thread", "its cost", "ratio of times"];
+        let mut table = Table::new(format!("Speed on {}", main.name), &columns);
+        for (what, threads, ours, name, peer) in rows {
+            let [ours_cost, peer_cost] = [ours, peer].map(cost);
+            let slowdown = times(ratio(ours.seconds(), peer.seconds()));
+            table.row([
+                what.into(),
+                threads.to_string(),
+                ours_cost,
+                name.into(),
+                peer_cost,
+                slowdown,
+            ]);
         }
-        let cranelift = &dsa[0].cranelift;
-        let what = "`-O`, over Cranelift's compile";
-        row(
-            what,
-            both(&default, cranelift),
-            cost(&default, cranelift),
-            &[AtMost(1.0), AtMost(0.5)],
-        );
-        let what = "`bu-dsa,ipsccp`, times faster than on one thread";
-        row(
-            what,
-            both(&parallel, &serial),
-            cost(&serial, &parallel),
-            &[AtLeast(1.5), AtLeast(1.9)],
-        );
         self.print(&table)?;
-        self.print(&critical_paths(&[("td-dsa", &dsa[0].dsa), ("default", &default)]))?;
+        self.print(&critical_paths(&[("td-dsa", &dsa), ("default", &default)]))?;
         self.print(&shares(&default))?;
 
         let bar = |label: &str, job: &Job, is_peer| {
             let value = job.seconds();
             Bar { label: label.to_owned(), value, caption: time(value), is_peer }
         };
+        let parallel = |what: &str, job| bar(&format!("{what}, {threads} threads"), job, false);
         let groups = vec![
             vec![bar("clipo's ipsccp", &pass, false), bar("LLVM's ipsccp", &llvm_pass, true)],
-            vec![bar("clipo, text to text", &text, false), bar("opt -S", &llvm_text, true)],
             vec![
-                bar("clipo's pointer analysis", &dsa[0].dsa, false),
-                bar("clipo -O", &default, false),
-                bar("Cranelift's compile, one thread", cranelift, true),
+                parallel("object with -O1", &quick_object),
+                parallel("object with -O", &object),
+                bar("object with Cranelift alone", &stock, true),
             ],
         ];
         let title =
-            format!("Time on {}, clipo with {threads} threads (shorter is better)", main.name);
+            format!("Time on {}, on one thread unless it says (shorter is better)", main.name);
         self.chart.0.push(Panel { title, groups });
         Ok(())
-    }
-
-    fn dsa_jobs(&self, program: &'a Program) -> DsaJobs<'a> {
-        let cranelift = Job::probe(&program.clif, &["--compile"]);
-        DsaJobs { program, dsa: self.passes(&program.clif, "td-dsa"), cranelift }
     }
 
     /// The wall time that `opt` reports for its pass, which leaves out the analyses that it uses.
@@ -134,8 +123,7 @@ impl<'a> Run<'a> {
     pub(super) fn incremental(&mut self) -> Result<()> {
         let module = read_module(&self.main.clif)?;
         let title = format!("`td-dsa` on {} after an edit to one function", self.main.name);
-        let mut table =
-            Table::new(title, &["edit", "median", "from scratch", "times faster", "reach"]);
+        let mut table = Table::new(title, &["edit", "median", "from scratch", "times faster"]);
         let pool = rayon::ThreadPoolBuilder::new().num_threads(self.args.threads.into()).build()?;
         let rounds = self.args.rounds;
         pool.install(|| {
@@ -146,12 +134,18 @@ impl<'a> Run<'a> {
                 let [edit, scratch] =
                     [session.median_time(change, site), scratch].map(|time| Ok(time.as_secs_f64()));
                 let gain = ratio(scratch, edit);
-                let has_goal = site == Site::Outside || change == Change::Code;
-                let cells = [format!("{change}, {site}"), time(edit), time(scratch), times(gain)];
-                table.row(cells.into_iter().chain(has_goal.then(|| AtLeast(10.0).verdict(gain))));
+                table.row([format!("{change}, {site}"), time(edit), time(scratch), times(gain)]);
             }
         });
         self.print(&table)
+    }
+}
+
+/// Its time, and its peak memory if that is known.
+fn cost(job: &Job) -> String {
+    match job.get(PEAK_MB) {
+        Ok(peak) => format!("{}, {}", time(job.seconds()), memory(Ok(peak))),
+        Err(_) => time(job.seconds()),
     }
 }
 

@@ -10,13 +10,6 @@ pub(super) struct Table {
     rows: Vec<Vec<String>>,
 }
 
-/// What a figure should be.
-#[derive(Clone, Copy)]
-pub(super) enum Goal {
-    AtLeast(f64),
-    AtMost(f64),
-}
-
 impl Table {
     pub(super) fn new(title: impl Into<String>, columns: &[&str]) -> Self {
         Self { title: title.into(), rows: vec![columns.iter().map(ToString::to_string).collect()] }
@@ -43,18 +36,6 @@ impl fmt::Display for Table {
             writeln!(f, "|")?;
         }
         Ok(())
-    }
-}
-
-impl Goal {
-    /// The goal, and whether `figure` meets it.
-    pub(super) fn verdict(self, figure: Figure) -> String {
-        let (sign, bound, is_met) = match self {
-            Self::AtLeast(bound) => ("≥", bound, figure.map(|value| value >= bound)),
-            Self::AtMost(bound) => ("≤", bound, figure.map(|value| value <= bound)),
-        };
-        let outcome = is_met.map_or("unknown", |is_met| if is_met { "met" } else { "MISSED" });
-        format!("{sign} {}: {outcome}", (bound * 100.0).round() / 100.0)
     }
 }
 

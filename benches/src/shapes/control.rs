@@ -75,3 +75,46 @@ pub(super) fn nest(out: &mut String, size: usize) -> fmt::Result {
     }
     writeln!(out, "block{}(v2: i64):\n    jump block{}(v1)\n}}", 2 * size + 1, 2 * size - 1)
 }
+
+pub(super) fn kernels(out: &mut String, size: usize) -> fmt::Result {
+    writeln!(
+        out,
+        "{START}
+    fn0 = %calloc(i64, i64) -> i64 system_v
+block0(v0: i64):
+    v1 = iconst.i64 4
+    v2 = call fn0(v0, v1)
+    v3 = iconst.i32 0
+    v4 = iconst.i32 1
+    v5 = ireduce.i32 v0
+    v6 = band v0, v1
+    jump block1(v3)"
+    )?;
+    for kernel in 0..size {
+        let [header, body, arm, latch, next] = [1, 2, 3, 4, 5].map(|first| first + 4 * kernel);
+        let [counter, more, index, within, offset, address, old, sum, new, step] =
+            std::array::from_fn(|position| format!("v{}", 10 + 10 * kernel + position));
+        writeln!(
+            out,
+            "block{header}({counter}: i32):
+    {more} = icmp slt {counter}, v5
+    brif {more}, block{body}, block{next}(v3)
+block{body}:
+    {index} = sextend.i64 {counter}
+    {within} = icmp ult {index}, v0
+    trapz {within}, user1
+    {offset} = imul {index}, v1
+    {address} = iadd v2, {offset}
+    {old} = load.i32 notrap {address}
+    brif v6, block{arm}, block{latch}({old})
+block{arm}:
+    {sum} = iadd {old}, v5
+    jump block{latch}({sum})
+block{latch}({new}: i32):
+    store notrap {new}, {address}
+    {step} = iadd {counter}, v4
+    jump block{header}({step})"
+        )?;
+    }
+    writeln!(out, "block{}(v7: i32):\n    v8 = uload32 notrap v2\n    return v8\n}}", 4 * size + 1)
+}

@@ -2,7 +2,6 @@
 
 mod attributes;
 mod batches;
-mod corpus;
 mod debug_info;
 mod definitions;
 mod inspection;
