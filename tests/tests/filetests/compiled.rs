@@ -158,3 +158,28 @@ fn no_shape_doubles_its_code() {
         assert!(optimized < 2 * plain, "{plain} lines became {optimized}");
     }
 }
+
+#[test]
+fn a_long_chain_is_not_threaded_halfway() {
+    let text = include_str!("../../filetests/slowdown/one-flag-along-a-long-chain.clif");
+    let [plain, threaded] = ["", "simplify"].map(|passes| listing(text, passes).len());
+    assert!(threaded <= plain + plain / 20, "{plain} lines became {threaded}");
+}
+
+#[test]
+fn a_counter_in_memory_is_still_changed_by_one_instruction() {
+    let text = "function %f(i64, i64) {
+    block0(v0: i64, v1: i64):
+        jump block1(v1)
+    block1(v2: i64):
+        v3 = load.i64 notrap v0
+        v4 = iadd v3, v2
+        store notrap v4, v0
+        v5 = load.i64 notrap v2
+        brif v5, block1(v5), block2
+    block2:
+        return
+    }";
+    let listing = listing(text, "default");
+    assert!(listing[position(&listing, "add")].ends_with("(%rdi)"), "{listing:#?}");
+}

@@ -36,6 +36,8 @@ pub struct Span {
 pub struct Liveness {
     /// The instruction of each point. A call has two.
     insts: Vec<Inst>,
+    /// For each point, how many of those before it are in calls.
+    calls_before: Vec<u32>,
     bounds: SecondaryMap<Block, (Point, Point)>,
     /// The points at which values are operands, in order of value and then of point.
     uses: Vec<Point>,
@@ -44,7 +46,7 @@ pub struct Liveness {
 }
 
 /// A use, as an operand or by an edge.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 struct Use {
     value: Value,
     point: Point,
@@ -94,7 +96,8 @@ impl Liveness {
     /// Gives the sorted uses, and for each value its block and its first point.
     fn number_points(&mut self, func: &Function, cfg: &Cfg) -> (Vec<Use>, Vec<(Block, Point)>) {
         let dfg = &func.dfg;
-        let mut uses = Vec::new();
+        let mut uses = Vec::with_capacity(2 * dfg.num_insts());
+        let mut calls = 0;
         let mut births = vec![(Block::new(0), 0); dfg.num_values()];
         for &block in cfg.order() {
             let start = self.insts.len() as Point;
@@ -127,8 +130,11 @@ impl Liveness {
                     }
                 }
                 self.insts.push(inst);
+                self.calls_before.push(calls);
                 if dfg.insts[inst].opcode().is_safepoint() {
                     self.insts.push(inst);
+                    self.calls_before.push(calls);
+                    calls += 1;
                 }
                 let next = self.insts.len() as Point;
                 dfg.inst_results(inst)
@@ -143,7 +149,8 @@ impl Liveness {
             }
             self.bounds[block] = (start, end);
         }
-        uses.sort_unstable();
+        self.calls_before.push(calls);
+        uses.sort_unstable_by_key(|it| u64::from(it.value.as_u32()) << 32 | u64::from(it.point));
         (uses, births)
     }
 
@@ -160,6 +167,11 @@ impl Liveness {
     /// Whether `point` is the time during a call, in which only what outlives the call is live.
     pub fn is_in_call(&self, point: Point) -> bool {
         point > 0 && self.inst(point - 1) == self.inst(point)
+    }
+
+    /// Whether any point of `span` is the time during a call.
+    pub fn has_call(&self, span: &Span) -> bool {
+        self.calls_before[span.to as usize + 1] > self.calls_before[span.from as usize]
     }
 
     /// The first point of `block`.

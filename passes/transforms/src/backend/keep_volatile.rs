@@ -14,14 +14,17 @@
 //!
 //! The manager runs this pass after every pipeline that changed something.
 
+use std::cell::LazyCell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use clipo_analysis::{
-    Access, AffineAddress, Aliasing, Base, Cfg, Footprint, definition, low_bits, terminator,
+    Access, AffineAddress, Aliasing, Base, Cfg, Footprint, definition, for_each_resolved_operand,
+    low_bits, observed_slots, terminator,
 };
 use clipo_ir::{Assumption, Body, Derived, FunctionEditor, Symbols};
 use clipo_manager::{Notes, PassContext, Transform};
-use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData, ValueDef};
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData, StackSlot, ValueDef};
 
 /// How many instructions are searched for an earlier access. Beyond them there is taken to be one.
 const MAX_STEPS: usize = 128;
@@ -64,12 +67,15 @@ pub(super) fn keep_apart(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     let func = body.func();
     let cfg = Cfg::of(body);
     let aliasing = Aliasing::of(&(), editor);
+    let shared = LazyCell::new(|| shared_slots(body));
+    let is_private = |at: &Footprint| matches!(at.address.fixed_base(), Some(Base::Slot(slot)) if !shared.contains(slot));
     let mut exposed = Vec::new();
     for &block in cfg.order().iter().filter(|&&block| cfg.may_repeat(block)) {
         for inst in func.layout.block_insts(block) {
             let Some(access) = Access::of(func, inst).filter(|it| !it.is_atomic) else { continue };
             let at = Footprint::of(symbols, body, access);
             if aliasing.may_be_volatile(func, &cfg, block, &at)
+                && !is_private(&at)
                 && may_merge(symbols, body, &cfg, inst, &at)
             {
                 exposed.push(inst);
@@ -89,6 +95,25 @@ pub(super) fn keep_apart(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     }
 }
 
+/// The slots whose address is used other than as that of an access, or that something else names.
+fn shared_slots(body: &Body) -> EntitySet<StackSlot> {
+    let func = body.func();
+    let mut shared = observed_slots(body);
+    for inst in body.insts() {
+        let mut address =
+            Access::of(func, inst).map(|access| func.dfg.resolve_aliases(access.address));
+        for_each_resolved_operand(func, inst, |value| {
+            // Only one use is as the address: a store may write it too.
+            if let Some(&InstructionData::StackAddr { stack_slot, .. }) = definition(func, value)
+                && address.take_if(|address| *address == value).is_none()
+            {
+                shared.insert(stack_slot);
+            }
+        });
+    }
+    shared
+}
+
 /// Whether an access that dominates `inst`, with no fence after it, may be the same to Cranelift.
 fn may_merge(symbols: &Symbols, body: &Body, cfg: &Cfg, inst: Inst, at: &Footprint) -> bool {
     let func = body.func();
@@ -96,10 +121,16 @@ fn may_merge(symbols: &Symbols, body: &Body, cfg: &Cfg, inst: Inst, at: &Footpri
         let dominator = || cfg.dominators().parent(func.layout.inst_block(inst)?);
         func.layout.prev_inst(inst).or_else(|| Some(terminator(func, dominator()?)))
     };
+    // A load makes a store needless only if that writes its result back. Others must keep their
+    // address, so that `x += 1` stays one instruction.
+    let stored = func.dfg.insts[inst].opcode().can_store().then(|| func.dfg.inst_args(inst)[0]);
+    let stored = stored.map(|value| func.dfg.resolve_aliases(value));
     for (steps, earlier) in std::iter::successors(before(&inst), before).enumerate() {
         let access = Access::of(func, earlier);
         let is_twin = access.is_some_and(|access| {
             (access.offset, access.size) == (at.location.offset, at.location.size)
+                && (access.writes()
+                    || stored.is_none_or(|it| func.dfg.inst_results(earlier) == [it]))
                 && may_be_equal(func, Footprint::of(symbols, body, access).address, at.address)
         });
         if is_twin || steps == MAX_STEPS {

@@ -3,9 +3,7 @@
 //! The allocator gives a web one register, and splits it where that cannot be. After two splits it gives
 //! up, and keeps the web in memory. A copy at each such place is the move that it needed anyway.
 
-use clipo_analysis::{
-    Cfg, Frequencies, Liveness, Point, Span, Versions, definition, has_zero, opaque_copies,
-};
+use clipo_analysis::{Cfg, Frequencies, Liveness, Versions, definition, has_zero, opaque_copies};
 use clipo_ir::FunctionEditor;
 use clipo_manager::Notes;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
@@ -76,14 +74,8 @@ fn choose(editor: &FunctionEditor<'_>) -> Vec<Demand> {
     let web_of = |demand: &Demand| webs.index_of(register_of(func, demand.value));
     let mut counts = vec![0; webs.all.len()];
     demands.iter().filter_map(web_of).for_each(|web| counts[web] += 1);
-    let calls: Vec<_> =
-        (0..live.point_count() as Point).filter(|&it| live.is_in_call(it)).collect();
-    let is_doomed = |(web, &count): (&Web, &u32)| {
-        let has_call = |span: &Span| {
-            calls.get(calls.partition_point(|&it| it < span.from)).is_some_and(|&it| it <= span.to)
-        };
-        count + u32::from(web.spans.iter().any(has_call)) > MAX_SPLITS
-    };
+    let is_doomed =
+        |(web, &count): (&Web, &u32)| count + u32::from(web.outlives_call(&live)) > MAX_SPLITS;
     let doomed: Vec<_> = webs.all.iter().zip(&counts).map(is_doomed).collect();
     demands.retain(|it| {
         has_zero(func.dfg.value_type(it.value)) && web_of(it).is_some_and(|web| doomed[web])

@@ -113,8 +113,7 @@ impl Spill {
             || format!("kept {} values in memory where registers are short", spilled.len());
         if !spilled.is_empty() && notes.rewrite("functions with spills", function, None, describe) {
             notes.count("values spilled", spilled.len() as u64);
-            let layout = rewrite::lay_out(&spilled);
-            rewrite::apply(editor, &live, &spilled, layout);
+            rewrite::apply(editor, &live, &spilled);
         }
         isolate::isolate(editor, notes);
     }

@@ -6,6 +6,8 @@
 //!
 //! Invariant: wherever the web is live and not in a register, its slot holds it.
 
+use std::ops::Range;
+
 use clipo_analysis::{Cfg, Edge, Frequencies, Liveness, Point, Span, defining_block};
 use cranelift_codegen::ir::{Function, Value};
 
@@ -46,12 +48,25 @@ pub(super) struct Planner<'a> {
     pub(super) webs: &'a Webs,
 }
 
+/// How the spans of a web hang together, which is the same for all its plans.
+pub(super) struct Outline<'a> {
+    parts: Vec<Part<'a>>,
+    links: Vec<Link>,
+}
+
+struct Part<'a> {
+    span: Span,
+    uses: &'a [Point],
+    links: Range<usize>,
+    is_phi: bool,
+}
+
 /// A span, with what the plan has decided of its start.
 struct Piece<'a> {
     span: Span,
     uses: &'a [Point],
     /// The edges that it comes by. There are none if it starts at a definition.
-    links: Vec<Link>,
+    links: &'a [Link],
     is_phi: bool,
     /// No full point lies before its first use or its end.
     opens_clear: bool,
@@ -69,13 +84,36 @@ struct Piece<'a> {
 #[derive(Clone, Copy)]
 struct Link {
     edge: Edge,
+    probability: f32,
+    frequency: f32,
     /// What the edge passes.
     value: Value,
     /// The piece that it continues, unless the value is of another web.
     source: Option<usize>,
 }
 
-impl Piece<'_> {
+impl<'a> Piece<'a> {
+    fn new(part: &Part<'a>, links: &'a [Link], free: &[i8]) -> Self {
+        let Part { span, uses, is_phi, .. } = *part;
+        let first = uses.first().copied().unwrap_or(span.to + 1);
+        let last = uses.last().copied().unwrap_or(span.from);
+        // A definition takes a register whether there is one or not.
+        let is_start_full = !links.is_empty() && first > span.from && free[span.from as usize] <= 0;
+        Self {
+            span,
+            uses,
+            links,
+            is_phi,
+            opens_clear: !is_start_full && !is_blocked(free, span.from, first),
+            closes_clear: !is_blocked(free, last, span.to + 1),
+            wanted: 0.0,
+            wanted_after: 0.0,
+            starts_in_register: true,
+            starts_dirty: links.is_empty(),
+            ends_dirty: false,
+        }
+    }
+
     fn ends_in_register(&self) -> bool {
         self.closes_clear && (self.starts_in_register || !self.uses.is_empty())
     }
@@ -87,10 +125,10 @@ fn is_blocked(free: &[i8], from: Point, to: Point) -> bool {
 }
 
 impl Planner<'_> {
-    /// The plan for `web`, when `free` registers are left at each point.
-    pub(super) fn plan(&self, web: &Web, free: &[i8]) -> Plan {
-        let mut pieces: Vec<_> =
-            web.spans.iter().map(|&span| self.piece(web, span, free)).collect();
+    /// The plan for a web, when `free` registers are left at each point.
+    pub(super) fn plan(&self, web: &Outline<'_>, free: &[i8]) -> Plan {
+        let piece = |part| Piece::new(part, &web.links[part.links.clone()], free);
+        let mut pieces: Vec<_> = web.parts.iter().map(piece).collect();
         self.estimate_wants(&mut pieces);
         self.choose_starts(&mut pieces);
         let mut plan = Plan::default();
@@ -104,35 +142,34 @@ impl Planner<'_> {
         plan
     }
 
-    fn piece<'w>(&self, web: &'w Web, span: Span, free: &[i8]) -> Piece<'w> {
-        let uses = &web.uses[web.uses.partition_point(|&point| point < span.from)..];
-        let uses = &uses[..uses.partition_point(|&point| point <= span.to)];
-        let is_home = defining_block(self.func, span.value) == span.block;
-        let position = is_home.then(|| as_phi(self.func, self.cfg, span.value)).flatten();
-        let link = |&edge: &Edge| {
-            let passed = position.and_then(|position| edge.arg(self.func, position).as_value());
-            let value = passed.unwrap_or(span.value);
-            let source = || web.spans.partition_point(|it| it.to < self.live.end(edge.from));
-            Link { edge, value, source: self.webs.are_one(value, span.value).then(source) }
+    pub(super) fn outline<'w>(&self, web: &'w Web) -> Outline<'w> {
+        let mut links = Vec::with_capacity(2 * web.spans.len());
+        let mut rest = &web.uses[..];
+        let part = |&span: &Span| {
+            rest = &rest[rest.iter().take_while(|&&point| point < span.from).count()..];
+            let uses = &rest[..rest.iter().take_while(|&&point| point <= span.to).count()];
+            let is_home = defining_block(self.func, span.value) == span.block;
+            let position = is_home.then(|| as_phi(self.func, self.cfg, span.value)).flatten();
+            let link = |&edge: &Edge| {
+                let passed = position.and_then(|position| edge.arg(self.func, position).as_value());
+                let value = passed.unwrap_or(span.value);
+                let end = self.live.end(edge.from);
+                let source = || web.spans.partition_point(|it| it.to < end);
+                Link {
+                    edge,
+                    probability: self.frequencies.probability(edge),
+                    frequency: self.frequencies.edge(edge),
+                    value,
+                    source: self.webs.are_one(value, span.value).then(source),
+                }
+            };
+            let first = links.len();
+            if !is_home || position.is_some() {
+                links.extend(self.cfg.preds(span.block).iter().map(link));
+            }
+            Part { span, uses, links: first..links.len(), is_phi: position.is_some() }
         };
-        let edges = if is_home && position.is_none() { &[] } else { self.cfg.preds(span.block) };
-        let first = uses.first().copied().unwrap_or(span.to + 1);
-        let last = uses.last().copied().unwrap_or(span.from);
-        // A definition takes a register whether there is one or not.
-        let is_start_full = !edges.is_empty() && first > span.from && free[span.from as usize] <= 0;
-        Piece {
-            span,
-            uses,
-            links: edges.iter().map(link).collect(),
-            is_phi: position.is_some(),
-            opens_clear: !is_start_full && !is_blocked(free, span.from, first),
-            closes_clear: !is_blocked(free, last, span.to + 1),
-            wanted: 0.0,
-            wanted_after: 0.0,
-            starts_in_register: true,
-            starts_dirty: edges.is_empty(),
-            ends_dirty: false,
-        }
+        Outline { parts: web.spans.iter().map(part).collect(), links }
     }
 
     /// Starts from the hope that every way on is wanted, since a loop would take long to learn that.
@@ -146,10 +183,9 @@ impl Planner<'_> {
                     _ => 1.0,
                 };
                 let change = wanted - std::mem::replace(&mut piece.wanted, wanted);
-                for position in (0..piece.links.len()).filter(|_| change != 0.0) {
-                    let Link { edge, source, .. } = pieces[index].links[position];
-                    if let Some(source) = source {
-                        pieces[source].wanted_after += change * self.frequencies.probability(edge);
+                for link in if change == 0.0 { &[] } else { piece.links } {
+                    if let Some(source) = link.source {
+                        pieces[source].wanted_after += change * link.probability;
                     }
                 }
             }
@@ -158,15 +194,20 @@ impl Planner<'_> {
 
     fn choose_starts(&self, pieces: &mut [Piece<'_>]) {
         for _ in 0..SWEEPS {
+            let mut is_changed = false;
             for index in 0..pieces.len() {
                 let piece = &pieces[index];
                 let lacks =
                     |link: &&Link| link.source.is_some_and(|it| !pieces[it].ends_in_register());
-                let loads: f32 =
-                    piece.links.iter().filter(lacks).map(|it| self.frequencies.edge(it.edge)).sum();
+                let loads: f32 = piece.links.iter().filter(lacks).map(|it| it.frequency).sum();
                 let saved =
                     (piece.wanted - LEAST_WANTED) * self.frequencies.block(piece.span.block);
-                pieces[index].starts_in_register = piece.links.is_empty() || loads < saved;
+                let starts = piece.links.is_empty() || loads < saved;
+                is_changed |=
+                    std::mem::replace(&mut pieces[index].starts_in_register, starts) != starts;
+            }
+            if !is_changed {
+                break;
             }
         }
     }

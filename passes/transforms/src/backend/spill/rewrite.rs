@@ -1,8 +1,6 @@
 //! Puts the planned loads and stores in, and restores SSA form.
 
-use std::collections::BTreeMap;
-
-use clipo_analysis::{Cfg, Liveness, Point, Versions, retain_params, spill_region, split_edge};
+use clipo_analysis::{Cfg, Liveness, Versions, retain_params, spill_region, split_edge};
 use clipo_ir::FunctionEditor;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{
@@ -17,21 +15,21 @@ const WORD: u32 = 8;
 
 /// The offset of each web in the spill area, and the size of that. Webs that are never live together
 /// share a word, so the area is about as large as the allocator's own would have been.
-pub(super) fn lay_out(spilled: &[Spilled]) -> (Vec<u32>, u32) {
-    // For each word, the last point of each span that it holds, by its first.
-    let mut words = Vec::<BTreeMap<Point, Point>>::new();
+fn lay_out(live: &Liveness, spilled: &[Spilled]) -> (Vec<u32>, u32) {
+    // For each point, which of the first words are taken. A web that finds none free gets its own.
+    let mut taken = vec![0_u128; live.point_count()];
+    let mut words = 0;
     let place = |web: &Spilled| {
-        let is_free = |word: &BTreeMap<Point, Point>| {
-            web.spans.iter().all(|span| {
-                word.range(..=span.to).next_back().is_none_or(|(_, &to)| to < span.from)
-            })
-        };
-        let index = words.iter().position(is_free).unwrap_or(words.len());
-        words.resize_with(words.len().max(index + 1), BTreeMap::new);
-        words[index].extend(web.spans.iter().map(|span| (span.from, span.to)));
-        index as u32 * WORD
+        let points = || web.spans.iter().flat_map(|span| span.from as usize..=span.to as usize);
+        let mut index = points().fold(0, |all, point| all | taken[point]).trailing_ones();
+        match 1_u128.checked_shl(index) {
+            Some(bit) => points().for_each(|point| taken[point] |= bit),
+            None => index = words,
+        }
+        words = words.max(index + 1);
+        index * WORD
     };
-    (spilled.iter().map(place).collect(), words.len() as u32 * WORD)
+    (spilled.iter().map(place).collect(), words * WORD)
 }
 
 /// The slot that holds all spilled values.
@@ -79,12 +77,8 @@ impl Area {
     }
 }
 
-pub(super) fn apply(
-    editor: &mut FunctionEditor<'_>,
-    live: &Liveness,
-    spilled: &[Spilled],
-    (offsets, size): (Vec<u32>, u32),
-) {
+pub(super) fn apply(editor: &mut FunctionEditor<'_>, live: &Liveness, spilled: &[Spilled]) {
+    let (offsets, size) = lay_out(live, spilled);
     let mut area = Area::new(editor, size);
     let mut jumps = FxHashMap::default();
     let mut inst_at = |editor: &mut FunctionEditor<'_>, site| match site {

@@ -1,5 +1,7 @@
 //! Which webs get the registers: those with the most uses for the time that they would hold one.
 
+use std::cell::LazyCell;
+
 use clipo_analysis::{Liveness, Point, RegisterClass, Registers, Span, is_word};
 use cranelift_codegen::ir::Type;
 
@@ -34,11 +36,12 @@ pub(super) fn select(
     let mut file = RegisterFile::new(live, registers);
     let mut spilled = Vec::new();
     for (_, web, ty) in webs {
-        let (plan, is_preserved) = file.choose(|free| {
+        let outline = LazyCell::new(|| planner.outline(web));
+        let (plan, is_preserved) = file.choose(web, |free| {
             let is_full =
                 |span: &Span| free[span.from as usize..=span.to as usize].iter().any(|&it| it <= 0);
-            let plan =
-                (can_spill(ty) && web.spans.iter().any(is_full)).then(|| planner.plan(web, free));
+            let plan = (can_spill(ty) && web.spans.iter().any(is_full))
+                .then(|| planner.plan(&outline, free));
             plan.filter(|plan| !plan.loads.is_empty())
         });
         match plan {
@@ -71,22 +74,21 @@ impl<'a> RegisterFile<'a> {
     fn new(live: &'a Liveness, registers: Registers) -> Self {
         let left = |point| if live.is_in_call(point) { 0 } else { registers.total as i8 };
         let any: Vec<_> = (0..live.point_count() as Point).map(left).collect();
-        let has_calls = any.contains(&0);
         Self {
             live,
             preserved: vec![0; any.len()],
             opened: vec![1; any.len()],
             any,
-            unopened: if has_calls { registers.preserved } else { 0 },
+            unopened: registers.preserved,
         }
     }
 
     /// The cheapest of the plans that `plan` makes for each kind of register, and whether it takes
     /// a preserved one. No plan means that the web needs no memory.
-    fn choose(&mut self, plan: impl Fn(&[i8]) -> Option<Plan>) -> (Option<Plan>, bool) {
+    fn choose(&mut self, web: &Web, plan: impl Fn(&[i8]) -> Option<Plan>) -> (Option<Plan>, bool) {
         let cost = |plan: &Option<Plan>| plan.as_ref().map_or(0.0, |plan| plan.cost);
         let mut best = (plan(&self.any), false);
-        if best.0.is_none() {
+        if best.0.is_none() || !web.outlives_call(self.live) {
             return best;
         }
         let preserved = plan(&self.preserved);

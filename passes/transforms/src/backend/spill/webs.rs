@@ -15,6 +15,12 @@ pub(super) struct Web {
     pub(super) uses: Vec<Point>,
 }
 
+impl Web {
+    pub(super) fn outlives_call(&self, live: &Liveness) -> bool {
+        self.spans.iter().any(|span| live.has_call(span))
+    }
+}
+
 pub(super) struct Webs {
     /// Some are empty, having been merged into others.
     pub(super) all: Vec<Web>,

@@ -19,6 +19,7 @@ mod slots;
 mod splice;
 mod summary;
 
+use std::cell::LazyCell;
 use std::sync::OnceLock;
 
 use clipo_analysis::{
@@ -266,20 +267,17 @@ impl Inliner<'_, '_> {
         }
         let cfg = Cfg::of(editor.body());
         let cold = cold_blocks(func, &cfg);
-        let frequencies = Frequencies::of(editor.body());
+        let frequencies = LazyCell::new(|| Frequencies::of(editor.body()));
         let is_copied = caller.first_new > 0;
         let mut weigh = |(call, callee)| {
             let block = func.layout.inst_block(call).filter(|&block| cfg.reaches(block))?;
             let heat = match editor.body().counts().entries {
                 Some(entries) => Heat::Measured(entries * frequencies.block(block)),
                 // An interpreter's every arm is rare, and yet they are all that runs.
-                None => Heat::Estimated(cfg.loops().innermost(block).map_or(
-                    frequencies.block(block),
-                    |id| {
-                        let trips = frequencies.block(cfg.loops().header(id));
-                        frequencies.block(block).max(trips * LEAST_SHARE_OF_TRIPS)
-                    },
-                )),
+                None => Heat::Estimated(cfg.loops().innermost(block).map_or(1.0, |id| {
+                    let trips = frequencies.block(cfg.loops().header(id));
+                    frequencies.block(block).max(trips * LEAST_SHARE_OF_TRIPS)
+                })),
             };
             let site = Site {
                 func,
