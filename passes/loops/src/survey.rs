@@ -4,7 +4,7 @@ use clipo_analysis::{
     Access, Aliasing, Condition, Edge, Effects, Evolution, Footprint, LoopBody, Recurrence,
     edges_of, is_removable, size_of,
 };
-use clipo_ir::{Assumption, Body, Symbols};
+use clipo_ir::{Assumption, Body, Symbols, TypeTag};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -57,6 +57,8 @@ impl Check {
         match self.tested {
             Some((tested, wanted)) => evolution.conditions(func, tested, wanted, extensions),
             None => {
+                // A copy of the loop without this check has to compute its sum in another way.
+                evolution.recurrence(func, func.dfg.first_result(self.inst))?;
                 Some(vec![Condition::Bound(evolution.overflow_bound(func, self.inst, extensions)?)])
             }
         }
@@ -73,6 +75,7 @@ pub(crate) struct Stream {
     /// Where its first byte is, if that is a recurrence.
     pub(crate) address: Option<Recurrence>,
     pub(crate) may_trap: bool,
+    pub(crate) tag: Option<TypeTag>,
 }
 
 impl Stream {
@@ -83,7 +86,8 @@ impl Stream {
 
     /// Whether each trip takes the element next to the last one, upward or downward.
     pub(crate) fn is_consecutive(&self) -> bool {
-        self.step().is_some_and(|step| step.unsigned_abs() == u64::from(self.access.size))
+        !self.access.ty.is_dynamic_vector()
+            && self.step().is_some_and(|step| step.unsigned_abs() == u64::from(self.access.size))
     }
 }
 
@@ -183,6 +187,9 @@ impl Survey {
         };
         let mut fixed = Vec::new();
         let mut refuted = Vec::new();
+        // The guard tests for overlaps only after all its loads. Until then, one that follows a store
+        // may give what the first trip would not, and nothing may be loaded on the strength of that.
+        let mut may_be_stale = false;
         for (block, inst) in body.insts(func) {
             if let Some(stream) = this.stream(cx, block, inst) {
                 let may_poll =
@@ -193,9 +200,17 @@ impl Survey {
                     this.may_poll |= may_poll;
                     this.extensions.extend(stream.address.iter().flat_map(|it| &it.extensions));
                     this.streams.push(stream);
-                } else if may_poll || !this.may_load_early(&stream) {
+                } else if may_poll
+                    || !this.may_load_early(&stream)
+                    || may_be_stale && stream.footprint.object.is_none()
+                {
                     refuted.push(inst);
                 } else {
+                    let may_change = |store: &Stream| {
+                        cx.aliasing.may_ever_overlap(&stream.footprint, &store.footprint)
+                    };
+                    may_be_stale |=
+                        !stream.access.flags.readonly() && this.stores().any(may_change);
                     this.steps.push(Step::Load(inst));
                     fixed.push(stream);
                 }
@@ -229,7 +244,8 @@ impl Survey {
         let may_trap = !access.flags.notrap()
             && footprint.object.is_none_or(|_| access.writes())
             && !cx.symbols.assumes(Assumption::NoFaults);
-        Some(Stream { block, inst, access, footprint, address, may_trap })
+        let tag = cx.code.type_tag(inst).cloned();
+        Some(Stream { block, inst, access, footprint, address, may_trap, tag })
     }
 
     /// Whether `load`, which follows all that has been surveyed, may run once the steps so far pass.

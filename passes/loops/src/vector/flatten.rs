@@ -104,6 +104,12 @@ fn is_same_element(a: &Stream, b: &Stream) -> bool {
         && a.access.flags.explicit_endianness() == b.access.flags.explicit_endianness()
 }
 
+/// Whether one access can stand for both, which it cannot if what is promised of them differs.
+fn can_merge(a: &Stream, b: &Stream) -> bool {
+    let flags = |it: &Stream| (it.access.flags.alias_region(), it.access.flags.trap_code());
+    is_same_element(a, b) && flags(a) == flags(b) && a.tag == b.tag
+}
+
 impl Flattener<'_> {
     fn access(&mut self, index: usize, stream: &Stream) -> Result<(), Obstacle> {
         let is_certain = |stream: &Stream| self.survey.body().is_on_every_trip(stream.block);
@@ -120,7 +126,7 @@ impl Flattener<'_> {
         }
         let ty = stream.access.ty;
         let recent = self.effects.iter().rev().take_while(|it| streams[it.stream].access.reads());
-        let earlier = recent.copied().find(|it| is_same_element(&streams[it.stream], stream));
+        let earlier = recent.copied().find(|it| can_merge(&streams[it.stream], stream));
         let node = earlier.map_or_else(|| self.graph.add(Expr::Load(index), ty), |it| it.node);
         if earlier.is_none() {
             self.effects.push(Effect { stream: index, node });
@@ -143,7 +149,7 @@ impl Flattener<'_> {
         if self
             .partial_stores
             .first()
-            .is_some_and(|&(first, _)| !is_same_element(&streams[first], stream))
+            .is_some_and(|&(first, _)| !can_merge(&streams[first], stream))
         {
             return Err("only some trips store");
         }
@@ -363,7 +369,7 @@ impl Flattener<'_> {
         let power =
             number.filter(|it| it.is_power_of_two() && it.ilog2() < ty.bits() - 1).map(u64::ilog2);
         let constant = |graph: &mut Graph, number: u32| graph.constant(number.into(), ty);
-        let masks = [a, b].map(|it| graph.mask_behind(it));
+        let masks = [a, b].map(|it| graph.mask_behind(it).filter(|_| ty.is_int()));
         let mask = match (opcode, masks) {
             (Band, [Some(a), Some(b)]) => Some(graph.both(a, b)),
             (Bor, [Some(a), Some(b)]) => Some(graph.either(a, b)),

@@ -131,7 +131,11 @@ impl VectorLoop {
         for &(stream, reduction) in &self.final_stores {
             let stream = &self.streams[stream];
             let address = emitter.linear(&(&recurrence_of(stream).start + -stream.access.offset));
-            emitter.copy(stream.inst, &[carried[reduction].1, address]);
+            // A store that truncates takes a wider operand than the lanes were.
+            let stored = stream.access.stored.expect("it is a store");
+            let bits = emitter.func().dfg.value_type(stored).bits();
+            let total = emitter.resize(carried[reduction].1, bits, false);
+            emitter.copy(stream.inst, &[total, address]);
         }
         Progress { trips: done, carried }
     }

@@ -142,6 +142,10 @@ impl Search<'_> {
             Expr::Carried(param) if param == self.param => return Some(None),
             Expr::Select(mask, a, b) if is_free(self.graph, mask) => {
                 let terms = [self.term(a)?, self.term(b)?];
+                // Their identities would quiet a NaN that no trip has touched.
+                if matches!(self.opcode?, Fmin | Fmax) && terms.contains(&None) {
+                    return None;
+                }
                 let nothing = self.graph.constant(identity(self.opcode?, ty) as i64, ty);
                 let [a, b] = terms.map(|term| term.unwrap_or(nothing));
                 return Some(Some(self.graph.select(mask, a, b)));
