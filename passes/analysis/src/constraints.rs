@@ -22,9 +22,6 @@ bitflags::bitflags! {
         /// It makes loads or stores. The tags of `alias-regions` then go, since Cranelift's untagged
         /// loads do not see tagged stores.
         const ACCESSES = 1 << 3;
-        /// It deletes calls. The front end's alias regions then go if a load is in none, since that may
-        /// have relied on the call as a fence.
-        const CALLS = 1 << 4;
     }
 }
 

@@ -392,10 +392,23 @@ impl Closure {
                 && !flags.contains(Flags::UNKNOWN)
                 && is_complete(cell)
         }));
+        // What unknown code is lent, it may call. Such a node is folded, and what it holds has escaped.
+        let is_lent = |node| {
+            let flags = graph.flags(node);
+            flags.contains(Flags::READ | Flags::FOLDED)
+                && !flags.contains(Flags::ESCAPED)
+                && graph
+                    .fields(node)
+                    .iter()
+                    .any(|it| graph.flags(it.link.node).contains(Flags::ESCAPED))
+        };
+        let lent: Vec<_> =
+            graph.functions().iter().map(|it| it.0).filter(|&it| is_lent(it)).collect();
+        lent.iter().for_each(|&node| self.graph.mark(node.into(), Flags::ESCAPED));
         let has_forced = !forced.is_empty();
         Join::fire_all(forced, &mut self.graph);
         outside.iter().for_each(|&cell| self.graph.mark(cell, Flags::FROM_OUTSIDE));
-        has_forced || !outside.is_empty()
+        has_forced || !outside.is_empty() || !lent.is_empty()
     }
 
     /// Follows each call whose target is complete to its new callees, and says whether there were any.

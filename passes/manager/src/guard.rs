@@ -1,10 +1,11 @@
 //! The rules that hold for every rewrite of a function, so that no pass has to remember them.
 
 use clipo_analysis::{
-    Changes, ModuleConstraints, drop_all_regions, drop_own_regions, pin_guarded_loads,
-    relies_on_fences,
+    Changes, ModuleConstraints, drop_all_regions, drop_own_regions, has_foreign_regions, is_fence,
+    pin_guarded_loads, relies_on_fences,
 };
 use clipo_ir::{Body, FunctionEditor};
+use cranelift_codegen::ir::Inst;
 
 use crate::Notes;
 
@@ -17,6 +18,23 @@ const MANY_INSTS: usize = MAX_BLOCKS / 6;
 pub(crate) struct Guard {
     pub(crate) changes: Changes,
     pub(crate) constraints: ModuleConstraints,
+}
+
+/// What a function was like when a pass got it.
+pub(crate) struct Before {
+    revision: u64,
+    /// They matter only among the front end's alias regions.
+    fences: Vec<Inst>,
+}
+
+impl Before {
+    pub(crate) fn of(body: &Body) -> Self {
+        let mut fences = Vec::new();
+        if has_foreign_regions(body.func()) {
+            fences.extend(body.insts().filter(|&inst| is_fence(body.func(), inst)));
+        }
+        Self { revision: body.revision(), fences }
+    }
 }
 
 impl Guard {
@@ -34,15 +52,18 @@ impl Guard {
         true
     }
 
-    /// Tidies up after the pass, which got the function at `revision`.
-    pub(crate) fn release(&self, editor: &mut FunctionEditor<'_>, revision: u64) {
-        if editor.body().revision() == revision {
+    /// Tidies up after the pass.
+    pub(crate) fn release(&self, editor: &mut FunctionEditor<'_>, before: Before) {
+        if editor.body().revision() == before.revision {
             return;
         }
         if self.changes.contains(Changes::ACCESSES) {
             drop_own_regions(editor);
         }
-        if self.changes.contains(Changes::CALLS) && relies_on_fences(editor.body()) {
+        let func = editor.func();
+        let is_gone =
+            |&inst: &Inst| func.layout.inst_block(inst).is_none() || !is_fence(func, inst);
+        if before.fences.iter().any(is_gone) && relies_on_fences(editor.body()) {
             drop_all_regions(editor);
         }
     }

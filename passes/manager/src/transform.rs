@@ -9,7 +9,7 @@ use cranelift_codegen::entity::EntityRef;
 use smallvec::SmallVec;
 
 use crate::cache::lock;
-use crate::guard::{Guard, within_limits};
+use crate::guard::{Before, Guard, within_limits};
 use crate::parallel::{is_small, map_large_first, weight_of};
 use crate::schedule::Schedule;
 use crate::state::State;
@@ -116,12 +116,12 @@ impl PassContext<'_> {
                 if !guard.admits(&mut editor, &mut notes) {
                     return;
                 }
-                let revision = editor.body().revision();
+                let before = Before::of(editor.body());
                 match guard.changes.contains(Changes::CONTROL_FLOW) {
                     true => within_limits(&mut editor, &mut notes, &rewrite),
                     false => rewrite(&mut editor, &mut notes),
                 }
-                guard.release(&mut editor, revision);
+                guard.release(&mut editor, before);
             });
             notes
         };
@@ -157,13 +157,9 @@ impl PassContext<'_> {
             let scc = Scc::new(index);
             let (editors, notes) = &mut *lock(&tasks[index]);
             let refused: Vec<_> = editors.extract_if(.., |it| !guard.admits(it, notes)).collect();
-            let revisions: SmallVec<[_; 4]> =
-                editors.iter().map(|it| it.body().revision()).collect();
+            let before: SmallVec<[_; 4]> = editors.iter().map(|it| Before::of(it.body())).collect();
             blame(sccs.members(scc)[0], panicked_in, || rewrite(scc, editors, &finished, notes));
-            editors
-                .iter_mut()
-                .zip(revisions)
-                .for_each(|(it, revision)| guard.release(it, revision));
+            editors.iter_mut().zip(before).for_each(|(it, before)| guard.release(it, before));
             for editor in editors.drain(..).chain(refused) {
                 finished.0[editor.symbol().index()].get_or_init(|| editor.finish());
             }

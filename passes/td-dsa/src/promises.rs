@@ -132,7 +132,9 @@ impl Promises {
         let basis = match (opcode, Arithmetic::sources(func, inst)) {
             (Opcode::Select, Some(&[a, b])) => of(a).or(of(b)),
             (Opcode::Iadd, Some(&[a, b])) => {
-                Basis { surely: of(a).surely | of(b).surely, ..of(a).or(of(b)) }
+                // `p + (q - p)` is in the object of `q`.
+                let [a, b] = [a, b].map(of);
+                Basis { surely: a.surely & !b.perhaps | b.surely & !a.perhaps, ..a.or(b) }
             }
             (Opcode::Isub, Some(&[a, b])) => {
                 Basis { surely: of(a).surely & !of(b).perhaps, ..of(a).or(of(b)) }

@@ -18,7 +18,7 @@ pub use alias::{AliasProvider, AliasSource, Aliasing, Footprint};
 pub use location::{Alias, Location, ModRef};
 pub use movable::{pin_guarded_loads, plain_flags};
 pub use regions::{
-    drop_all_regions, drop_own_regions, has_foreign_regions, is_own_region, own_region,
+    drop_all_regions, drop_own_regions, has_foreign_regions, is_fence, is_own_region, own_region,
     relies_on_fences, spill_region,
 };
 pub use slots::{drop_unused_slots, observed_slots, padded_size, slot_size};

@@ -3,11 +3,13 @@
 //! Ours are numbered within one function, and Cranelift's untagged loads do not see tagged stores. So
 //! the manager drops them after a pass that makes accesses.
 //!
-//! The front end's stay, unless a load in no region may have relied on a call that a pass deleted.
+//! The front end's stay, unless a load in no region may have relied on a fence that a pass
+//! deleted, or one place has come to hold several objects in turn.
 
 use clipo_ir::{Body, FunctionEditor, memflags_mut};
 use cranelift_codegen::ir::{
-    AliasRegion, AliasRegionData, AliasRegionSet, Function, GlobalValueData, MemFlags, MemFlagsSet,
+    AliasRegion, AliasRegionData, AliasRegionSet, Function, GlobalValueData, Inst, MemFlags,
+    MemFlagsSet,
 };
 
 use super::access::Access;
@@ -45,6 +47,12 @@ pub fn relies_on_fences(body: &Body) -> bool {
     };
     has_foreign_regions(func)
         && body.insts().filter_map(|inst| Access::of(func, inst)).any(is_blind)
+}
+
+/// Whether `inst` keeps Cranelift from forwarding any load past it.
+pub fn is_fence(func: &Function, inst: Inst) -> bool {
+    func.dfg.insts[inst].opcode().is_call()
+        || Access::of(func, inst).is_some_and(|it| it.writes() && it.flags.alias_region().is_none())
 }
 
 /// Takes every access out of its alias region.

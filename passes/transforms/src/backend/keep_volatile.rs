@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use clipo_analysis::{
     Access, AffineAddress, Aliasing, Base, Cfg, Footprint, definition, for_each_resolved_operand,
-    low_bits, observed_slots, terminator,
+    is_fence, low_bits, observed_slots, terminator,
 };
 use clipo_ir::{Assumption, Body, Derived, FunctionEditor, Symbols};
 use clipo_manager::{Notes, PassContext, Transform};
@@ -136,8 +136,7 @@ fn may_merge(symbols: &Symbols, body: &Body, cfg: &Cfg, inst: Inst, at: &Footpri
         if is_twin || steps == MAX_STEPS {
             return true;
         }
-        let is_fence = access.is_some_and(|it| it.writes() && it.flags.alias_region().is_none());
-        if is_fence || func.dfg.insts[earlier].opcode().is_call() {
+        if is_fence(func, earlier) {
             break;
         }
     }

@@ -31,7 +31,7 @@ impl Transform for TailRecursion {
     }
 
     fn changes(&self) -> Changes {
-        Changes::CONTROL_FLOW | Changes::FRAME | Changes::CALLS | Changes::ACCESSES
+        Changes::CONTROL_FLOW | Changes::FRAME | Changes::ACCESSES
     }
 
     fn may_use(&self, _analysis: &str) -> bool {

@@ -28,7 +28,7 @@ impl Transform for SmallCopies {
     }
 
     fn changes(&self) -> Changes {
-        Changes::VALUES | Changes::ACCESSES | Changes::CALLS
+        Changes::VALUES | Changes::ACCESSES
     }
 
     fn may_use(&self, _analysis: &str) -> bool {

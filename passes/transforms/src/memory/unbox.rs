@@ -45,11 +45,7 @@ impl Transform for Unbox {
     }
 
     fn changes(&self) -> Changes {
-        Changes::CONTROL_FLOW
-            | Changes::FRAME
-            | Changes::VALUES
-            | Changes::ACCESSES
-            | Changes::CALLS
+        Changes::CONTROL_FLOW | Changes::FRAME | Changes::VALUES | Changes::ACCESSES
     }
 
     fn may_use(&self, _analysis: &str) -> bool {

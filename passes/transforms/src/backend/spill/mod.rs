@@ -23,7 +23,7 @@ mod webs;
 use clipo_analysis::{
     Cfg, Changes, Duplicates, Frequencies, Liveness, RegisterClass, Registers, remove_dead_code,
 };
-use clipo_ir::{Body, FunctionEditor};
+use clipo_ir::{Body, Editor, FunctionEditor, Position, Symbol};
 use clipo_manager::{Notes, Options, PassContext, Transform};
 use cranelift_codegen::ir::Block;
 use cranelift_codegen::settings::Flags;
@@ -122,7 +122,14 @@ impl Spill {
 impl Transform for Spill {
     fn run(&self, cx: &mut PassContext<'_>) {
         let flags = schedule::flags(cx.module().symbols().target());
+        let revisions: Vec<_> =
+            cx.module().bodies().map(|(it, body)| (it, body.revision())).collect();
         cx.edit_functions(|editor, notes| self.spill(editor, notes, &flags));
+        for (function, revision) in revisions {
+            if cx.module().body(function).is_some_and(|body| body.revision() != revision) {
+                drop_noalias(&mut cx.edit().0, function);
+            }
+        }
     }
 
     fn changes(&self) -> Changes {
@@ -131,5 +138,16 @@ impl Transform for Spill {
 
     fn may_use(&self, _analysis: &str) -> bool {
         false
+    }
+}
+
+/// Cranelift's optimizer folds `p + (q - p)`, and so changes which parameter an access goes through.
+fn drop_noalias(editor: &mut Editor<'_>, function: Symbol) {
+    let count = editor.module().body(function).map_or(0, |body| body.params().len() as u32);
+    for position in (0..count).map(Position::Param) {
+        let mut attributes = editor.module().symbols().attributes(function, position);
+        if std::mem::take(&mut attributes.noalias) {
+            editor.set_attributes(function, position, attributes);
+        }
     }
 }

@@ -6,6 +6,7 @@ use cranelift_codegen::compat::stack_limit;
 use cranelift_codegen::ir::{ArgumentPurpose, ExceptionTableItem, Inst, Opcode};
 use cranelift_codegen::isa::CallConv;
 
+use super::slots::has_objects_in_frame;
 use super::summary::Summary;
 
 /// The largest struct argument that is copied in line.
@@ -97,6 +98,10 @@ pub(super) fn regions_can_merge<'a>(
         !takes_struct && body.insts().filter_map(|inst| Access::of(func, inst)).all(fits)
     };
     let has_regions = |body: &Body| has_foreign_regions(body.func());
-    !(has_regions(caller) || callees.clone().any(has_regions))
+    let brings_regions = callees.clone().any(has_regions);
+    if brings_regions && has_objects_in_frame(caller.func()) {
+        return false;
+    }
+    !(brings_regions || has_regions(caller))
         || is_well_tagged(caller) && callees.all(is_well_tagged)
 }

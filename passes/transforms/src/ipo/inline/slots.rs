@@ -6,10 +6,10 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use clipo_analysis::{find_insts, observed_slots, padded_size, set_of};
+use clipo_analysis::{drop_all_regions, find_insts, observed_slots, padded_size, set_of};
 use clipo_ir::{Body, FunctionEditor};
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
-use cranelift_codegen::ir::{ArgumentPurpose, Block, InstructionData, Opcode, StackSlot};
+use cranelift_codegen::ir::{ArgumentPurpose, Block, Function, InstructionData, Opcode, StackSlot};
 
 /// The sizes of some slots, with their padding.
 #[derive(Clone, Default)]
@@ -62,6 +62,13 @@ impl Frame {
     }
 }
 
+/// A slot may hold several objects in turn, and then what is promised of each does not hold of it.
+pub(super) fn has_objects_in_frame(func: &Function) -> bool {
+    let mut purposes = func.signature.params.iter().map(|param| param.purpose);
+    func.sized_stack_slots.values().any(|slot| slot.size > 0)
+        || purposes.any(|purpose| matches!(purpose, ArgumentPurpose::StructArgument(_)))
+}
+
 /// The slots that came with each inlined call of one caller, and the round in which they did.
 #[derive(Default)]
 pub(super) struct InlinedSlots(Vec<(usize, Range<usize>)>);
@@ -106,6 +113,7 @@ impl InlinedSlots {
         }
         if host_of.values().any(Option::is_some) {
             editor.drop_type_tags();
+            drop_all_regions(editor);
         }
     }
 }

@@ -17,6 +17,7 @@ use cranelift_codegen::ir::{
 use smallvec::SmallVec;
 
 use super::import::Importer;
+use super::slots::has_objects_in_frame;
 use super::summary::Extent;
 
 type Values = SmallVec<[Value; 8]>;
@@ -41,6 +42,8 @@ pub(super) fn splice(
     blocks: &[Block],
     extent: Extent,
 ) {
+    let keeps_type_tags = callee.has_type_tags()
+        && ![editor.func(), callee.func()].into_iter().any(has_objects_in_frame);
     let args = arguments(editor, call, callee);
     let continuation = continuation(editor, call);
     let func = editor.func_mut();
@@ -50,7 +53,7 @@ pub(super) fn splice(
         debug_tags: func.debug_tags.get(call).to_vec(),
         handlers: func.dfg.insts[call].exception_table(),
         continuation,
-        keeps_type_tags: callee.has_type_tags() && !has_objects_in_frame(callee.func()),
+        keeps_type_tags,
     };
     let call_block = func.layout.inst_block(call).expect("the call is in the layout");
     func.layout.remove_inst(call);
@@ -72,12 +75,6 @@ pub(super) fn splice(
     if let Some(handlers) = site.handlers {
         calls.into_iter().rev().for_each(|inner| add_handlers(editor.func_mut(), inner, handlers));
     }
-}
-
-fn has_objects_in_frame(func: &Function) -> bool {
-    let mut purposes = func.signature.params.iter().map(|param| param.purpose);
-    func.sized_stack_slots.values().any(|slot| slot.size > 0)
-        || purposes.any(|purpose| matches!(purpose, ArgumentPurpose::StructArgument(_)))
 }
 
 /// The call's arguments. A struct that is passed by value is copied to a new slot.

@@ -2,9 +2,9 @@
 
 use clipo_analysis::{
     Access, Pieces, Place, Places, PointerUse, Role, Transfer, has_foreign_regions, observed_slots,
-    set_of, slot_size,
+    pieces, set_of, slot_size,
 };
-use clipo_ir::{Callee, FunctionEditor, Target};
+use clipo_ir::{Assumption, Callee, FunctionEditor, Target};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Endianness, Inst, InstructionData, StackSlot, Type, types};
 use rustc_hash::FxHashSet;
@@ -188,6 +188,12 @@ impl Usage {
             else {
                 continue;
             };
+            changed = true;
+            // No piece of a pointer may come to travel alone.
+            if editor.symbols().assumes(Assumption::WholePointers) {
+                transfer.expand(editor, &pieces(transfer.length, types::I64).collect::<Pieces>());
+                continue;
+            }
             // Aligned words, or halves of them where the program has such fields.
             let mut pieces = Pieces::new();
             let mut done = 0;
@@ -201,7 +207,6 @@ impl Usage {
                 done += size;
             }
             transfer.expand(editor, &pieces);
-            changed = true;
         }
         changed
     }
