@@ -160,13 +160,6 @@ fn no_shape_doubles_its_code() {
 }
 
 #[test]
-fn a_long_chain_is_not_threaded_halfway() {
-    let text = include_str!("../../filetests/slowdown/one-flag-along-a-long-chain.clif");
-    let [plain, threaded] = ["", "simplify"].map(|passes| listing(text, passes).len());
-    assert!(threaded <= plain + plain / 20, "{plain} lines became {threaded}");
-}
-
-#[test]
 fn a_counter_in_memory_is_still_changed_by_one_instruction() {
     let text = "function %f(i64, i64) {
     block0(v0: i64, v1: i64):

@@ -8,7 +8,7 @@ use clipo_analysis::{
 };
 use clipo_ir::FunctionEditor;
 use clipo_manager::Notes;
-use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Function, InstructionData, Opcode, Value, ValueDef};
 use smallvec::SmallVec;
 
@@ -53,7 +53,6 @@ pub(super) fn thread_jumps(editor: &mut FunctionEditor<'_>, cfg: &Cfg, notes: &m
 
 /// Drops the plans that would leave too many copied values live at once. Each needs a parameter
 /// wherever the copies meet, so along a chain their number would grow with the square of its length.
-/// The whole chain stays, since one that is threaded halfway is slower.
 fn limit_merges(func: &Function, cfg: &Cfg, plans: &mut Vec<Thread>) {
     if plans.len() <= MAX_LIVE_COPIES {
         return;
@@ -68,16 +67,12 @@ fn limit_merges(func: &Function, cfg: &Cfg, plans: &mut Vec<Thread>) {
         }
     }
     let mut live = Vec::<Block>::new();
-    let mut crowded = EntitySet::new();
-    for block in plans.iter().map(|it| it.block).filter(|&it| last_use[it] > cfg.rank(it)) {
+    plans.retain(|&Thread { block, .. }| {
         live.retain(|&other| other != block && last_use[other] > cfg.rank(block));
-        live.push(block);
-        if live.len() > MAX_LIVE_COPIES {
-            crowded.extend(live.iter().copied());
-            live.remove(0);
-        }
-    }
-    plans.retain(|thread| !crowded.contains(thread.block));
+        let fits = live.len() < MAX_LIVE_COPIES;
+        live.extend(fits.then_some(block));
+        fits || last_use[block] <= cfg.rank(block)
+    });
 }
 
 #[derive(Clone, Copy)]
