@@ -155,6 +155,9 @@ impl World {
             Home::Outside => (outside, "export"),
         };
         *file += &format!("\n;! linkage {name} {linkage}\n{text}");
+        if linkage == "local" && text.starts_with("function") && text.len().is_multiple_of(16) {
+            *file += &format!("\n;! attribute {name} cold\n");
+        }
     }
 
     pub(super) fn declare_model(&mut self, name: &str, clauses: &str) {

@@ -15,6 +15,10 @@ fn hold(job: Job, first: u64, count: u64, pipelines: &[&str]) -> Outcome {
 
 fn hold_for(source: Source, job: Job, first: u64, count: u64, pipelines: &[&str]) -> Outcome {
     let count = std::env::var("CLIPO_SEEDS").map_or(count, |count| count.parse().unwrap());
+    hold_exactly(source, job, first, count, pipelines)
+}
+
+fn hold_exactly(source: Source, job: Job, first: u64, count: u64, pipelines: &[&str]) -> Outcome {
     let pipelines = pipelines.iter().map(|&pipeline| pipeline.to_owned()).collect();
     let campaign = Campaign { job, seeds: first..first + count, pipelines, limit: None, source };
     let outcome = campaign.run(crate::fuzz()).unwrap();
@@ -126,9 +130,11 @@ fn results_survive_each_pass_and_each_pass_fires() {
     let outcome = hold(Job::Compare, 10_000, 300, &["each"]);
     let random = hold(Job::Compare, 11_000, 300, &["random"]);
     let loops = hold_for(LOOPS, Job::Compare, 12_000, 300, &["unswitch", "indvars"]);
+    // Only about one program in forty has a loop with a common path.
+    let rare = hold_exactly(Source::default(), Job::Compare, 13_000, 800, &["inline,hot-paths"]);
     for pass in clipo::registry().passes().filter(|pass| pass.kind == PassKind::Transform) {
         let fired = outcome.counts.get(pass.name).max(random.counts.get(pass.name));
-        let fired = fired.max(loops.counts.get(pass.name));
+        let fired = fired.max(loops.counts.get(pass.name)).max(rare.counts.get(pass.name));
         assert!(fired >= Some(&10), "{} changed only {fired:?} programs", pass.name);
     }
 }
