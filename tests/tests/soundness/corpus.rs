@@ -13,6 +13,11 @@ use crate::port;
 
 const PROGRAMS: [&str; 5] = ["shapes", "zlib", "collections", "lua", "sqlite"];
 
+/// SQLite takes longer than the others together, so a short run gives it only the usual pipelines.
+fn programs() -> &'static [&'static str] {
+    if std::env::var_os("CLIPO_SHORT").is_some() { &PROGRAMS[..4] } else { &PROGRAMS }
+}
+
 struct Subject {
     name: &'static str,
     folder: TempDir,
@@ -71,8 +76,8 @@ impl Subject {
     }
 }
 
-fn all_print_the_same_after(flags: &[&str]) {
-    for subject in PROGRAMS.map(Subject::unpack) {
+fn print_the_same_after(programs: &[&'static str], flags: &[&str]) {
+    for subject in programs.iter().copied().map(Subject::unpack) {
         subject.assert_prints(&mut subject.build(flags), "expected", flags);
     }
 }
@@ -80,7 +85,7 @@ fn all_print_the_same_after(flags: &[&str]) {
 #[test]
 #[ignore = "needs the corpus"]
 fn programs_survive_true_empty_and_random_profiles() {
-    for subject in PROGRAMS.map(Subject::unpack) {
+    for subject in programs().iter().copied().map(Subject::unpack) {
         let path = subject.file("profile");
         let generate = format!("--profile-generate={}", path.display());
         subject.assert_prints(subject.build(&[&generate]).arg("1"), "quick.expected", &[&generate]);
@@ -104,33 +109,33 @@ fn programs_survive_true_empty_and_random_profiles() {
 #[test]
 #[ignore = "needs the corpus"]
 fn programs_survive_constant_propagation() {
-    all_print_the_same_after(&["--passes=bu-dsa,ipsccp"]);
+    print_the_same_after(&PROGRAMS, &["--passes=bu-dsa,ipsccp"]);
 }
 
 #[test]
 #[ignore = "needs the corpus"]
 fn programs_survive_kept_analyses() {
     let passes = "--passes=trouts,td-dsa,ipsccp,trouts,td-dsa,ipsccp";
-    all_print_the_same_after(&[passes, "--verify-analyses"]);
+    print_the_same_after(programs(), &[passes, "--verify-analyses"]);
 }
 
 #[test]
 #[ignore = "needs the corpus"]
 fn programs_survive_the_default_pipeline_once_and_twice() {
-    all_print_the_same_after(&["-O"]);
-    all_print_the_same_after(&["-O", "-O"]);
+    print_the_same_after(&PROGRAMS, &["-O"]);
+    print_the_same_after(programs(), &["-O", "-O"]);
 }
 
 #[test]
 #[ignore = "needs the corpus"]
 fn programs_survive_a_random_order() {
-    all_print_the_same_after(&["--passes", &random_pipeline(1), "--verify-each"]);
+    print_the_same_after(programs(), &["--passes", &random_pipeline(1), "--verify-each"]);
 }
 
 #[test]
 #[ignore = "needs the corpus"]
 fn threads_do_not_change_the_output() {
-    for subject in PROGRAMS.map(Subject::unpack) {
+    for subject in programs().iter().copied().map(Subject::unpack) {
         for passes in ["--passes=bu-dsa,ipsccp", "-O"] {
             let [one, two, seven] =
                 ["1", "2", "7"].map(|n| subject.drive(&[passes, "--threads", n]));
@@ -142,7 +147,7 @@ fn threads_do_not_change_the_output() {
 #[test]
 #[ignore = "needs the corpus"]
 fn runs_refute_no_answer() {
-    for subject in PROGRAMS.map(Subject::unpack) {
+    for subject in programs().iter().copied().map(Subject::unpack) {
         let mut trace = Command::new(crate::fuzz());
         trace.arg("trace").arg(subject.file("clif")).arg("1");
         subject.assert_prints(&mut trace, "quick.expected", &["probes"]);

@@ -127,9 +127,9 @@ fn runs_refute_no_answer() {
 #[test]
 #[ignore = "takes half a minute"]
 fn results_survive_each_pass_and_each_pass_fires() {
-    let outcome = hold(Job::Compare, 10_000, 300, &["each"]);
+    let outcome = hold_exactly(Source::default(), Job::Compare, 10_000, 300, &["each"]);
     let random = hold(Job::Compare, 11_000, 300, &["random"]);
-    let loops = hold_for(LOOPS, Job::Compare, 12_000, 300, &["unswitch", "indvars"]);
+    let loops = hold_exactly(LOOPS, Job::Compare, 12_000, 300, &["unswitch", "indvars"]);
     // Only about one program in fifty has a loop with a common path.
     let rare = hold_exactly(Source::default(), Job::Compare, 13_000, 800, &["inline,hot-paths"]);
     for pass in clipo::registry().passes().filter(|pass| pass.kind == PassKind::Transform) {
