@@ -1,5 +1,6 @@
 //! Defines all of a module in a `cranelift_module::Module`, compiling its functions in parallel.
 
+use std::cmp::Reverse;
 use std::sync::LazyLock;
 
 use clipo::ir::{DataObject, Linkage, Module, Name, Symbol, Symbols};
@@ -37,14 +38,19 @@ pub(super) fn define_all(
         }
     }
 
-    let bodies: Vec<_> = module.bodies().collect();
+    // The largest go first, so that no thread is left alone at the end.
+    let mut bodies: Vec<_> = module.bodies().collect();
+    bodies.sort_by_key(|(_, body)| Reverse(body.func().dfg.num_insts()));
     let isa = output.isa();
-    let compiled: Vec<_> = (bodies.par_iter().with_max_len(16))
-        .map_init(Context::new, |context, &(symbol, body)| {
-            Ok((symbol, compile(module, body, isa, home, context).map_err(fault(symbol))?))
+    let mut compiled: Vec<_> = (bodies.into_iter().par_bridge())
+        .map_init(Context::new, |context, (symbol, body)| {
+            (symbol, compile(module, body, isa, home, context))
         })
         .collect();
-    let compiled = compiled.into_iter().collect::<Result<Vec<_>, CompileError>>()?;
+    compiled.sort_unstable_by_key(|&(symbol, _)| symbol);
+    let compiled =
+        compiled.into_iter().map(|(symbol, code)| Ok((symbol, code.map_err(fault(symbol))?)));
+    let compiled = compiled.collect::<Result<Vec<_>, CompileError>>()?;
 
     let mut ids = Ids::new();
     let own_libcalls = own_libcalls(symbols);

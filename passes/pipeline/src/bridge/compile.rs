@@ -1,6 +1,7 @@
 //! Compiles the functions of a batch, in parallel where the wrapped module takes machine code.
 
 use std::cmp::Reverse;
+use std::collections::VecDeque;
 use std::fmt;
 
 use clipo_ir::{Provenance, Variable};
@@ -13,6 +14,7 @@ use rayon::prelude::*;
 
 use super::batch::CompileOptions;
 use super::ledger::Id;
+use crate::optimizer::Optimizer;
 
 /// How many functions are compiled ahead at a time. Each holds all of Cranelift's tables meanwhile.
 pub(super) const WINDOW: usize = 256;
@@ -89,15 +91,24 @@ pub(super) fn takes_machine_code<M>(isa: &dyn TargetIsa) -> bool {
     }
 }
 
-pub(super) fn is_worth_threads(jobs: &[Job]) -> bool {
-    jobs.len() > 1 && jobs.iter().map(Job::size).sum::<usize>() >= MIN_PARALLEL_INSTS
-}
-
-/// Compiles `jobs` on the current pool, the largest first, so that none is left alone at the end.
-pub(super) fn compile_ahead(jobs: &mut [Job], isa: &dyn TargetIsa) {
-    let mut jobs: Vec<_> = jobs.iter_mut().collect();
-    jobs.sort_by_key(|job| Reverse(job.size()));
-    jobs.into_iter().par_bridge().for_each(|job| job.compile(isa));
+/// Compiles the next window of `jobs`, the largest first, so that no thread is left alone at the end.
+/// For the same reason the first window takes in the largest of all.
+pub(super) fn compile_ahead(
+    jobs: &mut VecDeque<Job>,
+    is_first: bool,
+    isa: &dyn TargetIsa,
+    threads: &Optimizer,
+) {
+    let total = is_first.then(|| jobs.iter().map(Job::size).sum::<usize>());
+    let mut rest = jobs.iter_mut();
+    let mut ahead: Vec<_> = rest.by_ref().take(WINDOW).collect();
+    if let Some(total) = total {
+        ahead.extend(rest.filter(|job| job.size() > total / WINDOW));
+    }
+    if ahead.len() > 1 && ahead.iter().map(|job| job.size()).sum::<usize>() >= MIN_PARALLEL_INSTS {
+        ahead.sort_by_key(|job| Reverse(job.size()));
+        threads.on_pool(|| ahead.into_iter().par_bridge().for_each(|job| job.compile(isa)));
+    }
 }
 
 impl Job {

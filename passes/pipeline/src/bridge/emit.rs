@@ -3,7 +3,7 @@
 //! A declaration there cannot change or go away. So copies and functions with a new signature get new
 //! declarations, and in an object file those left without a definition get a placeholder.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use clipo_ir::{self as ir, DataObject, FunctionAttribute, Name, Symbol, Symbols};
 use cranelift_codegen::Context;
@@ -60,39 +60,29 @@ impl<M: Module> Emitter<'_, M> {
             outcome = outcome.and(self.record(id.into(), origins[symbol].as_ref(), defined, copy));
         }
 
-        let mut functions = functions.into_iter().zip(provenances).peekable();
-        while functions.peek().is_some() {
-            let mut jobs = Vec::new();
-            let mut records = Vec::new();
-            for ((symbol, mut func), provenance) in functions.by_ref().take(compile::WINDOW) {
-                let Some(Id::Function(id)) = homes[symbol].filter(|_| is_new(symbol)) else {
-                    continue;
-                };
-                let original = match origins[symbols[symbol].copy_of.unwrap_or(symbol)] {
-                    Some(Origin { id: Id::Function(original), .. }) => original,
-                    _ => id,
-                };
-                redirect_names(&mut func, &symbols, &homes);
-                let copy = (self.memory.is_some() && may_inline_later(&symbols, symbol, &func))
-                    .then(|| Definition::Function(Box::new(func.clone()), provenance.clone()));
-                records.push((id, origins[symbol].as_ref(), copy));
-                let options = options.get(&original).cloned().unwrap_or_default();
-                jobs.push(Job {
-                    id,
-                    original,
-                    options,
-                    provenance,
-                    code: Code::Source(Box::new(func)),
-                });
+        let mut jobs = VecDeque::new();
+        let mut records = Vec::new();
+        for ((symbol, mut func), provenance) in functions.into_iter().zip(provenances) {
+            let Some(Id::Function(id)) = homes[symbol].filter(|_| is_new(symbol)) else { continue };
+            let original = match origins[symbols[symbol].copy_of.unwrap_or(symbol)] {
+                Some(Origin { id: Id::Function(original), .. }) => original,
+                _ => id,
+            };
+            redirect_names(&mut func, &symbols, &homes);
+            let copy = (self.memory.is_some() && may_inline_later(&symbols, symbol, &func))
+                .then(|| Definition::Function(Box::new(func.clone()), provenance.clone()));
+            records.push((id, origins[symbol].as_ref(), copy));
+            let options = options.get(&original).cloned().unwrap_or_default();
+            let code = Code::Source(Box::new(func));
+            jobs.push_back(Job { id, original, options, provenance, code });
+        }
+        for (index, (id, origin, copy)) in records.into_iter().enumerate() {
+            if let Some(threads) = self.threads.filter(|_| index % compile::WINDOW == 0) {
+                compile::compile_ahead(&mut jobs, index == 0, self.inner.isa(), threads);
             }
-            if let Some(threads) = self.threads.filter(|_| compile::is_worth_threads(&jobs)) {
-                let isa = self.inner.isa();
-                threads.on_pool(|| compile::compile_ahead(&mut jobs, isa));
-            }
-            for (job, (id, origin, copy)) in jobs.into_iter().zip(records) {
-                let defined = job.define(self.inner, self.scratch, on_compiled);
-                outcome = outcome.and(self.record(id.into(), origin, defined, copy));
-            }
+            let job = jobs.pop_front().expect("each record has a job");
+            let defined = job.define(self.inner, self.scratch, on_compiled);
+            outcome = outcome.and(self.record(id.into(), origin, defined, copy));
         }
 
         let vacated = origins.iter().filter_map(|(symbol, origin)| {
