@@ -12,6 +12,7 @@ use crate::cells::{Cell, Interface, Layout};
 use crate::contents::Encoding;
 use crate::fields::{Fields, Role};
 use crate::lattice::Fact;
+use crate::transfer::forward;
 use crate::uses::Uses;
 
 /// The rest of the module, for a function that is not solved alone.
@@ -108,9 +109,11 @@ impl Lowering<'_> {
         flow.uses = Uses::of(self.body);
         let size = flow.uses.inst_count;
         flow.steps.reserve(size + 2 * blocks.len() + 4);
-        flow.slots.reserve(size * 3 / 4 + 8);
+        flow.slots.reserve(size * 2 / 3 + 8);
         let not_null = IntRange::nonzero(self.symbols.target().pointer_type().bits());
-        for fact in [Fact::constant(0, types::I8), Fact::Any, not_null.into()] {
+        for fact in
+            [Fact::constant(0, types::I8), Fact::Any, not_null.into(), IntRange::BOOLEAN.into()]
+        {
             self.fixed_slot(fact);
         }
         for block in blocks.skip(1).filter(|&block| dfg.num_block_params(block) > 0) {
@@ -193,6 +196,12 @@ impl Lowering<'_> {
         {
             operands[..2].fill(self.constant(0, self.func.dfg.value_type(x)));
         }
+        if let &[result] = results
+            && let Some(slot) = self.foregone(operation, operands, result)
+        {
+            self.flow.slot_of[result] = slot;
+            return;
+        }
         if operation.opcode == Opcode::SelectSpectreGuard {
             self.flow.guards.push(self.flow.steps.next_key());
         }
@@ -200,6 +209,24 @@ impl Lowering<'_> {
         self.flow.slot_of[results[0]] = self.define(action, &operands);
         for &second in &results[1..] {
             self.flow.slot_of[second] = self.new_slot();
+        }
+    }
+
+    /// The slot of a result that needs no step, since its operands never change and tell nothing of it.
+    fn foregone(&self, operation: Operation, operands: [Slot; 3], result: Value) -> Option<Slot> {
+        let is_fixed = operands.iter().all(|&slot| self.flow.slots[slot].is_fixed);
+        if !is_fixed || operands[0] != Slot::ANY || operation.opcode.can_trap() {
+            return None;
+        }
+        let width = self.symbols.target().pointer_type().bits();
+        match forward(operation, operands.map(|slot| self.flow.fact(slot)), width)[0] {
+            _ if operation.opcode == Opcode::SelectSpectreGuard => None,
+            Fact::Any => Some(Slot::ANY),
+            // A branch may teach its other uses more.
+            Fact::Int(IntRange::BOOLEAN) if self.flow.uses.counts[result] == 1 => {
+                Some(Slot::BOOLEAN)
+            }
+            _ => None,
         }
     }
 

@@ -55,6 +55,8 @@ impl Slot {
     pub(crate) const ANY: Self = Self(1);
     /// An address of which nothing else is known.
     pub(crate) const NOT_NULL: Self = Self(2);
+    /// The result of a comparison that may go either way.
+    pub(crate) const BOOLEAN: Self = Self(3);
 
     /// Where the second result of a step goes.
     pub(crate) fn next(self) -> Self {

@@ -16,9 +16,6 @@ use crate::flow::{Action, Site, Step};
 use crate::lattice::Fact;
 use crate::transfer::cannot_trap;
 
-/// A function that declares this many symbols gets no more, since each declaration searches them all.
-const MAX_DECLARED: usize = 4096;
-
 /// A value that instructions with no operands can make.
 #[derive(Clone, Copy)]
 pub(super) enum Constant {
@@ -30,10 +27,6 @@ pub(super) enum Constant {
 /// Whether every back end has an instruction for constants of `ty`.
 pub(super) fn has_literals(ty: Type) -> bool {
     ty.is_int() || matches!(ty, types::F32 | types::F64) || ty.is_vector() && ty.bits() == 128
-}
-
-fn has_room_to_declare(func: &Function) -> bool {
-    func.dfg.ext_funcs.len() + func.global_values.len() < MAX_DECLARED
 }
 
 /// Whether `value` is written as plainly as a constant can be.
@@ -161,10 +154,7 @@ impl Rewriter<'_, '_> {
             Constant::Bits(_) => {
                 has_literals(func.dfg.value_type(value)) && !is_literal(func, value)
             }
-            _ => {
-                has_room_to_declare(func)
-                    && !matches!(Pointer::of(self.editor.body(), value).base, Base::Symbol(_))
-            }
+            _ => !matches!(Pointer::of(self.editor.body(), value).base, Base::Symbol(_)),
         };
         (is_plainer && !fact.is_inferred()).then_some(constant)
     }
@@ -297,11 +287,7 @@ impl Rewriter<'_, '_> {
         let &[callee] = &callees[..] else { return };
         let fits = symbols.is_import(callee) || symbols.signature(callee) == Some(&site.signature);
         let describe = || format!("this always calls {}", symbols.name(callee));
-        if !is_complete
-            || !fits
-            || !has_room_to_declare(self.editor.func())
-            || !self.may("calls made direct", inst, describe)
-        {
+        if !is_complete || !fits || !self.may("calls made direct", inst, describe) {
             return;
         }
         let func_ref = import_callee(self.editor, inst, callee);
