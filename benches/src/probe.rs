@@ -10,10 +10,9 @@ use clipo::ir::Module;
 use clipo::manager::{PassManager, Pipeline};
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
-use cranelift_module::Module as _;
 
 use crate::programs::read_module;
-use crate::replay::{declare, object_module};
+use crate::replay::{declare, host_isa, object_module};
 
 /// Measurements by name. Besides the constants here there are `pass NAME`, `work NAME` and
 /// `path NAME`, in seconds.
@@ -93,7 +92,7 @@ fn embed(program: &Module, pipeline: Option<Pipeline>) -> Result<Figures> {
 
 /// Compiles as an embedder's release build does: for speed, on this machine, with no verifier.
 pub(crate) fn compile(module: Module) -> Result<Figures> {
-    let output = object_module()?;
+    let isa = host_isa(&[])?;
     let (_, functions) = module.into_parts();
     let mut context = Context::new();
     let mut bytes = 0;
@@ -101,7 +100,7 @@ pub(crate) fn compile(module: Module) -> Result<Figures> {
     for (_, func) in functions {
         context.clear();
         context.func = func;
-        let code = context.compile(output.isa(), &mut ControlPlane::default());
+        let code = context.compile(&*isa, &mut ControlPlane::default());
         bytes += code.map_err(|error| error.inner)?.code_buffer().len();
     }
     let seconds = start.elapsed().as_secs_f64();

@@ -4,6 +4,7 @@ use anyhow::{Context as _, Result, anyhow};
 use clipo::ir::{self, DataObject, Name, Symbol};
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData, UserExternalName};
+use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_module::{
     DataDescription, DataId, FuncId, FuncOrDataId, Linkage, Module, ModuleDeclarations,
@@ -37,13 +38,18 @@ impl Definition {
 
 /// An empty object file for this machine, with the settings of a compiler's release build.
 pub fn object_module() -> Result<ObjectModule> {
+    let isa = host_isa(&["is_pic"])?;
+    Ok(ObjectModule::new(ObjectBuilder::new(isa, "replay", default_libcall_names())?))
+}
+
+/// This machine, for speed and with no verifier, and with these settings on.
+pub(crate) fn host_isa(enabled: &[&str]) -> Result<OwnedTargetIsa> {
     let mut flags = settings::builder();
     flags.set("opt_level", "speed")?;
     flags.set("enable_verifier", "false")?;
-    flags.set("is_pic", "true")?;
+    enabled.iter().try_for_each(|setting| flags.enable(setting))?;
     let isa = cranelift_native::builder().map_err(|cause| anyhow!(cause))?;
-    let isa = isa.finish(settings::Flags::new(flags))?;
-    Ok(ObjectModule::new(ObjectBuilder::new(isa, "replay", default_libcall_names())?))
+    Ok(isa.finish(settings::Flags::new(flags))?)
 }
 
 /// Declares all of `program` in `module`, and gives what is then to be defined.

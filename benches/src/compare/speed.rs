@@ -62,9 +62,22 @@ impl Run<'_> {
                 &plain,
             ),
         ];
-        let mut jobs: Vec<_> = rows.iter().flat_map(|row| [row.2, row.4]).collect();
-        jobs.sort_by_key(|&job| std::ptr::from_ref(job));
-        jobs.dedup_by_key(|&mut job| std::ptr::from_ref(job));
+        let jobs = [
+            &pass,
+            &llvm_pass,
+            &text,
+            &llvm_text,
+            &cranelift,
+            &dsa,
+            &default,
+            &default_serial,
+            &stock,
+            &object,
+            &quick_object,
+            &plain,
+            &wrapped,
+            &quick_wrapped,
+        ];
         self.interleave(self.args.rounds, &jobs);
 
         let columns =
