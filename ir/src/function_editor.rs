@@ -160,8 +160,7 @@ impl<'m> FunctionEditor<'m> {
         self.body.set_type_tag(access, tag);
     }
 
-    /// Forgets the type tags. They speak of one object, so a pass that puts several objects in one
-    /// place, one after another, must call this.
+    /// Forgets the type tags.
     pub fn drop_type_tags(&mut self) {
         if self.body.has_type_tags() {
             self.func_mut();

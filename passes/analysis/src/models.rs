@@ -7,7 +7,7 @@ use clipo_ir::{
     Symbols, Target,
 };
 use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Inst, Signature, Value, types};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use target_lexicon::{Architecture, OperatingSystem};
 
 use crate::{Base, Pointer};
@@ -32,25 +32,40 @@ static LIBRARY: LazyLock<FxHashMap<&str, &Row>> = LazyLock::new(|| {
 });
 
 /// Without their leading underscores, of which each C library has its own number.
-const RETURNS_TWICE: &str = "setjmp setjmp3 setjmp14 setjmpex setjmp_syscall sigsetjmp sigsetjmp14 \
+static RETURNS_TWICE: Names = Names::new(|| {
+    words(
+        "setjmp setjmp3 setjmp14 setjmpex setjmp_syscall sigsetjmp sigsetjmp14 \
     sigsetjmp_cancel builtin_setjmp intrinsic_setjmp intrinsic_setjmpex mingw_setjmp qsetjmp savectx \
-    getcontext swapcontext vfork vfork14";
+    getcontext swapcontext vfork vfork14",
+    )
+});
 
 /// What has no row but is used by functions that have one, and what a program may supply.
-const REPLACEABLE: &str = "posix_memalign malloc_usable_size brk sbrk _sbrk mmap munmap matherr \
+static REPLACEABLE: Names = Names::new(|| {
+    words(
+        "posix_memalign malloc_usable_size brk sbrk _sbrk mmap munmap matherr \
     _matherr __rg_alloc __rg_alloc_zeroed __rg_realloc __rg_dealloc __rdl_alloc __rdl_alloc_zeroed \
-    __rdl_realloc __rdl_dealloc errno";
+    __rdl_realloc __rdl_dealloc errno",
+    )
+});
 
 /// Functions that hand the library a callback, which then gets the buffers of other calls.
-const HOOKS: &str = "fopencookie funopen funopen2 register_printf_function register_printf_specifier \
-    __malloc_hook __realloc_hook __free_hook malloc_zone_register";
+static HOOKS: Names = Names::new(|| {
+    words(
+        "fopencookie funopen funopen2 register_printf_function register_printf_specifier \
+    __malloc_hook __realloc_hook __free_hook malloc_zone_register",
+    )
+});
 
 /// Variables that are part of the library's own memory.
-const VARIABLES: &str =
-    "stdin stdout stderr __stdinp __stdoutp __stderrp environ __environ _environ";
+static VARIABLES: Names = Names::new(|| {
+    words("stdin stdout stderr __stdinp __stdoutp __stderrp environ __environ _environ")
+});
 
-fn is_among(name: &str, names: &str) -> bool {
-    names.contains(name) && names.split(' ').any(|known| known == name)
+type Names = LazyLock<FxHashSet<&'static str>>;
+
+fn words(text: &str) -> FxHashSet<&str> {
+    text.split(' ').collect()
 }
 
 impl Row {
@@ -209,18 +224,18 @@ fn find_hosting(symbols: &Symbols) -> Hosting {
         let name = without_rust_mangling(symbols.link_name(symbol).unwrap_or("?"));
         let row = row_named_like(symbols, symbol);
         if symbols.is_import(symbol) {
-            hosting.is_called_back |= is_among(name, HOOKS);
+            hosting.is_called_back |= HOOKS.contains(name);
             // `setvbuf` makes the program's own memory a stream's buffer.
             hosting.reads_streams |= row.is_some_and(Row::reads_streams) || name == "setvbuf";
-            hosting.is_standalone &= row.is_some() || is_among(name, VARIABLES);
+            hosting.is_standalone &= row.is_some() || VARIABLES.contains(name);
             continue;
         }
         // A root belongs to a host, which is more than the C library.
         hosting.is_standalone &= name == "main" && !symbols[symbol].is_root;
         let row = row.filter(|row| !row.effects().is_empty());
         hosting.replaces_leaves |= row.is_some_and(Row::is_leaf);
-        hosting.is_called_back |=
-            row.is_some() || [REPLACEABLE, HOOKS, VARIABLES].iter().any(|all| is_among(name, all));
+        hosting.is_called_back |= row.is_some()
+            || [&REPLACEABLE, &HOOKS, &VARIABLES].iter().any(|all| all.contains(name));
     }
     hosting
 }
@@ -228,7 +243,7 @@ fn find_hosting(symbols: &Symbols) -> Hosting {
 /// Whether a function of this name could stand in for a part of the C library.
 pub fn is_library_name(name: &str) -> bool {
     let name = without_rust_mangling(name);
-    LIBRARY.contains_key(name) || [REPLACEABLE, HOOKS].iter().any(|all| is_among(name, all))
+    LIBRARY.contains_key(name) || REPLACEABLE.contains(name) || HOOKS.contains(name)
 }
 
 /// Whether the module is a whole program that the system loads, with nothing outside it but the
@@ -263,7 +278,7 @@ pub fn model_of_call<'a>(symbols: &'a Symbols, body: &Body, inst: Inst) -> Optio
 pub fn returns_twice(symbols: &Symbols, callee: Symbol) -> bool {
     symbols[callee].model.as_ref().is_some_and(|model| model.has(&Effect::ReturnsTwice))
         || (symbols.link_name(callee))
-            .is_some_and(|name| is_among(name.trim_start_matches('_'), RETURNS_TWICE))
+            .is_some_and(|name| RETURNS_TWICE.contains(name.trim_start_matches('_')))
 }
 
 /// Whether `inst` calls `setjmp` or its kin, by name or through an address that it takes itself.
@@ -281,7 +296,7 @@ pub fn call_returns_twice(symbols: &Symbols, body: &Body, inst: Inst) -> bool {
 pub fn is_library_data(symbols: &Symbols, symbol: Symbol) -> bool {
     symbols.is_import(symbol)
         && symbols.uses_library_models()
-        && symbols.link_name(symbol).is_some_and(|name| is_among(name, VARIABLES))
+        && symbols.link_name(symbol).is_some_and(|name| VARIABLES.contains(name))
 }
 
 /// A call of an import that does one simple thing and nothing else, so that a rewrite may do it in

@@ -1,13 +1,13 @@
 //! The rules that hold for every rewrite of a function, so that no pass has to remember them.
 
 use clipo_analysis::{
-    Changes, ModuleConstraints, drop_all_regions, drop_own_regions, has_foreign_regions, is_fence,
-    pin_guarded_loads, relies_on_fences,
+    Changes, IdleReads, ModuleConstraints, accessor_loads, drop_all_regions, drop_own_regions,
+    has_foreign_regions, is_fence, pin_guarded_loads, relies_on_fences, set_of,
 };
-use clipo_ir::{Body, FunctionEditor};
+use clipo_ir::{Assumption, Body, FunctionEditor, Module, Symbol};
 use cranelift_codegen::ir::Inst;
 
-use crate::Notes;
+use crate::{Notes, map_bodies};
 
 /// The most blocks that Cranelift's reader takes in one function.
 pub const MAX_BLOCKS: usize = 100_000;
@@ -67,6 +67,19 @@ impl Guard {
             drop_all_regions(editor);
         }
     }
+}
+
+/// The loads that loops make for nothing, which may read a device, each with its function.
+pub(crate) fn idle_loads(module: &Module) -> Vec<(Symbol, Inst)> {
+    let symbols = module.symbols();
+    if symbols.assumes(Assumption::NoVolatile) {
+        return Vec::new();
+    }
+    let found = map_bodies(module, symbols.functions(), |_, body| IdleReads::of(symbols, body));
+    let callees = set_of(found.iter().flat_map(|(_, idle)| idle.callees.iter().copied()));
+    let in_callees = map_bodies(module, callees.iter(), |_, body| accessor_loads(symbols, body));
+    let all = found.into_iter().map(|(function, idle)| (function, idle.loads)).chain(in_callees);
+    all.flat_map(|(function, loads)| loads.into_iter().map(move |load| (function, load))).collect()
 }
 
 /// Runs `rewrite`, and undoes it if the function could be written as text and no longer can.

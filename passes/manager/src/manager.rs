@@ -7,9 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
+use clipo_analysis::pin_load;
 use clipo_ir::{Editor, Module, Name, Symbol};
 
 use crate::cache::lock;
+use crate::guard::idle_loads;
 use crate::notes::Gate;
 use crate::pipeline::Step;
 use crate::state::State;
@@ -143,6 +145,9 @@ impl PassManager {
         if names_addresses {
             self.edit(|editor| editor.name_address_calls());
         }
+        if pipeline.steps.iter().any(Step::rewrites) {
+            self.pin_idle_loads();
+        }
         if self.run_steps(&pipeline.steps, &|_| false, observer)? {
             self.run_steps(&pipeline.epilogue, &|_| false, observer)?;
         }
@@ -171,6 +176,17 @@ impl PassManager {
         Stats { passes: self.passes.clone(), analyses, schedules }
     }
 
+    /// Only now can a load that the front end left unused be told from one that a rewrite did.
+    fn pin_idle_loads(&mut self) {
+        let loads = idle_loads(&self.state.module);
+        let mut editor = self.state.module.edit();
+        for (function, load) in loads {
+            editor.function(function).iter_mut().for_each(|editor| pin_load(editor, load));
+        }
+        drop(editor);
+        self.state.synchronize();
+    }
+
     /// Runs `steps`, and says whether they changed the module.
     fn run_steps(
         &mut self,
@@ -180,8 +196,9 @@ impl PassManager {
     ) -> Result<bool, RunError> {
         let mut changed = false;
         for (index, step) in steps.iter().enumerate() {
-            let from_here =
-                |name: &str| later(name) || steps[index..].iter().any(|s| s.may_use(name));
+            let after =
+                |name: &str| later(name) || steps[index + 1..].iter().any(|s| s.may_use(name));
+            let from_here = |name: &str| step.may_use(name) || after(name);
             match step {
                 Step::Analyse { name, options, analysis } => {
                     let mut notes = Notes::new(self.gate.clone());
@@ -201,12 +218,7 @@ impl PassManager {
                     // What only this pass asked for need not follow its last edits.
                     let named = self.state.cache.named.clone();
                     let checks = self.settings.verify_analyses;
-                    let is_wanted = |held: &'static str| {
-                        checks
-                            || named.contains(&held)
-                            || later(held)
-                            || steps[index + 1..].iter().any(|step| step.may_use(held))
-                    };
+                    let is_wanted = |held| checks || named.contains(&held) || after(held);
                     changed |= self.run_pass(name, observer, |state, remarks| {
                         let changes = transform.changes();
                         let mut cx =
@@ -226,6 +238,11 @@ impl PassManager {
                         }
                         changed = true;
                     }
+                }
+                Step::If { max_insts, small, large } => {
+                    let is_small = self.state.module.inst_count() as u64 <= *max_insts;
+                    changed |=
+                        self.run_steps(if is_small { small } else { large }, &after, observer)?;
                 }
             }
         }

@@ -17,6 +17,7 @@ pub(crate) enum Step {
     Analyse { name: &'static str, options: Options, analysis: ErasedAnalysis },
     Transform { name: &'static str, transform: Arc<dyn Transform>, aliasing: ErasedAliasSource },
     Repeat { max_rounds: u64, max_insts: Option<u64>, steps: Vec<Step> },
+    If { max_insts: u64, small: Vec<Step>, large: Vec<Step> },
 }
 
 impl Step {
@@ -29,14 +30,29 @@ impl Step {
                 transform.may_use(analysis)
                     || analysis == aliasing.name && transform.may_use(ALIASING)
             }
-            Self::Repeat { steps, .. } => steps.iter().any(|step| step.may_use(analysis)),
+            _ => self.inner().any(|step| step.may_use(analysis)),
         }
+    }
+
+    /// The steps directly inside this one.
+    fn inner(&self) -> impl Iterator<Item = &Self> {
+        let lists: [&[Self]; 2] = match self {
+            Self::Analyse { .. } | Self::Transform { .. } => [&[], &[]],
+            Self::Repeat { steps, .. } => [steps, &[]],
+            Self::If { small, large, .. } => [small, large],
+        };
+        lists.into_iter().flatten()
+    }
+
+    /// Whether it may change the module.
+    pub(crate) fn rewrites(&self) -> bool {
+        !matches!(self, Self::Analyse { .. })
     }
 
     fn list_names(&self, names: &mut Vec<&'static str>) {
         match self {
             Self::Analyse { name, .. } | Self::Transform { name, .. } => names.push(name),
-            Self::Repeat { steps, .. } => steps.iter().for_each(|step| step.list_names(names)),
+            _ => self.inner().for_each(|step| step.list_names(names)),
         }
     }
 }
@@ -88,15 +104,18 @@ impl Pipeline {
 }
 
 fn remove_from(steps: &mut Vec<Step>, pass: &str) {
-    steps.retain(|step| match step {
+    steps.retain_mut(|step| match step {
         Step::Analyse { name, .. } | Step::Transform { name, .. } => *name != pass,
-        Step::Repeat { .. } => pass != "repeat",
-    });
-    for step in steps {
-        if let Step::Repeat { steps, .. } = step {
+        Step::Repeat { steps, .. } => {
             remove_from(steps, pass);
+            pass != "repeat"
         }
-    }
+        Step::If { small, large, .. } => {
+            remove_from(small, pass);
+            remove_from(large, pass);
+            true
+        }
+    });
 }
 
 impl fmt::Debug for Pipeline {
@@ -134,6 +153,7 @@ impl<'a> Parser<'a> {
             match self.word() {
                 "" => return Err(self.expected("the name of a pass")),
                 "repeat" => steps.push(self.repeat(depth)?),
+                "if" => steps.push(self.choice(depth)?),
                 name => {
                     let (info, action) = self.registry.find(name)?;
                     let name = info.name;
@@ -165,15 +185,34 @@ impl<'a> Parser<'a> {
     fn repeat(&mut self, depth: usize) -> Result<Step, PipelineError> {
         let options = self.options("repeat", &["max=N", "size=N"])?;
         let max_rounds = options.number("max").unwrap_or(DEFAULT_ROUNDS);
+        Ok(Step::Repeat {
+            max_rounds,
+            max_insts: options.number("size"),
+            steps: self.group(depth)?,
+        })
+    }
+
+    fn choice(&mut self, depth: usize) -> Result<Step, PipelineError> {
+        let size = self.options("if", &["size=N"])?.number("size");
+        let max_insts = size.ok_or_else(|| self.expected("`<size=N>`"))?;
+        let small = self.group(depth)?;
+        let large = match self.rest.strip_prefix("else") {
+            Some(rest) => {
+                self.rest = rest.trim_start();
+                self.group(depth)?
+            }
+            None => Vec::new(),
+        };
+        Ok(Step::If { max_insts, small, large })
+    }
+
+    /// A list in parentheses.
+    fn group(&mut self, depth: usize) -> Result<Vec<Step>, PipelineError> {
         if !self.eat('(') {
             return Err(self.expected("`(`"));
         }
         let steps = self.list(depth + 1)?;
-        if self.eat(')') {
-            Ok(Step::Repeat { max_rounds, max_insts: options.number("size"), steps })
-        } else {
-            Err(self.expected("`)`"))
-        }
+        if self.eat(')') { Ok(steps) } else { Err(self.expected("`)`")) }
     }
 
     fn options(&mut self, pass: &'static str, known: &[&str]) -> Result<Options, PipelineError> {

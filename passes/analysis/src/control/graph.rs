@@ -3,7 +3,7 @@
 //! Unlike Cranelift's own graph it tells parallel edges apart, which editing block parameters needs,
 //! and it is a few flat arrays, which makes it cheap to build again after an edit.
 
-use cranelift_codegen::entity::EntityRef;
+use cranelift_codegen::entity::{EntityRef, EntitySet};
 use cranelift_codegen::ir::{Block, Function};
 
 use super::edges::{Edge, destinations, terminator};
@@ -21,6 +21,8 @@ pub struct FlowGraph {
     /// The edges, grouped by the rank of the block that they enter, and where each group starts.
     edges: Vec<Edge>,
     starts: Vec<u32>,
+    /// The blocks that some edge goes back to.
+    cycle_starts: EntitySet<Block>,
     has_cycle: bool,
 }
 
@@ -59,10 +61,12 @@ impl FlowGraph {
             rank[block.index()] = position as u32;
         }
         let mut starts = vec![0_u32; order.len() + 2];
-        let mut has_cycle = false;
+        let mut cycle_starts = EntitySet::new();
         for (edge, to) in &found {
             starts[rank[to.index()] as usize + 2] += 1;
-            has_cycle |= rank[to.index()] <= rank[edge.from.index()];
+            if rank[to.index()] <= rank[edge.from.index()] {
+                cycle_starts.insert(*to);
+            }
         }
         let mut total = 0;
         for start in &mut starts {
@@ -75,7 +79,7 @@ impl FlowGraph {
             edges[*free as usize] = edge;
             *free += 1;
         }
-        Self { order, rank, tree, edges, starts, has_cycle }
+        Self { order, rank, tree, edges, starts, has_cycle: !cycle_starts.is_empty(), cycle_starts }
     }
 
     /// Whether `func` has exactly these edges, from the same branches.
@@ -139,6 +143,6 @@ impl FlowGraph {
 
     /// Whether some edge goes back to `block`, so that it starts a cycle, reducible or not.
     pub fn starts_cycle(&self, block: Block) -> bool {
-        self.preds(block).iter().any(|edge| self.rank(edge.from) >= self.rank(block))
+        self.cycle_starts.contains(block)
     }
 }

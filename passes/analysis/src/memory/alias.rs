@@ -197,13 +197,16 @@ impl<'a> Aliasing<'a> {
         block: Block,
         access: &Footprint,
     ) -> bool {
-        let address = access.location.address;
-        let mut steps = MAX_ADDRESS_STEPS;
-        cfg.may_repeat(block)
-            && self.may_be_watched(access)
-            && (cfg.loops().innermost(block))
-                .is_none_or(|id| may_be_unchanging(func, cfg, id, address, &mut steps))
+        may_be_repeated(func, cfg, block, access.location.address) && self.may_be_watched(access)
     }
+}
+
+/// Whether `block` may run again with the same `address`.
+pub(super) fn may_be_repeated(func: &Function, cfg: &Cfg, block: Block, address: Value) -> bool {
+    let mut steps = MAX_ADDRESS_STEPS;
+    cfg.may_repeat(block)
+        && (cfg.loops().innermost(block))
+            .is_none_or(|id| may_be_unchanging(func, cfg, id, address, &mut steps))
 }
 
 /// Whether `value` may be the same on every trip of a loop. A load of such an address may be too.

@@ -51,12 +51,23 @@ pub fn relies_on_fences(body: &Body) -> bool {
 
 /// Whether `inst` keeps Cranelift from forwarding any load past it.
 pub fn is_fence(func: &Function, inst: Inst) -> bool {
-    func.dfg.insts[inst].opcode().is_call()
-        || Access::of(func, inst).is_some_and(|it| it.writes() && it.flags.alias_region().is_none())
+    let opcode = func.dfg.insts[inst].opcode();
+    let is_untagged = |access: Access| access.writes() && access.flags.alias_region().is_none();
+    opcode.is_call() || opcode.can_store() && Access::of(func, inst).is_some_and(is_untagged)
+}
+
+/// Drops type tags and alias regions. They speak of one object, so a pass that puts several in one
+/// place, one after another, must call this.
+pub fn drop_facts_of_objects(editor: &mut FunctionEditor<'_>) {
+    editor.drop_type_tags();
+    drop_all_regions(editor);
 }
 
 /// Takes every access out of its alias region.
 pub fn drop_all_regions(editor: &mut FunctionEditor<'_>) {
+    if editor.func().dfg.alias_regions.iter().next().is_none() {
+        return;
+    }
     for inst in editor.body().insts().collect::<Vec<_>>() {
         let dfg = &mut editor.func_mut().stencil.dfg;
         if let Some(flags) = memflags_mut(&mut dfg.insts[inst]) {

@@ -25,6 +25,13 @@ fn repeat_stops_at_a_fixpoint_or_at_its_bound() {
 }
 
 #[test]
+fn if_chooses_by_the_size_of_the_module() {
+    assert_eq!(passes_run(3, "if<size=100>(drop-nop) else(drop-nop,drop-nop)").len(), 1);
+    assert_eq!(passes_run(3, "if<size=2>(drop-nop) else(drop-nop,drop-nop)").len(), 2);
+    assert_eq!(passes_run(3, "if<size=2>(drop-nop),drop-nop").len(), 1);
+}
+
+#[test]
 fn mistakes_are_explained() {
     let nested = "repeat(".repeat(100);
     for (text, message) in [
@@ -34,6 +41,7 @@ fn mistakes_are_explained() {
         ("most<depth=x>", "`most` has no option `depth=x`; it takes quick, depth=N"),
         ("copy<quick>", "`copy` has no option `quick`; it takes none"),
         ("most,,copy", "expected the name of a pass at column 6 of the pipeline"),
+        ("if(most)", "expected `<size=N>` at column 3 of the pipeline"),
         ("repeat(most", "expected `)` at column 12 of the pipeline"),
         ("most<", "expected an option or `>` at column 6 of the pipeline"),
         (&nested, "expected less nesting at column 120 of the pipeline"),

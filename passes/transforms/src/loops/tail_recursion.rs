@@ -62,10 +62,6 @@ fn eliminate(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     if calls.is_empty() {
         return;
     }
-    if !editor.func().sized_stack_slots.is_empty() {
-        // The activations now share each slot, and may keep values of different types in it.
-        editor.drop_type_tags();
-    }
     // The old parameters stay with the old entry, where they now hold those of any activation.
     let func = editor.func_mut();
     let header = func.layout.entry_block().expect("the function has calls");

@@ -1,6 +1,8 @@
 //! Small allocations of a fixed size, and the slots that take their place.
 
-use clipo_analysis::{Base, LibraryCall, Pointer, int_constant, padded_size};
+use clipo_analysis::{
+    Base, Cfg, LibraryCall, Pointer, drop_facts_of_objects, int_constant, padded_size,
+};
 use clipo_ir::{Body, Contents, FunctionEditor, Symbols};
 use cranelift_codegen::ir::{
     Inst, InstBuilder, MemFlagsData, Opcode, StackSlotData, StackSlotKind, Value, types,
@@ -67,8 +69,11 @@ impl Allocation {
     }
 
     pub(super) fn promote(&self, editor: &mut FunctionEditor<'_>) {
-        // In a loop the slot holds one block after another, and they may differ in type.
-        editor.drop_type_tags();
+        let home = editor.func().layout.inst_block(self.call);
+        // In a loop the slot holds one block after another.
+        if home.is_some_and(|home| Cfg::of(editor.body()).may_repeat(home)) {
+            drop_facts_of_objects(editor);
+        }
         let data = StackSlotData::new(
             StackSlotKind::ExplicitSlot,
             self.usable_size(),

@@ -14,9 +14,7 @@
 
 use std::sync::Arc;
 
-use clipo_analysis::{
-    AliasSource, Aliasing, Cfg, Changes, Location, ModRef, drop_all_regions, set_of,
-};
+use clipo_analysis::{AliasSource, Aliasing, Cfg, Changes, Location, ModRef, set_of};
 use clipo_ir::{Body, FunctionEditor, Symbols};
 use clipo_manager::{
     ALIASING, CallGraph, ModuleAnalysis, Notes, PassContext, Transform, map_bodies,
@@ -100,13 +98,6 @@ fn promote_all(
         }
     }
     drop(frame);
-    let func = editor.func();
-    let cfg = Cfg::of(editor.body());
-    let repeats = |call| func.layout.inst_block(call).is_some_and(|block| cfg.may_repeat(block));
-    // The blocks of different trips may be in different regions.
-    if chosen.iter().any(|(allocation, _)| repeats(allocation.call)) {
-        drop_all_regions(editor);
-    }
     for (allocation, frees) in chosen {
         allocation.promote(editor);
         frees.into_iter().for_each(|free| editor.remove_inst(free));

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use clipo_analysis::{drop_all_regions, find_insts, observed_slots, padded_size, set_of};
+use clipo_analysis::{drop_facts_of_objects, find_insts, observed_slots, padded_size, set_of};
 use clipo_ir::{Body, FunctionEditor};
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::{ArgumentPurpose, Block, Function, InstructionData, Opcode, StackSlot};
@@ -112,8 +112,7 @@ impl InlinedSlots {
             }
         }
         if host_of.values().any(Option::is_some) {
-            editor.drop_type_tags();
-            drop_all_regions(editor);
+            drop_facts_of_objects(editor);
         }
     }
 }
