@@ -51,6 +51,12 @@ pub enum Shape {
     Nest,
     /// Loops over one array in a row, each with a bounds check and a branch on an invariant.
     Kernels,
+    /// Tests in a row that all leave by one exit.
+    Exits,
+    /// Calls in a row with one handler, which reads the slot that holds the last result.
+    Handled,
+    /// A function with very many parameters, which passes them all on.
+    Arguments,
 }
 
 impl Shape {
@@ -85,6 +91,9 @@ impl Shape {
             Self::Flag => control::flag(&mut out, size),
             Self::Nest => control::nest(&mut out, size),
             Self::Kernels => control::kernels(&mut out, size),
+            Self::Exits => control::exits(&mut out, size),
+            Self::Handled => control::handled(&mut out, size),
+            Self::Arguments => pointers::arguments(&mut out, size),
         };
         written.expect("a string takes any text");
         out

@@ -118,3 +118,33 @@ block{latch}({new}: i32):
     }
     writeln!(out, "block{}(v7: i32):\n    v8 = uload32 notrap v2\n    return v8\n}}", 4 * size + 1)
 }
+
+pub(super) fn exits(out: &mut String, size: usize) -> fmt::Result {
+    writeln!(out, "{START}\nblock0(v0: i64):\n    jump block2")?;
+    for step in 0..size {
+        let [number, test] = [10, 11].map(|first| first + 2 * step);
+        writeln!(out, "block{}:\n    v{number} = iconst.i64 {}", step + 2, 7 * step)?;
+        writeln!(out, "    v{test} = icmp eq v0, v{number}")?;
+        writeln!(out, "    brif v{test}, block1(v{number}), block{}", step + 3)?;
+    }
+    writeln!(out, "block{}:\n    return v0", size + 2)?;
+    writeln!(out, "block1(v1: i64):\n    v2 = imul v1, v1\n    return v2\n}}")
+}
+
+pub(super) fn handled(out: &mut String, size: usize) -> fmt::Result {
+    writeln!(out, "{START}\n    ss0 = explicit_slot 8\n    sig0 = (i64) -> i64 system_v")?;
+    writeln!(out, "    fn0 = %labs sig0\nblock0(v0: i64):")?;
+    writeln!(out, "    v1 = stack_addr.i64 ss0\n    jump block2(v0)")?;
+    for step in 0..size {
+        let [last, next] = [10, 11].map(|first| first + 2 * step);
+        writeln!(out, "block{}(v{last}: i64):\n    store notrap v{last}, v1", step + 2)?;
+        writeln!(out, "    v{next} = isub v{last}, v0")?;
+        writeln!(
+            out,
+            "    try_call fn0(v{next}), sig0, block{}(ret0), [default: block1]",
+            step + 3
+        )?;
+    }
+    writeln!(out, "block{}(v2: i64):\n    return v2", size + 2)?;
+    writeln!(out, "block1:\n    v3 = load.i64 notrap v1\n    return v3\n}}")
+}

@@ -144,3 +144,22 @@ pub(super) fn sums(out: &mut String, size: usize) -> fmt::Result {
     }
     call_each(out, "f", size)
 }
+
+pub(super) fn arguments(out: &mut String, size: usize) -> fmt::Result {
+    let list = |item: fn(usize) -> String| (1..=size).map(item).collect::<Vec<_>>().join(", ");
+    let signature = format!("({}) -> i64", list(|_| "i64".to_owned()));
+    let (params, args) = (list(|it| format!("v{it}: i64")), list(|it| format!("v{it}")));
+    let call = format!("    v{0} = call fn0({args})\n    return v{0}\n}}", size + 1);
+    writeln!(out, ";! linkage %add local\n;! linkage %pass local")?;
+    writeln!(out, "function %add{signature} {{\nblock0({params}):\n    v{} = ineg v1", size + 1)?;
+    for it in 1..=size {
+        writeln!(out, "    v{} = iadd v{}, v{it}", size + it + 1, size + it)?;
+    }
+    writeln!(out, "    return v{}\n}}", 2 * size + 1)?;
+    writeln!(out, "function %pass{signature} {{\n    fn0 = colocated %add{signature}")?;
+    writeln!(out, "block0({params}):\n{call}")?;
+    writeln!(out, "function %main(i64) -> i64 {{\n    fn0 = colocated %pass{signature}")?;
+    writeln!(out, "block0(v0: i64):")?;
+    (1..=size).try_for_each(|it| writeln!(out, "    v{it} = imul v{}, v0", it - 1))?;
+    writeln!(out, "{call}")
+}

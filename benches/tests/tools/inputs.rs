@@ -54,3 +54,12 @@ fn edits_are_valid() {
     let cases = Session::new(module, 3).cases();
     assert_eq!(cases.iter().filter(|(_, site)| *site == Site::Inside).count(), 3);
 }
+
+#[test]
+fn a_handler_of_very_many_calls_keeps_its_slot() {
+    let slots = |size| {
+        let output = Optimizer::new("sroa").unwrap().run(Shape::Handled.module(size)).unwrap();
+        output.bodies().map(|(_, body)| body.func().sized_stack_slots.len()).sum::<usize>()
+    };
+    assert_eq!([100, 1000].map(slots), [0, 1]);
+}

@@ -9,7 +9,7 @@ use clipo_ir::{Body, Callee, Symbol, Symbols};
 use clipo_local_dsa::signatures_agree;
 use clipo_manager::{Context, FunctionAnalysis};
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{ArgumentPurpose, Value};
+use cranelift_codegen::ir::{ArgumentPurpose, Value, ValueDef};
 use smallvec::SmallVec;
 
 /// More than any object's size, and small enough to add to.
@@ -85,6 +85,7 @@ impl FunctionAnalysis for Arguments {
     fn compute(cx: &Context<'_>, function: Symbol) -> Self {
         let body = cx.body(function);
         let symbols = cx.symbols();
+        let entry = body.func().layout.entry_block();
         let source = |&arg: &Value| {
             if body.func().dfg.value_type(arg) != symbols.target().pointer_type() {
                 return Source::Known(ObjectBounds::UNBOUNDED);
@@ -93,9 +94,15 @@ impl FunctionAnalysis for Arguments {
                 return Source::Known(ObjectBounds::NOWHERE);
             }
             let Pointer { base, offset } = Pointer::of(body, arg);
-            match body.params().iter().position(|&param| base == Base::Value(param)) {
-                Some(position) => Source::Parameter(position, offset),
-                None => Source::Known(ObjectBounds::of(base, body, symbols).moved(offset)),
+            let definition = match base {
+                Base::Value(value) => Some(body.func().dfg.value_def(value)),
+                _ => None,
+            };
+            match definition {
+                Some(ValueDef::Param(block, position)) if Some(block) == entry => {
+                    Source::Parameter(position, offset)
+                }
+                _ => Source::Known(ObjectBounds::of(base, body, symbols).moved(offset)),
             }
         };
         let calls = body.insts().filter_map(|inst| body.call(inst)).filter_map(|call| {
@@ -146,13 +153,13 @@ impl ParameterBounds {
                 }
             }
         }
+        all.values_mut().for_each(|params| params.sort_unstable_by_key(|&(value, _)| value));
         Self(all)
     }
 
     pub(crate) fn of_parameter(&self, function: Symbol, param: Value) -> ObjectBounds {
-        let known = self.0[function]
-            .iter()
-            .find(|&&(value, bounds)| value == param && bounds != ObjectBounds::NOWHERE);
-        known.map_or(ObjectBounds::UNBOUNDED, |&(_, bounds)| bounds)
+        let params = &self.0[function];
+        let known = params.binary_search_by_key(&param, |&(value, _)| value).map(|at| params[at].1);
+        known.ok().filter(|&it| it != ObjectBounds::NOWHERE).unwrap_or(ObjectBounds::UNBOUNDED)
     }
 }

@@ -13,6 +13,9 @@ use super::usage::{SlotAccess, Usage};
 
 /// How many parameters a wide block may have.
 const MAX_PARAMS: usize = 14;
+/// A handler of more calls gets none. What it takes is in memory during each call anyway, and the
+/// allocator's time is quadratic in their number.
+const MAX_HANDLED_CALLS: usize = 256;
 
 /// Those of the slots that are free which would crowd a wide block. The most accessed get the room.
 pub(super) fn crowding_slots(
@@ -35,8 +38,11 @@ pub(super) fn crowding_slots(
     for accesses in slots {
         let mut taken = Vec::new();
         let fits = accesses.chunk_by(|a, b| a.offset == b.offset).all(|field| {
-            let is_full =
-                |join| is_wide(join) && func.dfg.num_block_params(join) + added[join] >= MAX_PARAMS;
+            let is_full = |join| {
+                let calls = cfg.preds(join);
+                is_wide(join) && func.dfg.num_block_params(join) + added[join] >= MAX_PARAMS
+                    || calls.len() > MAX_HANDLED_CALLS && calls[0].leaves_call(func)
+            };
             let joins = joins_of(func, field, ssa, is_full);
             for &join in joins.iter().flatten() {
                 added[join] += 1;
