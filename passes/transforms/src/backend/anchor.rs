@@ -64,14 +64,7 @@ fn pin(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     let cfg = Cfg::of(editor.body());
     let anchored = used_in_loops(editor.func(), &cfg);
     for id in loops_with_invariants(editor.func(), &cfg).iter() {
-        let header = cfg.loops().header(id);
-        let describe = || format!("kept Cranelift from hoisting out of the loop at {header}");
-        if let Some(entrance) =
-            cfg.only_entrance(header).filter(|edge| !edge.leaves_call(editor.func()))
-            && notes.rewrite("side doors", editor.symbol(), None, describe)
-        {
-            open_side_door(editor, &cfg, header, entrance);
-        }
+        hide_loop(editor, &cfg, id, notes);
     }
     for group in anchored.chunk_by(|a, b| a.0 == b.0) {
         let describe = || format!("anchored {} values in {}", group.len(), group[0].0);
@@ -120,6 +113,18 @@ fn loops_with_invariants(func: &Function, cfg: &Cfg) -> EntitySet<Loop> {
     let insts = in_loops.flat_map(|&block| func.layout.block_insts(block));
     let insts = insts.filter(|&inst| !is_made_at_each_use(func, inst));
     set_of(insts.flat_map(|inst| invariant_loops(func, cfg, inst)))
+}
+
+/// Keeps Cranelift from seeing the loop `id`, if that has one entrance.
+pub(super) fn hide_loop(editor: &mut FunctionEditor<'_>, cfg: &Cfg, id: Loop, notes: &mut Notes) {
+    let header = cfg.loops().header(id);
+    let describe = || format!("kept Cranelift from hoisting out of the loop at {header}");
+    if let Some(entrance) =
+        cfg.only_entrance(header).filter(|edge| !edge.leaves_call(editor.func()))
+        && notes.rewrite("side doors", editor.symbol(), None, describe)
+    {
+        open_side_door(editor, cfg, header, entrance);
+    }
 }
 
 /// Sends the edges back to `header` through a new block, which the entrance seems to lead to as well.

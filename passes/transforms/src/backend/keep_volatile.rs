@@ -18,8 +18,8 @@ use std::cell::LazyCell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use clipo_analysis::{
-    Access, AffineAddress, Aliasing, Base, Cfg, Footprint, definition, for_each_resolved_operand,
-    is_fence, low_bits, observed_slots, terminator,
+    Access, AffineAddress, Aliasing, Base, Cfg, Footprint, Place, Places, PointerUse, Role,
+    definition, is_fence, low_bits, observed_slots, terminator,
 };
 use clipo_ir::{Assumption, Body, Derived, FunctionEditor, Symbols};
 use clipo_manager::{Notes, PassContext, Transform};
@@ -67,7 +67,7 @@ pub(super) fn keep_apart(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     let func = body.func();
     let cfg = Cfg::of(body);
     let aliasing = Aliasing::of(&(), editor);
-    let shared = LazyCell::new(|| shared_slots(body));
+    let shared = LazyCell::new(|| shared_slots(symbols, body));
     let is_private = |at: &Footprint| matches!(at.address.fixed_base(), Some(Base::Slot(slot)) if !shared.contains(slot));
     let mut exposed = Vec::new();
     for &block in cfg.order().iter().filter(|&&block| cfg.may_repeat(block)) {
@@ -75,8 +75,8 @@ pub(super) fn keep_apart(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
             let Some(access) = Access::of(func, inst).filter(|it| !it.is_atomic) else { continue };
             let at = Footprint::of(symbols, body, access);
             if aliasing.may_be_volatile(func, &cfg, block, &at)
-                && !is_private(&at)
                 && may_merge(symbols, body, &cfg, inst, &at)
+                && !is_private(&at)
             {
                 exposed.push(inst);
             }
@@ -96,21 +96,15 @@ pub(super) fn keep_apart(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
 }
 
 /// The slots whose address is used other than as that of an access, or that something else names.
-fn shared_slots(body: &Body) -> EntitySet<StackSlot> {
-    let func = body.func();
+fn shared_slots(symbols: &Symbols, body: &Body) -> EntitySet<StackSlot> {
     let mut shared = observed_slots(body);
-    for inst in body.insts() {
-        let mut address =
-            Access::of(func, inst).map(|access| func.dfg.resolve_aliases(access.address));
-        for_each_resolved_operand(func, inst, |value| {
-            // Only one use is as the address: a store may write it too.
-            if let Some(&InstructionData::StackAddr { stack_slot, .. }) = definition(func, value)
-                && address.take_if(|address| *address == value).is_none()
-            {
-                shared.insert(stack_slot);
-            }
-        });
-    }
+    let root_of =
+        |inst| Some(Place { root: body.func().dfg.insts[inst].stack_slot()?, offset: None });
+    Places::walk(symbols, body, root_of, |PointerUse { place, role, .. }| {
+        if !matches!(role, Role::Makes | Role::Accesses(_)) {
+            shared.insert(place.root);
+        }
+    });
     shared
 }
 

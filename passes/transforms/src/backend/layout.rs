@@ -13,16 +13,18 @@
 //! costs jumps, and misleads the register allocator, which finds loops from that order.
 
 use clipo_analysis::{
-    Cfg, Changes, Edge, Frequencies, cold_blocks, definition, edges_of, is_pure, split_edge,
-    terminator,
+    Cfg, Changes, Edge, Frequencies, cold_blocks, defining_block, definition, edges_of,
+    for_each_resolved_operand, is_pure, set_of, split_edge, terminator,
 };
-use clipo_ir::FunctionEditor;
+use clipo_ir::{Body, FunctionEditor};
 use clipo_manager::{Notes, PassContext, Transform};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::condcodes::{CondCode, FloatCC, IntCC};
 use cranelift_codegen::ir::{
     Block, Function, Inst, InstBuilder, InstructionData, Opcode, Value, types,
 };
+
+use super::hoist::is_made_at_each_use;
 
 /// A block that is entered with less than this probability moves out of the way.
 const ASIDE: f32 = 0.3;
@@ -54,6 +56,7 @@ fn lay_out(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     }
     let frequencies = Frequencies::of(editor.body());
     let aside = blocks_aside(editor.func(), &cfg, &frequencies);
+    let shared = needed_beyond(editor.body());
     let odds = Odds { cfg: &cfg, frequencies: &frequencies, aside };
     for &block in cfg.order() {
         let branch = terminator(editor.func(), block);
@@ -78,6 +81,7 @@ fn lay_out(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
             // Cranelift would put the moves of such an edge right after the branch.
             let is_critical = edge.index == 0 && cfg.preds(edge.to(editor.func())).len() > 1;
             if (is_critical || is_rare && has_own_work(editor.func(), edge))
+                && !passes_any(editor.func(), edge, &shared)
                 && may("edges split", "gave an edge's arguments a block")
             {
                 let is_exit = cfg
@@ -98,12 +102,14 @@ fn lay_out(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
 pub(super) fn sink_arguments(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     let cfg = Cfg::of(editor.body());
     let frequencies = Frequencies::of(editor.body());
+    let shared = needed_beyond(editor.body());
     for &block in cfg.order() {
         let describe = || "gave an edge's arguments a block".into();
         for edge in edges_of(editor.func(), block) {
             if !edge.leaves_call(editor.func())
                 && frequencies.probability(edge) <= 0.5
                 && has_own_work(editor.func(), edge)
+                && !passes_any(editor.func(), edge, &shared)
                 && notes.rewrite("edges split", editor.symbol(), Some(edge.branch), describe)
             {
                 split_edge(editor, edge);
@@ -202,4 +208,36 @@ fn has_own_work(func: &Function, edge: Edge) -> bool {
     let is_computed =
         |value| func.dfg.value_def(value).inst().is_some_and(|inst| is_pure(func, inst));
     edge.args(func).iter().filter_map(|arg| arg.as_value()).any(is_computed)
+}
+
+/// The pure values that their block computes only for its edges, and that other blocks use too.
+/// If such an edge got a block, Cranelift would compute the value on both ways.
+fn needed_beyond(body: &Body) -> EntitySet<Value> {
+    let func = body.func();
+    let (mut beyond, mut within) = (EntitySet::new(), EntitySet::new());
+    for block in func.layout.blocks() {
+        let last = terminator(func, block);
+        for user in func.layout.block_insts(block) {
+            for_each_resolved_operand(func, user, |value| {
+                match func.dfg.value_def(value).inst().and_then(|it| func.layout.inst_block(it)) {
+                    Some(home) if home != block => _ = beyond.insert(value),
+                    Some(_) if user != last => _ = within.insert(value),
+                    _ => {}
+                }
+            });
+        }
+    }
+    let is_worked_out = |&value: &Value| {
+        let maker = func.dfg.value_def(value).unwrap_inst();
+        !within.contains(value) && is_pure(func, maker) && !is_made_at_each_use(func, maker)
+    };
+    set_of(beyond.iter().filter(is_worked_out))
+}
+
+/// Whether `edge` passes one of `values` that its own block defines.
+fn passes_any(func: &Function, edge: Edge, values: &EntitySet<Value>) -> bool {
+    let mut args = edge.each_arg(func).filter_map(|arg| arg.as_value());
+    args.any(|arg| {
+        values.contains(func.dfg.resolve_aliases(arg)) && defining_block(func, arg) == edge.from
+    })
 }

@@ -21,14 +21,15 @@ mod select;
 mod webs;
 
 use clipo_analysis::{
-    Cfg, Changes, Duplicates, Frequencies, Liveness, RegisterClass, Registers, remove_dead_code,
+    Cfg, Changes, Duplicates, Frequencies, Liveness, RegisterClass, Registers, destinations,
+    remove_dead_code, terminator,
 };
 use clipo_ir::{Body, Editor, FunctionEditor, Position, Symbol};
 use clipo_manager::{Notes, Options, PassContext, Transform};
 use cranelift_codegen::ir::Block;
-use cranelift_codegen::settings::Flags;
 
 use self::plan::Planner;
+use self::schedule::Scheduler;
 use self::webs::Webs;
 use super::hoist::hoist_invariants;
 use super::keep_volatile::keep_apart;
@@ -36,6 +37,10 @@ use super::layout::sink_arguments;
 
 /// Cranelift's optimizer takes cubic time on loops that are nested very deeply.
 const MAX_DEPTH: u32 = 32;
+/// A function of so few instructions is cheap enough to be given the benefit of the doubt.
+const SMALL: usize = 200;
+/// A loop with a table of so many cases is taken to be a state machine.
+const MIN_CASES: usize = 10;
 
 /// The pass `spill`.
 #[derive(Clone, Copy, Debug)]
@@ -67,11 +72,11 @@ impl Spill {
             // A debugger could not find a variable in our slot.
             _ if body.func().dfg.values_labels.is_some() => false,
             Some(_) => cfg.order().iter().any(is_hot),
-            None => cfg.has_cycle(),
+            None => cfg.has_cycle() && has_busy_loops(body, &cfg),
         }
     }
 
-    fn spill(&self, editor: &mut FunctionEditor<'_>, notes: &mut Notes, flags: &Flags) {
+    fn spill(&self, editor: &mut FunctionEditor<'_>, notes: &mut Notes, scheduler: &Scheduler) {
         let function = editor.symbol();
         let classes = [RegisterClass::Int, RegisterClass::Float];
         let [Some(int), Some(float)] = classes.map(|class| self.registers(editor, class)) else {
@@ -86,7 +91,7 @@ impl Spill {
         }
         keep_apart(editor, notes);
         sink_arguments(editor, notes);
-        schedule::elaborate(editor, flags);
+        scheduler.elaborate(editor, notes);
         remove_dead_code(editor);
         hoist_invariants(editor, notes);
         schedule::copy_folded_operands(editor);
@@ -121,10 +126,10 @@ impl Spill {
 
 impl Transform for Spill {
     fn run(&self, cx: &mut PassContext<'_>) {
-        let flags = schedule::flags(cx.module().symbols().target());
+        let scheduler = Scheduler::new(cx.module().symbols().target());
         let revisions: Vec<_> =
             cx.module().bodies().map(|(it, body)| (it, body.revision())).collect();
-        cx.edit_functions(|editor, notes| self.spill(editor, notes, &flags));
+        cx.edit_functions(|editor, notes| self.spill(editor, notes, &scheduler));
         for (function, revision) in revisions {
             if cx.module().body(function).is_some_and(|body| body.revision() != revision) {
                 drop_noalias(&mut cx.edit().0, function);
@@ -138,6 +143,20 @@ impl Transform for Spill {
 
     fn may_use(&self, _analysis: &str) -> bool {
         false
+    }
+}
+
+/// Whether the loops are likely to run more instructions than the function has.
+fn has_busy_loops(body: &Body, cfg: &Cfg) -> bool {
+    let func = body.func();
+    let size_of = |block| func.layout.block_insts(block).count();
+    let in_loops = || cfg.order().iter().copied().filter(|&block| cfg.may_repeat(block));
+    let size: usize = cfg.order().iter().map(|&block| size_of(block)).sum();
+    // No estimate tells how long an interpreter or a lexer goes round.
+    let dispatches = |block| destinations(func, terminator(func, block)).len() >= MIN_CASES;
+    size <= SMALL || in_loops().any(dispatches) || {
+        let frequencies = Frequencies::of(body);
+        in_loops().map(|it| frequencies.block(it) * size_of(it) as f32).sum::<f32>() >= size as f32
     }
 }
 

@@ -1,29 +1,51 @@
 //! Puts each instruction where Cranelift will, so that live ranges can be read off the function.
 
-use clipo_analysis::{constant_bits, copy_srcloc, definition};
+use clipo_analysis::{Cfg, constant_bits, copy_srcloc, definition};
 use clipo_ir::{FunctionEditor, Target};
+use clipo_manager::Notes;
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Value};
 use cranelift_codegen::settings::{self, Configurable, Flags};
 
+use crate::backend::anchor::hide_loop;
+use crate::scalar::bypass_blocks;
+
 /// How many instructions deep an address is folded into its access.
 const MAX_FOLDED: u32 = 3;
 
-/// The settings of [`elaborate`]. Hoisting is left to `anchor`.
-pub(super) fn flags(target: &Target) -> Flags {
-    let mut builder = settings::builder();
-    target.apply_settings(&mut builder);
-    builder.set("enable_verifier", "false").expect("Cranelift has this setting");
-    // Some releases lack this one. They hoist here, which changes only how well `anchor` does.
-    _ = builder.set("enable_licm", "false");
-    Flags::new(builder)
+/// Cranelift's own optimizer, less its hoisting, which is left to `anchor`.
+pub(super) struct Scheduler {
+    flags: Flags,
+    /// Some releases have no setting against that.
+    hoists: bool,
 }
 
-/// Runs Cranelift's own optimizer, which forwards loads, and sinks each pure instruction to its uses.
-/// When Cranelift runs it again, little will move.
-pub(super) fn elaborate(editor: &mut FunctionEditor<'_>, flags: &Flags) {
+impl Scheduler {
+    pub(super) fn new(target: &Target) -> Self {
+        let mut builder = settings::builder();
+        target.apply_settings(&mut builder);
+        builder.set("enable_verifier", "false").expect("Cranelift has this setting");
+        let hoists = builder.set("enable_licm", "false").is_err();
+        Self { flags: Flags::new(builder), hoists }
+    }
+
+    /// Forwards loads, and sinks each pure instruction to its uses. When Cranelift optimizes the
+    /// function again, little will move.
+    pub(super) fn elaborate(&self, editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
+        if self.hoists {
+            let cfg = Cfg::of(editor.body());
+            cfg.loops().iter().for_each(|id| hide_loop(editor, &cfg, id, notes));
+        }
+        optimize(editor, &self.flags);
+        if self.hoists {
+            bypass_blocks(editor, notes);
+        }
+    }
+}
+
+fn optimize(editor: &mut FunctionEditor<'_>, flags: &Flags) {
     editor.settle_labels();
     let func = editor.func_mut();
     let mut context = Context::for_function(std::mem::replace(func, Function::new()));

@@ -3,6 +3,8 @@
 //!
 //! Invariant: no two spans of a web overlap, so at each point it stands for at most one value.
 
+use std::collections::BTreeMap;
+
 use clipo_analysis::{Cfg, Edge, Frequencies, Liveness, Point, Span, constant_bits, is_word};
 use clipo_ir::FunctionEditor;
 use cranelift_codegen::entity::SecondaryMap;
@@ -13,9 +15,21 @@ use cranelift_codegen::ir::{Function, Inst, Opcode, Value, ValueDef, types};
 pub(super) struct Web {
     pub(super) spans: Vec<Span>,
     pub(super) uses: Vec<Point>,
+    /// Spans that are yet to join the others, by their ends. Each would cost a move of half of them.
+    late: BTreeMap<Point, Span>,
 }
 
 impl Web {
+    fn has_room_for(&self, span: &Span) -> bool {
+        let next = self.spans.get(self.spans.partition_point(|it| it.to < span.from));
+        let next_late = self.late.range(span.from..).next().map(|(_, span)| span);
+        next.into_iter().chain(next_late).all(|next| next.from > span.to)
+    }
+
+    fn all_spans(&self) -> impl Iterator<Item = &Span> {
+        self.spans.iter().chain(self.late.values())
+    }
+
     pub(super) fn outlives_call(&self, live: &Liveness) -> bool {
         self.spans.iter().any(|span| live.has_call(span))
     }
@@ -46,8 +60,8 @@ impl Webs {
         this.index_of.resize(func.dfg.num_values());
         for value in live.values() {
             this.index_of[value] = Some(this.all.len() as u32);
-            this.all
-                .push(Web { spans: live.spans(value).to_vec(), uses: live.uses(value).to_vec() });
+            let (spans, uses) = (live.spans(value).to_vec(), live.uses(value).to_vec());
+            this.all.push(Web { spans, uses, ..Web::default() });
         }
         let is_x86 = editor.symbols().target().is_x86_64();
         for inst in editor.body().insts().filter(|&inst| overwrites_operand(func, inst, is_x86)) {
@@ -77,6 +91,8 @@ impl Webs {
             }
         }
         for web in &mut this.all {
+            web.spans.extend(std::mem::take(&mut web.late).into_values());
+            web.spans.sort_by_key(|span| span.to);
             web.uses.sort_unstable();
             web.uses.dedup();
         }
@@ -96,18 +112,16 @@ impl Webs {
     fn merge(&mut self, a: Value, b: Value) -> bool {
         let (Some(a), Some(b)) = (self.index_of[a], self.index_of[b]) else { return false };
         let mut pair = [a, b].map(|index| index as usize);
-        pair.sort_by_key(|&index| self.all[index].spans.len());
+        pair.sort_by_key(|&index| self.all[index].spans.len() + self.all[index].late.len());
         let Ok([small, large]) = self.all.get_disjoint_mut(pair) else { return true };
-        let place = |spans: &[Span], span: &Span| spans.partition_point(|it| it.to < span.from);
-        let fits =
-            |span| large.spans.get(place(&large.spans, span)).is_none_or(|it| it.from > span.to);
-        if !small.spans.iter().all(fits) {
+        if !small.all_spans().all(|span| large.has_room_for(span)) {
             return false;
         }
-        large.uses.append(&mut small.uses);
-        for span in std::mem::take(&mut small.spans) {
+        let small = std::mem::take(small);
+        large.uses.extend(&small.uses);
+        for &span in small.all_spans() {
             self.index_of[span.value] = Some(pair[1] as u32);
-            large.spans.insert(place(&large.spans, &span), span);
+            large.late.insert(span.to, span);
         }
         true
     }

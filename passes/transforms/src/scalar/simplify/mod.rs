@@ -24,6 +24,7 @@ use clipo_analysis::{Cfg, Changes, DeadCode, remove_unreachable_blocks};
 use clipo_ir::FunctionEditor;
 use clipo_manager::{Notes, Options, PassContext, Transform};
 
+pub(crate) use self::blocks::bypass_blocks;
 pub use self::blocks::merge_blocks;
 
 /// Each round takes linear time, and few functions gain from more.
