@@ -4,12 +4,13 @@
 //! The modules `removal`, `fast` and `vector` show what each choice does to the code.
 
 use std::cell::LazyCell;
+use std::sync::Arc;
 
 use clipo_analysis::{
-    AliasSource, Aliasing, Cfg, Changes, Duplicates, LoopBody, cold_blocks, defining_block,
+    Access, AliasSource, Aliasing, Cfg, Changes, Duplicates, LoopBody, cold_blocks, defining_block,
     for_each_resolved_operand, remove_dead_code, terminator,
 };
-use clipo_ir::FunctionEditor;
+use clipo_ir::{Body, FunctionEditor};
 use clipo_manager::{ALIASING, Notes, Options, PassContext, Transform};
 use clipo_transforms::simplify;
 use cranelift_codegen::entity::EntitySet;
@@ -50,12 +51,15 @@ impl LoopOptimizer {
 
 impl Transform for LoopOptimizer {
     fn run(&self, cx: &mut PassContext<'_>) {
-        let has_loops = cx.module().bodies().any(|(_, body)| Cfg::of(body).has_cycle());
-        if !has_loops || cx.module().symbols().target().pointer_type() != I64 {
+        let bodies = cx.module().bodies().map(|(_, body)| body);
+        let with_loops: Vec<_> = bodies.filter(|body| Cfg::of(body).has_cycle()).collect();
+        if with_loops.is_empty() || cx.module().symbols().target().pointer_type() != I64 {
             return;
         }
+        let has_access = |body: &Body| body.insts().any(|it| Access::of(body.func(), it).is_some());
+        let needs_aliasing = with_loops.into_iter().any(has_access);
         let library = self.calls_library.then(|| Library::declare(&mut cx.edit().0)).flatten();
-        let source = cx.aliasing();
+        let source = if needs_aliasing { cx.aliasing() } else { Arc::new(()) };
         cx.edit_functions(|editor, notes| {
             for round in 1..=MAX_ROUNDS {
                 let cfg = Cfg::of(editor.body());

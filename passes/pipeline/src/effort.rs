@@ -5,7 +5,7 @@
 
 use clipo_analysis::{Access, Cfg, has_model};
 use clipo_ir::{Callee, Module, Symbol};
-use clipo_manager::Pipeline;
+use clipo_manager::{Pipeline, Registry};
 
 /// The passes that need memory, calls of unknown code, or definitions that are private.
 const WHOLE_PROGRAM: [&str; 12] = [
@@ -28,8 +28,10 @@ const WHOLE_PROGRAM: [&str; 12] = [
 pub(crate) enum Effort {
     /// Cranelift does all that can be done.
     Nothing,
-    /// It has no loop, but slots or calls that may be inlined.
-    Straight,
+    /// It has no loop, but slots.
+    Slots,
+    /// It has no loop, but calls that may be inlined.
+    Calls,
     /// It has a loop, and works on registers alone.
     Loops,
     Full,
@@ -53,14 +55,14 @@ impl Effort {
                         return Self::Full;
                     }
                     Some(Callee::Direct(callee)) if symbols.is_exact(callee) => {
-                        effort = Self::Straight
+                        effort = Self::Calls
                     }
                     Some(_) => uses_memory = true,
                     None => {}
                 }
             }
             if symbol == function && !body.func().sized_stack_slots.is_empty() {
-                effort = Self::Straight;
+                effort = effort.max(Self::Slots);
             }
         }
         let has_facts = symbols.data_objects().any(|(_, data)| data.readonly)
@@ -71,19 +73,42 @@ impl Effort {
             (false, _) => effort,
         }
     }
+}
 
-    /// The part of a level's `full` pipeline that is worth running. `quick` is that of `-O1`.
-    pub(crate) fn select(self, full: &Pipeline, quick: &Pipeline) -> Option<Pipeline> {
-        let mut pipeline = match self {
-            Self::Nothing => return None,
-            Self::Straight => quick.clone(),
-            Self::Loops | Self::Full => full.clone(),
-        };
-        // A second round is for callees that are still to be optimized.
-        pipeline.remove("repeat");
-        if self != Self::Full {
+/// The part of a level that is worth running for each [`Effort`].
+#[derive(Clone, Debug)]
+pub(crate) struct Shortcuts {
+    slots: Pipeline,
+    calls: Pipeline,
+    loops: Pipeline,
+    full: Pipeline,
+}
+
+impl Shortcuts {
+    pub(crate) fn new(level: &Pipeline, registry: &Registry) -> Self {
+        let parse = |text| Pipeline::parse(text, registry).expect("these passes are known");
+        let mut full = level.clone();
+        // A third round is for callees that are still to be optimized.
+        full.remove("repeat");
+        let [calls, loops] = [parse("O1"), full.clone()].map(|mut pipeline| {
             WHOLE_PROGRAM.iter().for_each(|pass| pipeline.remove(pass));
+            pipeline
+        });
+        Self { slots: parse("sroa"), calls, loops, full }
+    }
+
+    pub(crate) fn remove(&mut self, pass: &str) {
+        let Self { slots, calls, loops, full } = self;
+        [slots, calls, loops, full].into_iter().for_each(|pipeline| pipeline.remove(pass));
+    }
+
+    pub(crate) fn get(&self, effort: Effort) -> Option<&Pipeline> {
+        match effort {
+            Effort::Nothing => None,
+            Effort::Slots => Some(&self.slots),
+            Effort::Calls => Some(&self.calls),
+            Effort::Loops => Some(&self.loops),
+            Effort::Full => Some(&self.full),
         }
-        Some(pipeline)
     }
 }

@@ -8,7 +8,7 @@ use clipo_manager::{PassManager, Pipeline, Remark, Settings, Stats, is_small};
 use clipo_profile::{Profile, ProfileUse};
 use rayon::ThreadPool;
 
-use crate::effort::Effort;
+use crate::effort::{Effort, Shortcuts};
 use crate::error::Error;
 use crate::level::Level;
 use crate::lint::{Finding, lint};
@@ -20,8 +20,8 @@ use crate::passes::registry;
 #[derive(Clone, Debug)]
 pub struct Optimizer {
     pipeline: Pipeline,
-    /// `-O1`, if this is a level that may fall back on that for one small function.
-    quick: Option<Pipeline>,
+    /// For one small function, if this is a level that may do less there.
+    shortcuts: Option<Shortcuts>,
     settings: Settings,
     pool: Option<Arc<ThreadPool>>,
 }
@@ -46,11 +46,11 @@ impl Optimizer {
     /// An optimizer for one of the levels that the driver has as `-O1`, `-O2`, `-O3` and `-Os`.
     pub fn at(level: Level) -> Self {
         let registry = registry();
-        let parse = |level: Level| {
-            Pipeline::parse(&level.to_string(), &registry).expect("a level names only known passes")
-        };
-        let quick = matches!(level, Level::O1 | Level::O2).then(|| parse(Level::O1));
-        Self { quick, ..parse(level).into() }
+        let pipeline = Pipeline::parse(&level.to_string(), &registry)
+            .expect("a level names only known passes");
+        let shortcuts =
+            matches!(level, Level::O1 | Level::O2).then(|| Shortcuts::new(&pipeline, &registry));
+        Self { shortcuts, ..pipeline.into() }
     }
 
     /// An optimizer for a list of clipo's passes, such as `bu-dsa,ipsccp`.
@@ -62,7 +62,7 @@ impl Optimizer {
     #[must_use]
     pub fn without(mut self, pass: &str) -> Self {
         self.pipeline.remove(pass);
-        self.quick.iter_mut().for_each(|quick| quick.remove(pass));
+        self.shortcuts.iter_mut().for_each(|shortcuts| shortcuts.remove(pass));
         self
     }
 
@@ -71,7 +71,7 @@ impl Optimizer {
     pub fn with_profile(mut self, profile: Profile) -> Self {
         self.pipeline.remove(ProfileUse::NAME);
         self.pipeline.prepend(ProfileUse::NAME, ProfileUse(profile));
-        self.quick = None;
+        self.shortcuts = None;
         self
     }
 
@@ -105,10 +105,10 @@ impl Optimizer {
         module: &Module,
         function: Symbol,
     ) -> Option<Cow<'_, Self>> {
-        let Some(quick) = self.quick.as_ref().filter(|_| is_small(module)) else {
+        let Some(shortcuts) = self.shortcuts.as_ref().filter(|_| is_small(module)) else {
             return Some(Cow::Borrowed(self));
         };
-        let pipeline = Effort::of(module, function).select(&self.pipeline, quick)?;
+        let pipeline = shortcuts.get(Effort::of(module, function))?.clone();
         // No other thread is needed, so the work need not go to the pool.
         Some(Cow::Owned(Self { settings: self.settings.clone(), ..pipeline.into() }))
     }
@@ -175,6 +175,6 @@ impl Default for Optimizer {
 /// For a pipeline that has passes of your own.
 impl From<Pipeline> for Optimizer {
     fn from(pipeline: Pipeline) -> Self {
-        Self { pipeline, quick: None, settings: Settings::default(), pool: None }
+        Self { pipeline, shortcuts: None, settings: Settings::default(), pool: None }
     }
 }

@@ -10,12 +10,15 @@ use clipo_transforms as transforms;
 use clipo_trouts::{Trouts, Types};
 
 /// What `-O` runs. The analyses run again on what inlining exposes, and that round copies no code.
-/// A small module can afford one more, which may.
+/// A small module can afford one more, which may. A large one gets pointer analysis only once.
 const DEFAULT: &str = "
-    cold-calls, globaldce, sroa, globalopt, td-dsa, ipsccp, devirt, specialize, deadargs, heap2stack, memopt,
+    cold-calls, globaldce, sroa, globalopt,
+    if<size=100000>(td-dsa, ipsccp, devirt, specialize, deadargs, heap2stack, memopt)
+    else(ipsccp, specialize, deadargs),
     globaldce, inline, unbox, globaldce,
-    td-dsa, ipsccp, devirt<guards=0>, deadargs, heap2stack, memopt,
-    globaldce, inline<threshold=0;no-partial>, unbox, globaldce,
+    td-dsa, ipsccp, devirt<guards=0>, deadargs, heap2stack, memopt, globaldce,
+    if<size=100000>(inline<threshold=0;no-partial>) else(inline<quick;threshold=0;no-partial>),
+    unbox, globaldce,
     repeat<max=1;size=10000>(ipsccp, specialize, deadargs, globaldce, inline, globaldce),
     tail-recursion, if-convert, unswitch, indvars, loops,
     rotate, small-copies, widen-loads, hot-paths, spill, layout, anchor";

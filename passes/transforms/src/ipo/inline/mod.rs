@@ -33,7 +33,7 @@ use cranelift_codegen::ir::Inst;
 
 use self::order::Order;
 use self::policy::{Budget, Choice, Heat, Site};
-use self::slots::InlinedSlots;
+use self::slots::{InlinedSlots, has_objects_in_frame};
 use self::summary::{Extent, Summary};
 use crate::frames::FrameLimits;
 use crate::memory::{Width, expand_small_copies, promote_and_simplify, promote_quickly};
@@ -73,7 +73,8 @@ impl Transform for Inline {
     fn run(&self, cx: &mut PassContext<'_>) {
         let call_graph = cx.analysis::<CallGraph>();
         let constraints = ModuleConstraints::of(cx.module());
-        let frames = FrameLimits::new(cx.module(), &call_graph);
+        let has_objects = cx.module().bodies().any(|(_, body)| has_objects_in_frame(body.func()));
+        let frames = has_objects.then(|| FrameLimits::new(cx.module(), &call_graph));
         let order = Order::new(cx.module(), &call_graph);
         let summaries: Vec<_> =
             (0..cx.module().symbols().capacity()).map(|_| OnceLock::new()).collect();
@@ -81,7 +82,7 @@ impl Transform for Inline {
             let inliner = Inliner {
                 options: self.0,
                 constraints: &constraints,
-                frames: &frames,
+                frames: frames.as_ref(),
                 order: &order,
                 summaries: &summaries,
                 finished,
@@ -105,7 +106,8 @@ impl Transform for Inline {
 struct Inliner<'a, 'm> {
     options: policy::Options,
     constraints: &'a ModuleConstraints,
-    frames: &'a FrameLimits,
+    /// Absent if no function has anything to bring to a frame.
+    frames: Option<&'a FrameLimits>,
     order: &'a Order,
     summaries: &'a [OnceLock<Summary>],
     finished: &'a Finished<'m>,
@@ -156,7 +158,7 @@ impl Inliner<'_, '_> {
 
     fn caller(&self, editor: &FunctionEditor<'_>) -> Caller {
         Caller {
-            budget: Budget::new(editor.body(), self.frames.room(editor)),
+            budget: Budget::new(editor.body(), self.frames.map_or(0, |it| it.room(editor))),
             first_new: 0,
             sources: vec![editor.symbol()],
             height: 0,
