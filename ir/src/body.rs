@@ -71,6 +71,7 @@ pub struct Body {
     pub(crate) is_rewritten: bool,
     /// Nothing has changed since it was read, so its text keeps even what is unused.
     pub(crate) is_as_read: bool,
+    pub(crate) is_run_in_loop: bool,
     pub(crate) revision: u64,
     pub(crate) counts: Counts,
     pub(crate) cache: Cache,
@@ -94,6 +95,7 @@ impl Body {
             log: Vec::new(),
             is_rewritten: false,
             is_as_read: false,
+            is_run_in_loop: false,
             revision: 0,
             counts: Counts::default(),
             cache: Cache::default(),
@@ -170,6 +172,11 @@ impl Body {
     /// What a profile says of it.
     pub fn counts(&self) -> &Counts {
         &self.counts
+    }
+
+    /// Whether a loop of another function or a recursion may run it, as the front end gave the module.
+    pub fn is_run_in_loop(&self) -> bool {
+        self.is_run_in_loop
     }
 
     /// The instructions, in layout order.

@@ -54,6 +54,11 @@ impl DataObject {
         self.readonly = true;
     }
 
+    /// The size with the padding that a neighbour as well aligned leaves, and that a program may use.
+    pub fn padded_size(&self) -> u64 {
+        self.size.next_multiple_of(self.align.clamp(1, 16))
+    }
+
     /// Whether it has no bytes and no relocations.
     pub fn is_zeroed(&self) -> bool {
         self.runs.is_empty() && self.relocs.is_empty()

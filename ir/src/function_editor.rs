@@ -75,6 +75,11 @@ impl<'m> FunctionEditor<'m> {
         &mut self.body.counts
     }
 
+    /// Sets [`Body::is_run_in_loop`], which changes no code.
+    pub fn mark_run_in_loop(&mut self) {
+        self.body.is_run_in_loop = true;
+    }
+
     /// Runs `edit`, and takes it back unless `is_kept` accepts the outcome. It costs a copy of the body.
     pub fn attempt(
         &mut self,

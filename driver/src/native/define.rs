@@ -217,7 +217,7 @@ fn define_data(
     let mut description = DataDescription::new();
     description.set_align(data.align);
     // Distinct objects have distinct addresses, even empty ones.
-    let size = data.size.max(1) as usize;
+    let size = data.padded_size().max(1) as usize;
     if has_bytes {
         let mut bytes = vec![0; size];
         data.read_bytes(0, &mut bytes);

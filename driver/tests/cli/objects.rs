@@ -46,6 +46,19 @@ block0(v0: i64):
 }
 
 #[test]
+fn data_keeps_its_padding_when_a_neighbour_goes() {
+    let text = "target x86_64-unknown-linux-gnu
+;! data %first size=4 align=8
+;! data %unused size=8 align=8
+;! data %last size=4 align=4
+;! linkage %unused local";
+    let bytes = compile(&Folder::new(), text, &["--passes=globaldce"]);
+    let file = ElfFile64::<Endianness>::parse(&*bytes).unwrap();
+    let [first, last] = ["first", "last"].map(|it| file.symbol_by_name(it).unwrap().address());
+    assert_eq!(last - first, 8);
+}
+
+#[test]
 fn thread_local_zeros_go_into_a_windows_object() {
     let text = "target x86_64-pc-windows-msvc\n;! data %own size=8 align=8 tls";
     assert!(has_name(&compile(&Folder::new(), text, &[]), ".tls$"));

@@ -41,8 +41,8 @@ pub use induction::*;
 pub use integer::*;
 pub use memory::*;
 pub use models::{
-    LibraryCall, call_returns_twice, has_model, is_library_data, is_library_name, is_standalone,
-    model_despite_signature, model_of, model_of_call, returns_twice,
+    LibraryCall, call_returns_twice, calls_back, has_model, is_library_data, is_library_name,
+    is_standalone, model_despite_signature, model_of, model_of_call, returns_twice,
 };
 pub use operands::{
     constant_bits, copy_srcloc, defining_block, definition, find_insts, for_each_resolved_operand,

@@ -190,6 +190,13 @@ pub fn has_model(symbols: &Symbols, symbol: Symbol) -> bool {
     symbols[symbol].model.is_some() || library_row(symbols, symbol).is_some()
 }
 
+/// Whether the model of `symbol` says that it calls an argument, as `qsort` does.
+pub fn calls_back(symbols: &Symbols, symbol: Symbol) -> bool {
+    let built_in = || Some(library_row(symbols, symbol)?.model(symbols));
+    let model = symbols[symbol].model.as_deref().or_else(built_in);
+    model.is_some_and(|model| model.effects().iter().any(|it| matches!(it, Effect::Calls(_))))
+}
+
 fn library_row(symbols: &Symbols, symbol: Symbol) -> Option<&'static Row> {
     if !symbols.is_from_library(symbol) {
         return None;

@@ -1,13 +1,12 @@
 //! The rules that hold for every rewrite of a function, so that no pass has to remember them.
 
 use clipo_analysis::{
-    Changes, IdleReads, ModuleConstraints, accessor_loads, drop_all_regions, drop_own_regions,
-    has_foreign_regions, is_fence, pin_guarded_loads, relies_on_fences, set_of,
+    Changes, ModuleConstraints, drop_all_regions, drop_own_regions, has_blind_load, pad_slots,
+    pin_guarded_loads,
 };
-use clipo_ir::{Assumption, Body, FunctionEditor, Module, Symbol};
-use cranelift_codegen::ir::Inst;
+use clipo_ir::{Body, FunctionEditor};
 
-use crate::{Notes, map_bodies};
+use crate::Notes;
 
 /// The most blocks that Cranelift's reader takes in one function.
 pub const MAX_BLOCKS: usize = 100_000;
@@ -18,23 +17,6 @@ const MANY_INSTS: usize = MAX_BLOCKS / 6;
 pub(crate) struct Guard {
     pub(crate) changes: Changes,
     pub(crate) constraints: ModuleConstraints,
-}
-
-/// What a function was like when a pass got it.
-pub(crate) struct Before {
-    revision: u64,
-    /// They matter only among the front end's alias regions.
-    fences: Vec<Inst>,
-}
-
-impl Before {
-    pub(crate) fn of(body: &Body) -> Self {
-        let mut fences = Vec::new();
-        if has_foreign_regions(body.func()) {
-            fences.extend(body.insts().filter(|&inst| is_fence(body.func(), inst)));
-        }
-        Self { revision: body.revision(), fences }
-    }
 }
 
 impl Guard {
@@ -52,34 +34,21 @@ impl Guard {
         true
     }
 
-    /// Tidies up after the pass.
-    pub(crate) fn release(&self, editor: &mut FunctionEditor<'_>, before: Before) {
-        if editor.body().revision() == before.revision {
+    /// Tidies up after the pass, which got the function at the revision `before`.
+    pub(crate) fn release(&self, editor: &mut FunctionEditor<'_>, before: u64) {
+        if editor.body().revision() == before {
             return;
         }
         if self.changes.contains(Changes::ACCESSES) {
             drop_own_regions(editor);
         }
-        let func = editor.func();
-        let is_gone =
-            |&inst: &Inst| func.layout.inst_block(inst).is_none() || !is_fence(func, inst);
-        if before.fences.iter().any(is_gone) && relies_on_fences(editor.body()) {
+        if self.changes.contains(Changes::FRAME) {
+            pad_slots(editor);
+        }
+        if has_blind_load(editor.body()) {
             drop_all_regions(editor);
         }
     }
-}
-
-/// The loads that loops make for nothing, which may read a device, each with its function.
-pub(crate) fn idle_loads(module: &Module) -> Vec<(Symbol, Inst)> {
-    let symbols = module.symbols();
-    if symbols.assumes(Assumption::NoVolatile) {
-        return Vec::new();
-    }
-    let found = map_bodies(module, symbols.functions(), |_, body| IdleReads::of(symbols, body));
-    let callees = set_of(found.iter().flat_map(|(_, idle)| idle.callees.iter().copied()));
-    let in_callees = map_bodies(module, callees.iter(), |_, body| accessor_loads(symbols, body));
-    let all = found.into_iter().map(|(function, idle)| (function, idle.loads)).chain(in_callees);
-    all.flat_map(|(function, loads)| loads.into_iter().map(move |load| (function, load))).collect()
 }
 
 /// Runs `rewrite`, and undoes it if the function could be written as text and no longer can.

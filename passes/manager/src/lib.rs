@@ -34,6 +34,7 @@ mod schedule;
 mod state;
 mod stats;
 mod transform;
+mod watched;
 
 pub use analysis::{FunctionAnalysis, ModuleAnalysis};
 pub use bottom_up::{SccAnalysis, SccContext, SccResults};

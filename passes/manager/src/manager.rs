@@ -7,16 +7,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use clipo_analysis::pin_load;
 use clipo_ir::{Editor, Module, Name, Symbol};
 
 use crate::cache::lock;
-use crate::guard::idle_loads;
 use crate::notes::Gate;
 use crate::pipeline::Step;
 use crate::state::State;
+use crate::watched::mark_repeats;
 use crate::{
-    Context, ModuleAnalysis, Notes, PassContext, PassStats, Pipeline, Registry, Remark,
+    CallGraph, Context, ModuleAnalysis, Notes, PassContext, PassStats, Pipeline, Registry, Remark,
     ReportRequest, RunError, Stats,
 };
 
@@ -146,7 +145,9 @@ impl PassManager {
             self.edit(|editor| editor.name_address_calls());
         }
         if pipeline.steps.iter().any(Step::rewrites) {
-            self.pin_idle_loads();
+            let calls = Context::new(self.state.session()).analysis::<CallGraph>();
+            mark_repeats(&mut self.state.module, &calls);
+            self.state.synchronize();
         }
         if self.run_steps(&pipeline.steps, &|_| false, observer)? {
             self.run_steps(&pipeline.epilogue, &|_| false, observer)?;
@@ -174,17 +175,6 @@ impl PassManager {
         analyses.sort_by_key(|row| row.name);
         let schedules = lock(&self.state.cache.schedules).clone();
         Stats { passes: self.passes.clone(), analyses, schedules }
-    }
-
-    /// Only now can a load that the front end left unused be told from one that a rewrite did.
-    fn pin_idle_loads(&mut self) {
-        let loads = idle_loads(&self.state.module);
-        let mut editor = self.state.module.edit();
-        for (function, load) in loads {
-            editor.function(function).iter_mut().for_each(|editor| pin_load(editor, load));
-        }
-        drop(editor);
-        self.state.synchronize();
     }
 
     /// Runs `steps`, and says whether they changed the module.

@@ -9,7 +9,7 @@ use cranelift_codegen::entity::EntityRef;
 use smallvec::SmallVec;
 
 use crate::cache::lock;
-use crate::guard::{Before, Guard, within_limits};
+use crate::guard::{Guard, within_limits};
 use crate::parallel::{is_small, map_large_first, weight_of};
 use crate::schedule::Schedule;
 use crate::state::State;
@@ -116,7 +116,7 @@ impl PassContext<'_> {
                 if !guard.admits(&mut editor, &mut notes) {
                     return;
                 }
-                let before = Before::of(editor.body());
+                let before = editor.body().revision();
                 match guard.changes.contains(Changes::CONTROL_FLOW) {
                     true => within_limits(&mut editor, &mut notes, &rewrite),
                     false => rewrite(&mut editor, &mut notes),
@@ -157,7 +157,7 @@ impl PassContext<'_> {
             let scc = Scc::new(index);
             let (editors, notes) = &mut *lock(&tasks[index]);
             let refused: Vec<_> = editors.extract_if(.., |it| !guard.admits(it, notes)).collect();
-            let before: SmallVec<[_; 4]> = editors.iter().map(|it| Before::of(it.body())).collect();
+            let before: SmallVec<[_; 4]> = editors.iter().map(|it| it.body().revision()).collect();
             blame(sccs.members(scc)[0], panicked_in, || rewrite(scc, editors, &finished, notes));
             editors.iter_mut().zip(before).for_each(|(it, before)| guard.release(it, before));
             for editor in editors.drain(..).chain(refused) {

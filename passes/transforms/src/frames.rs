@@ -1,6 +1,6 @@
 //! How much a frame may grow, so that a program which had enough stack still has.
 
-use clipo_analysis::{has_model, padded_size, set_of};
+use clipo_analysis::{calls_back, has_model, padded_size, set_of};
 use clipo_ir::{FunctionEditor, Module, Symbol};
 use clipo_manager::{CallGraph, Condensation};
 use cranelift_codegen::entity::{EntityRef, EntitySet};
@@ -29,7 +29,10 @@ impl FrameLimits {
         let is_entry = |&f: &Symbol| symbols.is_visible_outside(f) && !symbols.is_main(f);
         let entries: Vec<_> = symbols.functions().filter(is_entry).chain(taken.clone()).collect();
         let is_unknown = |&f: &Symbol| !symbols.is_exact(f) && !has_model(symbols, f);
-        let calls_out = |f| calls.calls_indirectly(f) || calls.callees(f).iter().any(is_unknown);
+        let calls_pointer = |f| {
+            calls.calls_indirectly(f) || calls.callees(f).iter().any(|&it| calls_back(symbols, it))
+        };
+        let calls_out = |f| calls_pointer(f) || calls.callees(f).iter().any(is_unknown);
 
         // One more node stands for the pointer or the unknown code that leads to `targets`.
         let hub = Symbol::new(symbols.capacity());
@@ -44,7 +47,7 @@ impl FrameLimits {
         };
         Self {
             recursive: in_cycles(calls.call_sccs()),
-            indirect: cyclic(&taken, &|function| calls.calls_indirectly(function)),
+            indirect: cyclic(&taken, &calls_pointer),
             reentered: cyclic(&entries, &calls_out),
             largest: largest_frame(&symbols.target().flags()),
         }

@@ -176,3 +176,78 @@ fn a_counter_in_memory_is_still_changed_by_one_instruction() {
     let listing = listing(text, "default");
     assert!(listing[position(&listing, "add")].ends_with("(%rdi)"), "{listing:#?}");
 }
+
+const RELAX: &str = "function %relax() {\nblock0:\n    return\n}";
+
+fn accesses_of_first_argument(listing: &[String]) -> usize {
+    listing.iter().filter(|line| line.contains("(%rdi)")).count()
+}
+
+#[test]
+fn a_store_stays_in_its_loop_though_another_follows() {
+    let text = format!(
+        "function %f(i64, i32) {{
+        fn0 = colocated %relax()
+    block0(v0: i64, v1: i32):
+        jump block1(v1)
+    block1(v2: i32):
+        store notrap v2, v0
+        call fn0()
+        v3 = ushr v2, v1
+        brif v3, block1(v3), block2
+    block2:
+        store notrap v1, v0
+        return
+    }}\n{RELAX}"
+    );
+    assert_eq!(accesses_of_first_argument(&listing(&text, "inline")), 2);
+}
+
+#[test]
+fn the_first_trip_of_a_rotated_loop_still_polls() {
+    let text = "function %f(i64, i32) {
+        fn0 = %wait()
+    block0(v0: i64, v1: i32):
+        v3 = iconst.i32 1
+        store notrap v3, v0
+        jump block1
+    block1:
+        v2 = load.i32 notrap v0
+        brif v2, block3, block2
+    block2:
+        call fn0()
+        jump block1
+    block3:
+        return
+    }";
+    let has_call = |text| listing(text, "rotate").iter().any(|line| line.starts_with("call"));
+    assert!(has_call(text));
+    assert!(!has_call(&format!(";! assume no-volatile\n{text}")));
+}
+
+#[test]
+fn a_callee_of_a_loop_makes_each_of_its_stores() {
+    let text = |branch: &str| {
+        format!(
+            ";! attribute %pulse inline(never)
+        function %pulse(i64, i32, i32) {{
+            fn0 = colocated %relax()
+        block0(v0: i64, v1: i32, v2: i32):
+            store notrap v1, v0
+            call fn0()
+            store notrap v2, v0
+            return
+        }}
+        function %f(i64, i32, i32) {{
+            fn0 = colocated %pulse(i64, i32, i32)
+        block0(v0: i64, v1: i32, v2: i32):
+            jump block1
+        block1:
+            call fn0(v0, v1, v2)
+            {branch}
+        }}\n{RELAX}"
+        )
+    };
+    let stores = |branch| accesses_of_first_argument(&listing(&text(branch), "default"));
+    assert_eq!(["jump block1", "return"].map(stores), [2, 1]);
+}

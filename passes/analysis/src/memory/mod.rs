@@ -4,25 +4,25 @@ mod access;
 mod address;
 mod affine;
 mod alias;
-mod idle;
 mod location;
 mod movable;
 mod regions;
 mod slots;
 mod transfer;
 mod uses;
+mod watched;
 
 pub use access::Access;
 pub use address::{Base, Pointer};
 pub use affine::AffineAddress;
 pub use alias::{AliasProvider, AliasSource, Aliasing, Footprint};
-pub use idle::{IdleReads, accessor_loads, pin_load};
 pub use location::{Alias, Location, ModRef};
 pub use movable::{pin_guarded_loads, plain_flags};
 pub use regions::{
-    drop_all_regions, drop_facts_of_objects, drop_own_regions, has_foreign_regions, is_fence,
-    is_own_region, own_region, relies_on_fences, spill_region,
+    drop_all_regions, drop_facts_of_objects, drop_own_regions, has_blind_load, has_foreign_regions,
+    is_fence, is_own_region, own_region, spill_region,
 };
-pub use slots::{drop_unused_slots, observed_slots, padded_size, slot_size};
+pub use slots::{drop_unused_slots, observed_slots, pad_slots, padded_size, slot_size, slots_used};
 pub use transfer::{Pieces, Source, Transfer, pieces, write_pieces};
 pub use uses::{Place, Places, PointerUse, Role};
+pub use watched::{Repeats, pin_load};

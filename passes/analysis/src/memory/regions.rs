@@ -3,8 +3,8 @@
 //! Ours are numbered within one function, and Cranelift's untagged loads do not see tagged stores. So
 //! the manager drops them after a pass that makes accesses.
 //!
-//! The front end's stay, unless a load in no region may have relied on a fence that a pass
-//! deleted, or one place has come to hold several objects in turn.
+//! The front end's stay, unless a changed function has a load in no region, or
+//! one place has come to hold several objects in turn.
 
 use clipo_ir::{Body, FunctionEditor, memflags_mut};
 use cranelift_codegen::ir::{
@@ -38,15 +38,18 @@ pub fn has_foreign_regions(func: &Function) -> bool {
     func.dfg.alias_regions.iter().any(|(region, _)| !is_own_region(func, region))
 }
 
-/// Whether a load in no region may read what a store in one wrote. Only a call or another fence
-/// between the two then keeps Cranelift from forwarding past that store.
-pub fn relies_on_fences(body: &Body) -> bool {
+/// Whether a load in no region may read what a store in one of the front end's wrote. Only a call, a
+/// join or the spelling of its address then keeps Cranelift from forwarding past that store.
+pub fn has_blind_load(body: &Body) -> bool {
     let func = body.func();
+    let accesses = || body.insts().filter_map(|inst| Access::of(func, inst));
     let is_blind = |access: Access| {
         access.reads() && access.flags.alias_region().is_none() && !access.flags.readonly()
     };
-    has_foreign_regions(func)
-        && body.insts().filter_map(|inst| Access::of(func, inst)).any(is_blind)
+    let is_tagged_store = |access: Access| {
+        access.writes() && access.flags.alias_region().is_some_and(|it| !is_own_region(func, it))
+    };
+    has_foreign_regions(func) && accesses().any(is_blind) && accesses().any(is_tagged_store)
 }
 
 /// Whether `inst` keeps Cranelift from forwarding any load past it.

@@ -1,9 +1,12 @@
 //! Stack slots: how large they really are, who else knows them, and which are unused.
 
-use clipo_ir::{Body, FunctionEditor, Target};
+use clipo_ir::{Body, FunctionEditor, Symbols, Target};
 use cranelift_codegen::entity::{EntitySet, PrimaryMap, SecondaryMap};
-use cranelift_codegen::ir::{DebugTag, Function, InstructionData, Opcode, StackSlot};
+use cranelift_codegen::ir::{
+    DebugTag, Function, InstructionData, Opcode, StackSlot, StackSlotData,
+};
 
+use super::{Place, Places, PointerUse, Role};
 use crate::operands::find_insts;
 
 /// The bytes that `slot` really has. Cranelift starts each slot at a word, and front ends rely on it.
@@ -35,6 +38,38 @@ pub fn observed_slots(body: &Body) -> EntitySet<StackSlot> {
         }
     }
     observed
+}
+
+/// The observed slots, and those whose address has a use that `counts`. Making it is none.
+pub fn slots_used(
+    symbols: &Symbols,
+    body: &Body,
+    counts: impl Fn(Role) -> bool,
+) -> EntitySet<StackSlot> {
+    if body.func().sized_stack_slots.is_empty() {
+        return EntitySet::new();
+    }
+    let mut used = observed_slots(body);
+    let root_of =
+        |inst| Some(Place { root: body.func().dfg.insts[inst].stack_slot()?, offset: None });
+    Places::walk(symbols, body, root_of, |PointerUse { place, role, .. }| {
+        if !matches!(role, Role::Makes) && counts(role) {
+            used.insert(place.root);
+        }
+    });
+    used
+}
+
+/// Gives each slot the padding that it has only while its neighbour is aligned as a vector too.
+pub fn pad_slots(editor: &mut FunctionEditor<'_>) {
+    let lacks_padding =
+        |slot: &StackSlotData| slot.align_shift >= 4 && (1..=8).contains(&(slot.size % 16));
+    if editor.func().sized_stack_slots.values().any(lacks_padding) {
+        let slots = editor.func_mut().sized_stack_slots.values_mut();
+        slots
+            .filter(|slot| lacks_padding(slot))
+            .for_each(|slot| slot.size = (slot.size | 15).saturating_add(1));
+    }
 }
 
 /// Deletes the empty slots that no instruction names, and numbers the others afresh.

@@ -52,7 +52,7 @@ impl<M: Module> Emitter<'_, M> {
 
         for (symbol, data) in symbols.data_objects().filter(|&(symbol, _)| is_new(symbol)) {
             let Some(Id::Data(id)) = homes[symbol] else { continue };
-            let description = describe(data, &symbols, &homes);
+            let description = describe(data, self.output, &symbols, &homes);
             let defined = self.inner.define_data(id, &description).map_err(Box::new);
             let is_constant = symbols.is_exact(symbol) && data.readonly && !data.tls;
             let copy = (is_constant && data.size <= memory::MAX_DATA_BYTES)
@@ -194,14 +194,21 @@ fn redirect_names(func: &mut Function, symbols: &Symbols, homes: &Homes) {
     }
 }
 
-fn describe(data: &DataObject, symbols: &Symbols, homes: &Homes) -> DataDescription {
+fn describe(
+    data: &DataObject,
+    output: Output,
+    symbols: &Symbols,
+    homes: &Homes,
+) -> DataDescription {
     let mut description = DataDescription::new();
     // With no alignment stated, the wrapped module picks its own.
     description.align = (data.align > 1).then_some(data.align);
+    // In a file it may get another neighbour. A JIT tells its host the size, so that must stay.
+    let size = if output == Output::Object { data.padded_size() } else { data.size } as usize;
     if data.is_zeroed() && !symbols.target().lacks_section_for(data) {
-        description.define_zeroinit(data.size as usize);
+        description.define_zeroinit(size);
     } else {
-        let mut bytes = vec![0; data.size as usize];
+        let mut bytes = vec![0; size];
         data.read_bytes(0, &mut bytes);
         description.define(bytes.into());
     }

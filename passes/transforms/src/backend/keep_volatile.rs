@@ -12,19 +12,20 @@
 //!     brif v2, block2, block1             v2 = load.i32 v3-1
 //! ```
 //!
+//! The same keeps Cranelift from a mistake in deleting dead stores, which rewrites could lead it into.
 //! The manager runs this pass after every pipeline that changed something.
 
 use std::cell::LazyCell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use clipo_analysis::{
-    Access, AffineAddress, Aliasing, Base, Cfg, Footprint, Place, Places, PointerUse, Role,
-    definition, is_fence, low_bits, observed_slots, terminator,
+    Access, AffineAddress, Aliasing, Base, Cfg, Footprint, Role, definition, edges_of, is_fence,
+    low_bits, slots_used, terminator,
 };
-use clipo_ir::{Assumption, Body, Derived, FunctionEditor, Symbols};
+use clipo_ir::{Body, Derived, FunctionEditor, Symbols};
 use clipo_manager::{Notes, PassContext, Transform};
-use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData, StackSlot, ValueDef};
+use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, InstructionData, ValueDef};
+use rustc_hash::FxHashSet;
 
 /// How many instructions are searched for an earlier access. Beyond them there is taken to be one.
 const MAX_STEPS: usize = 128;
@@ -59,29 +60,12 @@ pub(super) fn mark_kept(body: &Body) {
 }
 
 pub(super) fn keep_apart(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
-    let symbols = editor.symbols();
     let body = editor.body();
-    if symbols.assumes(Assumption::NoVolatile) || body.derived::<IsKept>().0.load(Relaxed) {
+    if body.derived::<IsKept>().0.load(Relaxed) {
         return;
     }
     let func = body.func();
-    let cfg = Cfg::of(body);
-    let aliasing = Aliasing::of(&(), editor);
-    let shared = LazyCell::new(|| shared_slots(symbols, body));
-    let is_private = |at: &Footprint| matches!(at.address.fixed_base(), Some(Base::Slot(slot)) if !shared.contains(slot));
-    let mut exposed = Vec::new();
-    for &block in cfg.order().iter().filter(|&&block| cfg.may_repeat(block)) {
-        for inst in func.layout.block_insts(block) {
-            let Some(access) = Access::of(func, inst).filter(|it| !it.is_atomic) else { continue };
-            let at = Footprint::of(symbols, body, access);
-            if aliasing.may_be_volatile(func, &cfg, block, &at)
-                && may_merge(symbols, body, &cfg, inst, &at)
-                && !is_private(&at)
-            {
-                exposed.push(inst);
-            }
-        }
-    }
+    let exposed = exposed_accesses(editor);
     if exposed.is_empty() {
         return;
     }
@@ -95,21 +79,61 @@ pub(super) fn keep_apart(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     }
 }
 
-/// The slots whose address is used other than as that of an access, or that something else names.
-fn shared_slots(symbols: &Symbols, body: &Body) -> EntitySet<StackSlot> {
-    let mut shared = observed_slots(body);
-    let root_of =
-        |inst| Some(Place { root: body.func().dfg.insts[inst].stack_slot()?, offset: None });
-    Places::walk(symbols, body, root_of, |PointerUse { place, role, .. }| {
-        if !matches!(role, Role::Makes | Role::Accesses(_)) {
-            shared.insert(place.root);
-        }
-    });
-    shared
+/// What Cranelift may take an access for a repetition of.
+enum Twin {
+    None,
+    /// Cranelift deletes it if a later store post-dominates it, even if a call on another way round a
+    /// loop reads it first.
+    StoreInEarlierBlock,
+    Other,
 }
 
-/// Whether an access that dominates `inst`, with no fence after it, may be the same to Cranelift.
-fn may_merge(symbols: &Symbols, body: &Body, cfg: &Cfg, inst: Inst, at: &Footprint) -> bool {
+/// The accesses that Cranelift must not take for an earlier one.
+fn exposed_accesses(editor: &FunctionEditor<'_>) -> Vec<Inst> {
+    let (symbols, body, func) = (editor.symbols(), editor.body(), editor.func());
+    let cfg = Cfg::of(body);
+    if !cfg.has_cycle() && !body.is_run_in_loop() {
+        return Vec::new();
+    }
+    let aliasing = Aliasing::of(&(), editor);
+    let shared =
+        LazyCell::new(|| slots_used(symbols, body, |role| !matches!(role, Role::Accesses(_))));
+    let is_private = |at: &Footprint| matches!(at.address.fixed_base(), Some(Base::Slot(slot)) if !shared.contains(slot));
+    let mut polled = FxHashSet::default();
+    let mut exposed = Vec::new();
+    for &block in cfg.order().iter().rev() {
+        let is_guard = LazyCell::new(|| leads_to_loop(func, &cfg, block));
+        for inst in func.layout.block_insts(block) {
+            let Some(access) = Access::of(func, inst).filter(|it| !it.is_atomic) else { continue };
+            let at = Footprint::of(symbols, body, access);
+            let is_in_loop = aliasing.may_be_volatile(func, &cfg, block, &at);
+            polled.extend((is_in_loop && access.reads()).then_some(at.address));
+            let is_volatile = is_in_loop
+                || aliasing.may_be_volatile_for_callers(body, inst, &at)
+                // `rotate` has put the first trip's load here.
+                || access.reads() && polled.contains(&at.address) && *is_guard;
+            let may_overwrite = access.writes() && cfg.has_cycle();
+            let is_exposed = (is_volatile || may_overwrite)
+                && match twin_of(symbols, body, &cfg, inst, &at) {
+                    Twin::None => false,
+                    Twin::StoreInEarlierBlock if may_overwrite => true,
+                    _ => is_volatile && !is_private(&at),
+                };
+            exposed.extend(is_exposed.then_some(inst));
+        }
+    }
+    exposed
+}
+
+/// Whether `block` is outside a loop that it enters, at once or through one more block.
+fn leads_to_loop(func: &Function, cfg: &Cfg, block: Block) -> bool {
+    let next = |block| edges_of(func, block).take(2).map(|edge| edge.to(func));
+    let is_entered = |to| cfg.starts_cycle(to) && cfg.rank(to) > cfg.rank(block);
+    next(block).any(|to| is_entered(to) || next(to).any(is_entered))
+}
+
+/// An access that dominates `inst`, with no fence after it, and may be the same to Cranelift.
+fn twin_of(symbols: &Symbols, body: &Body, cfg: &Cfg, inst: Inst, at: &Footprint) -> Twin {
     let func = body.func();
     let before = |&inst: &Inst| {
         let dominator = || cfg.dominators().parent(func.layout.inst_block(inst)?);
@@ -119,22 +143,30 @@ fn may_merge(symbols: &Symbols, body: &Body, cfg: &Cfg, inst: Inst, at: &Footpri
     // address, so that `x += 1` stays one instruction.
     let stored = func.dfg.insts[inst].opcode().can_store().then(|| func.dfg.inst_args(inst)[0]);
     let stored = stored.map(|value| func.dfg.resolve_aliases(value));
+    let home = func.layout.inst_block(inst);
+    let own_loop = home.and_then(|home| cfg.loops().innermost(home));
+    let mut found = Twin::None;
     for (steps, earlier) in std::iter::successors(before(&inst), before).enumerate() {
-        let access = Access::of(func, earlier);
-        let is_twin = access.is_some_and(|access| {
+        let twin = Access::of(func, earlier).filter(|&access| {
             (access.offset, access.size) == (at.location.offset, at.location.size)
                 && (access.writes()
                     || stored.is_none_or(|it| func.dfg.inst_results(earlier) == [it]))
                 && may_be_equal(func, Footprint::of(symbols, body, access).address, at.address)
         });
-        if is_twin || steps == MAX_STEPS {
-            return true;
-        }
-        if is_fence(func, earlier) {
-            break;
+        // Where `inst` has a loop to itself, Cranelift sees that it also comes before itself.
+        let is_far = func.layout.inst_block(earlier).is_some_and(|block| {
+            Some(block) != home && own_loop.is_none_or(|id| cfg.loops().contains(id, block))
+        });
+        match twin {
+            _ if steps == MAX_STEPS => return Twin::StoreInEarlierBlock,
+            Some(twin) if twin.writes() && is_far => return Twin::StoreInEarlierBlock,
+            Some(twin) if twin.writes() || stored.is_none() => return Twin::Other,
+            Some(_) => found = Twin::Other,
+            None if is_fence(func, earlier) => break,
+            None => {}
         }
     }
-    false
+    found
 }
 
 /// Whether Cranelift may come to find that two addresses are one value.
@@ -157,7 +189,8 @@ fn move_offset(editor: &mut FunctionEditor<'_>, inst: Inst, new: i32) {
     let moved = match definition(cursor.func, access.address) {
         // Instruction selection does not look through a sum for a slot.
         Some(&InstructionData::StackAddr { stack_slot, offset, .. })
-            if let Some(offset) = offset.try_add_i64(distance) =>
+            if distance >= 0
+                && let Some(offset) = offset.try_add_i64(distance) =>
         {
             cursor.ins().stack_addr(ty, stack_slot, offset)
         }

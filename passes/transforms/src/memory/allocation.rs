@@ -87,7 +87,7 @@ impl Allocation {
         cursor.ins().with_result(self.address).stack_addr(ty, slot, 0);
         if self.is_zeroed {
             let zero = cursor.ins().iconst(types::I64, 0);
-            for offset in (0..self.size as i32).step_by(8) {
+            for offset in (0..self.usable_size() as i32).step_by(8) {
                 cursor.ins().store(MemFlagsData::trusted(), zero, self.address, offset);
             }
         }

@@ -33,7 +33,7 @@ use cranelift_codegen::ir::Inst;
 
 use self::order::Order;
 use self::policy::{Budget, Choice, Heat, Site};
-use self::slots::{InlinedSlots, has_objects_in_frame};
+use self::slots::{InlinedSlots, has_bulky_calls, has_objects_in_frame};
 use self::summary::{Extent, Summary};
 use crate::frames::FrameLimits;
 use crate::memory::{Width, expand_small_copies, promote_and_simplify, promote_quickly};
@@ -73,8 +73,9 @@ impl Transform for Inline {
     fn run(&self, cx: &mut PassContext<'_>) {
         let call_graph = cx.analysis::<CallGraph>();
         let constraints = ModuleConstraints::of(cx.module());
-        let has_objects = cx.module().bodies().any(|(_, body)| has_objects_in_frame(body.func()));
-        let frames = has_objects.then(|| FrameLimits::new(cx.module(), &call_graph));
+        let may_grow = (cx.module().bodies())
+            .any(|(_, body)| has_objects_in_frame(body.func()) || has_bulky_calls(body.func()));
+        let frames = may_grow.then(|| FrameLimits::new(cx.module(), &call_graph));
         let order = Order::new(cx.module(), &call_graph);
         let summaries: Vec<_> =
             (0..cx.module().symbols().capacity()).map(|_| OnceLock::new()).collect();

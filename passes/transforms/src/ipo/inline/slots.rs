@@ -9,7 +9,9 @@ use std::ops::Range;
 use clipo_analysis::{drop_facts_of_objects, find_insts, observed_slots, padded_size, set_of};
 use clipo_ir::{Body, FunctionEditor};
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
-use cranelift_codegen::ir::{ArgumentPurpose, Block, Function, InstructionData, Opcode, StackSlot};
+use cranelift_codegen::ir::{
+    AbiParam, ArgumentPurpose, Block, Function, InstructionData, Opcode, Signature, StackSlot,
+};
 
 /// The sizes of some slots, with their padding.
 #[derive(Clone, Default)]
@@ -18,6 +20,8 @@ pub(super) struct Frame {
     sharable: Vec<u64>,
     /// The bytes of those that a collector or a debugger knows.
     observed: u64,
+    /// The most bytes of arguments that a call passes on the stack, which Cranelift reserves on entry.
+    outgoing: u64,
 }
 
 impl Frame {
@@ -43,12 +47,17 @@ impl Frame {
                 }
             }
         }
+        if has_bulky_calls(func) {
+            let insts = blocks.iter().flat_map(|&block| func.layout.block_insts(block));
+            let calls = insts.filter_map(|inst| body.call(inst));
+            frame.outgoing = calls.map(|call| bulk_of(call.signature)).max().unwrap_or(0);
+        }
         frame.sharable.sort_unstable_by_key(|&size| Reverse(size));
         frame
     }
 
     pub(super) fn size(&self) -> u64 {
-        self.observed + self.sharable.iter().sum::<u64>()
+        self.observed + self.outgoing + self.sharable.iter().sum::<u64>()
     }
 
     /// The slots that serve both.
@@ -58,8 +67,24 @@ impl Frame {
         Self {
             sharable: (0..count).map(|index| size(self, index).max(size(other, index))).collect(),
             observed: self.observed + other.observed,
+            outgoing: self.outgoing.max(other.outgoing),
         }
     }
+}
+
+/// The bytes of the arguments of a call, unless they are so few that they count no more than spills.
+fn bulk_of(signature: &Signature) -> u64 {
+    const MOSTLY_IN_REGISTERS: u64 = 112;
+    let size = |param: &AbiParam| match param.purpose {
+        ArgumentPurpose::StructArgument(size) => size,
+        _ => param.value_type.bytes().max(8),
+    };
+    let bytes = signature.params.iter().map(|param| u64::from(size(param))).sum();
+    if bytes > MOSTLY_IN_REGISTERS { bytes } else { 0 }
+}
+
+pub(super) fn has_bulky_calls(func: &Function) -> bool {
+    func.dfg.signatures.values().any(|signature| bulk_of(signature) > 0)
 }
 
 /// A slot may hold several objects in turn, and then what is promised of each does not hold of it.

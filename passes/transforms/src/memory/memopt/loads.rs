@@ -8,9 +8,7 @@ use std::sync::Arc;
 use clipo_analysis::{Cfg, Edge, is_pure, split_edge};
 use clipo_ir::{Body, FunctionEditor};
 use clipo_manager::Notes;
-use cranelift_codegen::ir::{
-    Block, Function, Inst, InstBuilder, MemFlagsData, Opcode, Type, Value,
-};
+use cranelift_codegen::ir::{Block, Inst, InstBuilder, MemFlagsData, Opcode, Type, Value};
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
@@ -112,7 +110,7 @@ impl Sweep {
         let supply =
             self.searcher.search(editor.symbols(), editor.body(), memory, &self.cfg, query);
         let supply = supply?;
-        if let Some(reason) = self.why_it_stays(editor.func(), memory, block, &load, &supply) {
+        if let Some(reason) = self.why_it_stays(editor.body(), memory, event.inst, &load, &supply) {
             notes.missed(editor.symbol(), Some(event.inst), || format!("the load stays: {reason}"));
             return None;
         }
@@ -146,16 +144,20 @@ impl Sweep {
     /// register, and forwarding from private memory lets its store go.
     fn why_it_stays(
         &self,
-        func: &Function,
+        body: &Body,
         memory: &Memory<'_>,
-        block: Block,
+        inst: Inst,
         load: &PlainAccess,
         supply: &Supply,
     ) -> Option<&'static str> {
+        let func = body.func();
+        let block = func.layout.inst_block(inst)?;
         let is_constant = matches!(supply.source, Source::Value(value) if func.dfg.value_def(value).inst().is_some_and(|inst| is_pure(func, inst) && func.dfg.inst_args(inst).is_empty()));
         let is_crowded =
             |block| self.cfg.is_wide(block) && func.dfg.num_block_params(block) >= MAX_MERGES;
-        if memory.aliasing.may_be_volatile(func, &self.cfg, block, &load.at) {
+        if memory.aliasing.may_be_volatile(func, &self.cfg, block, &load.at)
+            || memory.aliasing.may_be_volatile_for_callers(body, inst, &load.at)
+        {
             Some("the loop may be polling it, and the module does not assume `no-volatile`")
         } else if supply.merges.len() > MAX_MERGES
             || supply.merges.iter().any(|merge| is_crowded(merge.0))

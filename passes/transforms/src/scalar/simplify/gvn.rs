@@ -349,7 +349,9 @@ impl Numbering<'_, '_> {
         };
         let unused = 64 - self.func().dfg.value_type(base).bits();
         let total = ((distance as i64) << unused >> unused).checked_add(offset.into());
-        if let Some(total) = total.and_then(|total| i32::try_from(total).ok())
+        // Cranelift adds a slot's own place to the offset, and gives up if that overflows.
+        let is_modest = |total: &i32| total.unsigned_abs() < 1 << 30;
+        if let Some(total) = total.and_then(|total| i32::try_from(total).ok()).filter(is_modest)
             && self.may_edit()
         {
             let dfg = &mut self.editor.func_mut().dfg;
