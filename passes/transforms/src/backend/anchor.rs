@@ -30,7 +30,7 @@ use cranelift_codegen::ir::{Block, Function, InstBuilder, Value, types};
 
 use super::counters::test_stepped_counters;
 use super::hoist::{hoist_invariants, invariant_loops, is_made_at_each_use};
-use super::keep_volatile::{keep_apart, mark_kept};
+use super::keep_volatile::{keep_apart_if_changed, mark_kept};
 
 /// Hoists invariant arithmetic out of loops, and keeps Cranelift from moving it in or out.
 #[derive(Clone, Copy, Debug, Default)]
@@ -44,7 +44,7 @@ impl Transform for Anchor {
                 hoist_invariants(editor, notes);
                 test_stepped_counters(editor, notes);
                 // Side doors will hide the loops from that pass too.
-                keep_apart(editor, notes);
+                keep_apart_if_changed(editor, notes);
                 pin(editor, notes);
                 mark_kept(editor.body());
             }

@@ -37,7 +37,7 @@ pub struct KeepVolatile;
 
 impl Transform for KeepVolatile {
     fn run(&self, cx: &mut PassContext<'_>) {
-        cx.edit_functions(keep_apart);
+        cx.edit_functions(keep_apart_if_changed);
     }
 
     fn may_use(&self, _analysis: &str) -> bool {
@@ -59,11 +59,14 @@ pub(super) fn mark_kept(body: &Body) {
     body.derived::<IsKept>().0.store(true, Relaxed);
 }
 
+pub(super) fn keep_apart_if_changed(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
+    if !editor.body().derived::<IsKept>().0.load(Relaxed) {
+        keep_apart(editor, notes);
+    }
+}
+
 pub(super) fn keep_apart(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     let body = editor.body();
-    if body.derived::<IsKept>().0.load(Relaxed) {
-        return;
-    }
     let func = body.func();
     let exposed = exposed_accesses(editor);
     if exposed.is_empty() {

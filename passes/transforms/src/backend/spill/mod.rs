@@ -89,6 +89,7 @@ impl Spill {
         if !notes.rewrite("functions scheduled", function, None, describe) {
             return;
         }
+        // Even if nothing has changed, since the embedder may never run Cranelift's optimizer.
         keep_apart(editor, notes);
         sink_arguments(editor, notes);
         scheduler.elaborate(editor, notes);
