@@ -27,6 +27,9 @@ pub enum Assumption {
     /// `whole-pointers`: no value narrower than a pointer carries an address, and an address in memory
     /// is loaded, stored and copied only whole.
     WholePointers,
+    /// `global-regions`: the id of an alias region means the same memory in every function and on
+    /// every call, as Cranelift's own inliner requires.
+    GlobalRegions,
 }
 
 /// Each assumption, with its name in text.
@@ -39,6 +42,7 @@ const NAMES: &[(Assumption, &str)] = &[
     (Assumption::NoFaults, "no-faults"),
     (Assumption::ReassociateFloats, "reassociate-floats"),
     (Assumption::WholePointers, "whole-pointers"),
+    (Assumption::GlobalRegions, "global-regions"),
 ];
 
 /// A name that no [`Assumption`] has.

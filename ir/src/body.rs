@@ -156,12 +156,7 @@ impl Body {
 
     /// The symbol that `inst` calls or takes the address of.
     pub(crate) fn symbol_named_by(&self, inst: Inst) -> Option<Symbol> {
-        match self.func.dfg.insts[inst] {
-            InstructionData::Call { func_ref, .. } | InstructionData::TryCall { func_ref, .. } => {
-                Some(self.callees[func_ref])
-            }
-            _ => Some(self.address_taken(inst)?.0),
-        }
+        self.direct_callee(inst).or_else(|| Some(self.address_taken(inst)?.0))
     }
 
     /// The Cranelift function.
@@ -248,6 +243,17 @@ impl Body {
         match self.func.dfg.insts[inst] {
             Call { .. } | TryCall { .. } | CallIndirect { .. } | TryCallIndirect { .. } => {
                 self.decode_call(inst)
+            }
+            _ => None,
+        }
+    }
+
+    /// The function that `inst` calls by name, in any form of call.
+    #[inline]
+    pub fn direct_callee(&self, inst: Inst) -> Option<Symbol> {
+        match self.func.dfg.insts[inst] {
+            InstructionData::Call { func_ref, .. } | InstructionData::TryCall { func_ref, .. } => {
+                Some(self.callees[func_ref])
             }
             _ => None,
         }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use cranelift_codegen::ir::{Function, Inst, Signature};
+use cranelift_codegen::ir::{Function, Inst, Signature, TrapCode};
 
 use crate::body::count_srclocs_from_zero;
 use crate::{
     Assumption, Attributes, Body, DataObject, Declaration, Definition, Edit, FunctionAttribute,
     FunctionEditor, Item, LibraryModels, Linkage, Model, Module, Name, Position, Provenance,
-    Symbol, Symbols, Target, TypeTag,
+    Symbol, Symbols, Target, TypeTag, memflags_mut,
 };
 
 /// Changes a module, and logs each change.
@@ -53,9 +53,7 @@ impl Editor<'_> {
         let has_lost_symbol = body.has_lost_symbol();
         self.module.install(symbol, Box::new(body));
         // Either changes who may use other symbols.
-        if has_lost_symbol
-            || self.module.symbols.has_attribute(symbol, FunctionAttribute::LeaveAlone)
-        {
+        if has_lost_symbol || is_left_alone(&self.module.symbols, symbol) {
             self.log(Edit::Redefine);
         }
     }
@@ -94,6 +92,13 @@ impl Editor<'_> {
     pub fn set_root(&mut self, symbol: Symbol) {
         self.log(Edit::Redefine);
         self.declaration(symbol).is_root = true;
+    }
+
+    /// Says that `function` has been compiled from its body as it stands. Passes may inline it, copy it
+    /// and conclude from it, but a rewrite would have them conclude from code that never runs.
+    pub fn set_compiled(&mut self, function: Symbol) {
+        self.set_root(function);
+        self.declaration(function).is_compiled = true;
     }
 
     /// Gives `symbol` its name for the linker.
@@ -182,7 +187,7 @@ impl Editor<'_> {
 
 /// Rewrites, which must keep what the program does.
 impl Editor<'_> {
-    /// An editor for the body of `symbol`, if it is a defined function that need not be left alone.
+    /// An editor for the body of `symbol`, if it is a defined function that may be rewritten.
     pub fn function(&mut self, symbol: Symbol) -> Option<FunctionEditor<'_>> {
         let Module { symbols, bodies, lent, .. } = &mut *self.module;
         let body = bodies[symbol].as_deref_mut().filter(|_| may_edit(symbols, symbol))?;
@@ -192,15 +197,40 @@ impl Editor<'_> {
 
     /// An editor for each such function, in order. They may go to different threads.
     pub fn functions(&mut self) -> Vec<FunctionEditor<'_>> {
+        self.functions_and_others().0
+    }
+
+    /// The same, with the bodies that have no editor.
+    pub fn functions_and_others(&mut self) -> (Vec<FunctionEditor<'_>>, Vec<(Symbol, &Body)>) {
         let Module { symbols, bodies, lent, .. } = &mut *self.module;
         let symbols = &*symbols;
         lent.extend(symbols.functions());
-        (bodies.iter_mut())
-            .filter(|&(symbol, _)| may_edit(symbols, symbol))
-            .filter_map(|(symbol, body)| {
-                Some(FunctionEditor::new(symbol, body.as_deref_mut()?, symbols))
-            })
-            .collect()
+        let mut editors = Vec::new();
+        let mut others = Vec::new();
+        for (symbol, body) in bodies {
+            match body.as_deref_mut() {
+                Some(body) if may_edit(symbols, symbol) => {
+                    editors.push(FunctionEditor::new(symbol, body, symbols));
+                }
+                body => others.extend(body.map(|body| (symbol, &*body))),
+            }
+        }
+        (editors, others)
+    }
+
+    /// Makes `load` one that may trap, so that no pass deletes it or a copy of it.
+    pub fn pin_load(&mut self, function: Symbol, load: Inst) {
+        let Module { symbols, bodies, lent, .. } = &mut *self.module;
+        // That is as true of compiled code as its old flags were.
+        let body = bodies[function].as_deref_mut().filter(|_| !is_left_alone(symbols, function));
+        let Some(body) = body else { return };
+        lent.push(function);
+        let mut editor = FunctionEditor::new(function, body, symbols);
+        let dfg = &mut editor.func_mut().stencil.dfg;
+        if let Some(flags) = memflags_mut(&mut dfg.insts[load]) {
+            let trapping = dfg.mem_flags[*flags].with_trap_code(Some(TrapCode::HEAP_OUT_OF_BOUNDS));
+            *flags = dfg.mem_flags.insert_unchecked(trapping);
+        }
     }
 
     /// Adds a `local` copy of a function or data object, under a fresh name.
@@ -285,5 +315,9 @@ impl Editor<'_> {
 }
 
 fn may_edit(symbols: &Symbols, function: Symbol) -> bool {
-    !symbols.has_attribute(function, FunctionAttribute::LeaveAlone)
+    !is_left_alone(symbols, function) && !symbols[function].is_compiled
+}
+
+fn is_left_alone(symbols: &Symbols, function: Symbol) -> bool {
+    symbols.has_attribute(function, FunctionAttribute::LeaveAlone)
 }

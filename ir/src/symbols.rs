@@ -56,6 +56,8 @@ pub struct Declaration {
     pub(crate) reach: Reach,
     /// A function that is left alone uses it, so it too must stay as that one expects it.
     pub(crate) is_pinned: bool,
+    /// Its machine code exists already, and is what runs.
+    pub(crate) is_compiled: bool,
 }
 
 /// The nearest reference to a symbol that the front end's code makes.
@@ -89,6 +91,7 @@ impl Declaration {
             function_attributes: AttributeSet::default(),
             reach: Reach::None,
             is_pinned: false,
+            is_compiled: false,
         }
     }
 }

@@ -15,6 +15,7 @@ mod tables;
 mod tests;
 mod watch;
 
+use std::collections::BTreeSet;
 use std::io::{IsTerminal, stderr, stdout};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -38,7 +39,9 @@ use watch::Watcher;
 pub fn main() -> ExitCode {
     let args = Args::of_process();
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::WARN.into());
-    (tracing_subscriber::fmt().with_env_filter(filter.from_env_lossy()))
+    // The driver reports those faults itself, with their places.
+    let no_verifier = "cranelift_codegen::verifier=off".parse().expect("it is a directive");
+    (tracing_subscriber::fmt().with_env_filter(filter.from_env_lossy().add_directive(no_verifier)))
         .with_writer(stderr)
         .with_ansi(stderr().is_terminal())
         .without_time()
@@ -158,8 +161,9 @@ fn check_usage(args: &Args, registry: &Registry) -> Result<(), Failure> {
         registry.passes().filter(move |pass| wanted(pass.kind)).map(|pass| pass.name)
     };
     check("--print", &args.print, names(|kind| kind == PassKind::Analysis).collect())?;
-    let steps = names(|kind| kind != PassKind::Pipeline).chain(["all"]);
-    check("--print-after", &args.print_after, steps.collect())?;
+    // An analysis and a transform may share a name.
+    let steps: BTreeSet<_> = names(|kind| kind != PassKind::Pipeline).chain(["all"]).collect();
+    check("--print-after", &args.print_after, steps.into_iter().collect())?;
 
     let cause = match args.emit() {
         Emit::Clif | Emit::Obj if args.asks() => {

@@ -88,6 +88,9 @@ pub(crate) fn find(
     (symbols.find(&name).filter(|&symbol| fits(symbol)))
         .or_else(|| candidates().find(|&symbol| symbols.link_name(symbol) == Some(text)))
         .ok_or_else(|| {
+            if symbols.find(&name).is_some_and(|symbol| symbols.data(symbol).is_some()) {
+                return Failure::usage(format!("{flag}: `{text}` is data, and not a function"));
+            }
             let wanted = name.to_string();
             let nearest = (candidates().map(|symbol| symbols.name(symbol).to_string()))
                 .map(|known| (strsim::damerau_levenshtein(&known, &wanted), known))

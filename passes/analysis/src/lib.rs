@@ -43,6 +43,7 @@ pub use memory::*;
 pub use models::{
     LibraryCall, call_returns_twice, calls_back, has_model, is_library_data, is_library_name,
     is_standalone, model_despite_signature, model_of, model_of_call, returns_twice,
+    uses_float_environment,
 };
 pub use operands::{
     constant_bits, copy_srcloc, defining_block, definition, find_insts, for_each_resolved_operand,

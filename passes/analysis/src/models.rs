@@ -40,6 +40,14 @@ static RETURNS_TWICE: Names = Names::new(|| {
     )
 });
 
+/// What changes the rounding of floats, or reads or arms their exceptions.
+static FLOAT_ENVIRONMENT: Names = Names::new(|| {
+    words(
+        "fesetround fesetenv fesetmode feupdateenv fetestexcept fegetexceptflag feenableexcept \
+    fpsetround controlfp controlfp_s control87 statusfp clearfp",
+    )
+});
+
 /// What has no row but is used by functions that have one, and what a program may supply.
 static REPLACEABLE: Names = Names::new(|| {
     words(
@@ -286,6 +294,12 @@ pub fn returns_twice(symbols: &Symbols, callee: Symbol) -> bool {
     symbols[callee].model.as_ref().is_some_and(|model| model.has(&Effect::ReturnsTwice))
         || (symbols.link_name(callee))
             .is_some_and(|name| RETURNS_TWICE.contains(name.trim_start_matches('_')))
+}
+
+/// Whether `symbol` is `fesetround` or its kin, after which float arithmetic is no longer pure.
+pub fn uses_float_environment(symbols: &Symbols, symbol: Symbol) -> bool {
+    (symbols.link_name(symbol))
+        .is_some_and(|name| FLOAT_ENVIRONMENT.contains(name.trim_start_matches('_')))
 }
 
 /// Whether `inst` calls `setjmp` or its kin, by name or through an address that it takes itself.

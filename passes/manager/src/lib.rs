@@ -19,6 +19,7 @@ mod callgraph;
 mod condensation;
 mod context;
 mod error;
+mod floats;
 mod guard;
 mod hooks;
 mod manager;

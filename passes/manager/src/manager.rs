@@ -7,9 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
+use clipo_ir::FunctionAttribute::LeaveAlone;
 use clipo_ir::{Editor, Module, Name, Symbol};
 
 use crate::cache::lock;
+use crate::floats::bound_to_float_environment;
 use crate::notes::Gate;
 use crate::pipeline::Step;
 use crate::state::State;
@@ -145,6 +147,12 @@ impl PassManager {
             self.edit(|editor| editor.name_address_calls());
         }
         if pipeline.steps.iter().any(Step::rewrites) {
+            let bound = bound_to_float_environment(&self.state.module);
+            if !bound.is_empty() {
+                self.edit(|editor| {
+                    bound.iter().for_each(|&it| editor.set_attribute(it, LeaveAlone))
+                });
+            }
             let calls = Context::new(self.state.session()).analysis::<CallGraph>();
             mark_repeats(&mut self.state.module, &calls);
             self.state.synchronize();

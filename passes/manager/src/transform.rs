@@ -148,7 +148,11 @@ impl PassContext<'_> {
         let tasks: Vec<_> =
             sccs.iter().map(|_| Mutex::new((Vec::new(), self.notes.fork()))).collect();
         let mut editor = module.edit();
-        for function in editor.functions() {
+        let (functions, others) = editor.functions_and_others();
+        for (function, body) in others {
+            finished.0[function.index()].get_or_init(|| body);
+        }
+        for function in functions {
             if let Some(scc) = sccs.scc_of(function.symbol()) {
                 lock(&tasks[scc.index()]).0.push(function);
             }

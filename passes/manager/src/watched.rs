@@ -1,6 +1,6 @@
 //! Before the first rewrite, records which accesses a loop may repeat for a device or another thread.
 
-use clipo_analysis::{Repeats, pin_load, set_of};
+use clipo_analysis::{Repeats, set_of};
 use clipo_ir::{Assumption, Module, Symbol};
 use cranelift_codegen::entity::EntitySet;
 
@@ -18,7 +18,7 @@ pub(crate) fn mark_repeats(module: &mut Module, calls: &CallGraph) {
     let repeated = run_in_loops(module, calls, callees.collect());
     let mut editor = module.edit();
     for &(function, load) in found.iter().flat_map(|(_, repeats)| &repeats.idle_loads) {
-        editor.function(function).iter_mut().for_each(|editor| pin_load(editor, load));
+        editor.pin_load(function, load);
     }
     for function in repeated.iter() {
         editor.function(function).iter_mut().for_each(|editor| editor.mark_run_in_loop());

@@ -23,13 +23,25 @@ pub enum Error {
     )]
     Pass(#[from] RunError),
     /// The wrapped module refused a definition. The rest of the batch is defined.
-    #[error("cannot define `{name}`: {cause}")]
+    #[error("cannot define `{name}`{}: {cause}", others.iter().map(|it| format!(", nor `{it}`")).collect::<String>())]
     #[non_exhaustive]
     Define {
         /// The linker's name for the definition.
         name: String,
         /// What the wrapped module said.
         cause: Box<ModuleError>,
+        /// The other definitions that it refused, such as the functions into which that one was inlined.
+        others: Vec<String>,
+    },
+    /// An import that an earlier flush took for the C library's function has turned out to be private.
+    #[error(
+        "`{name}` cannot become `Local`: an earlier flush took it for the C library's. \
+         Declare it before that flush, or call `use_library_models(false)`"
+    )]
+    #[non_exhaustive]
+    TakenForLibrary {
+        /// The linker's name for the function.
+        name: String,
     },
     /// Something uses a `Local` definition that an earlier flush was told it could remove or change.
     #[error(
@@ -72,6 +84,17 @@ pub enum Error {
         /// The linker's name for the function.
         name: String,
     },
+}
+
+impl Error {
+    /// Keeps the first failure of a flush, and adds the names of later ones to it.
+    pub(crate) fn gather(outcome: &mut Result<(), Self>, next: Result<(), Self>) {
+        match (outcome, next) {
+            (Err(Self::Define { others, .. }), Err(Self::Define { name, .. })) => others.push(name),
+            (outcome @ Ok(()), next) => *outcome = next,
+            _ => {}
+        }
+    }
 }
 
 impl From<Error> for ModuleError {

@@ -4,7 +4,8 @@
 //! `AffineAddress` has one index, and is a key to hash. These have several, and know what each may be.
 
 use clipo_analysis::{
-    Access, Arithmetic, Base, Cfg, StridedInterval, call_returns_twice, int_constant, model_of_call,
+    Access, Arithmetic, Base, Cfg, StridedInterval, call_returns_twice, int_constant,
+    model_of_call, returns_twice,
 };
 use clipo_ir::{Assumption, Body, Call, Callee, Position, Symbol, Symbols};
 use cranelift_codegen::entity::{EntitySet, PrimaryMap, SecondaryMap, entity_impl};
@@ -230,7 +231,8 @@ impl AffineExprs {
         let arithmetic = Arithmetic::of(body, symbols);
         let cfg = Cfg::of(body);
         // After a second return of `setjmp`, any block may run again.
-        let reruns = body.insts().any(|inst| call_returns_twice(symbols, body, inst));
+        let reruns = body.declared_symbols().any(|callee| returns_twice(symbols, callee))
+            && body.insts().any(|inst| call_returns_twice(symbols, body, inst));
         let mut exprs = SecondaryMap::new();
         exprs.resize(func.dfg.num_values());
         let mut builder = Builder {

@@ -205,12 +205,11 @@ impl<'a> Aliasing<'a> {
         may_be_repeated(func, cfg, block, access.location.address) && self.may_be_watched(access)
     }
 
-    /// Whether `inst` looks volatile, and a loop in a caller may repeat it. There every store does, and a
-    /// load that is compared with an earlier one of its address.
+    /// Whether `inst` looks volatile, and a loop in a caller may repeat it: a store, if such a loop is in
+    /// sight, or a load that is compared with an earlier one of its address.
     pub fn may_be_volatile_for_callers(&self, body: &Body, inst: Inst, access: &Footprint) -> bool {
         let is_store = body.func().dfg.insts[inst].opcode().can_store();
-        body.is_run_in_loop()
-            && (is_store || tests_for_change(body, inst, access.address))
+        (is_store && body.is_run_in_loop() || tests_for_change(body, inst, access.address))
             && self.may_be_watched(access)
     }
 }

@@ -22,7 +22,10 @@ pub use regions::{
     drop_all_regions, drop_facts_of_objects, drop_own_regions, has_blind_load, has_foreign_regions,
     is_fence, is_own_region, own_region, spill_region,
 };
-pub use slots::{drop_unused_slots, observed_slots, pad_slots, padded_size, slot_size, slots_used};
+pub use slots::{
+    VECTOR_SHIFT, drop_unused_slots, observed_slots, pad_slots, padded_size, slot_size,
+    slots_aligned_by_place, slots_used, state_alignments,
+};
 pub use transfer::{Pieces, Source, Transfer, pieces, write_pieces};
 pub use uses::{Place, Places, PointerUse, Role};
-pub use watched::{Repeats, pin_load};
+pub use watched::Repeats;

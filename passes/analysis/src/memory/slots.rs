@@ -9,6 +9,9 @@ use cranelift_codegen::ir::{
 use super::{Place, Places, PointerUse, Role};
 use crate::operands::find_insts;
 
+/// The `align_shift` of a vector, and of a frame.
+pub const VECTOR_SHIFT: u8 = 4;
+
 /// The bytes that `slot` really has. Cranelift starts each slot at a word, and front ends rely on it.
 pub fn slot_size(func: &Function, slot: StackSlot, target: &Target) -> u64 {
     let word = target.pointer_type().bytes();
@@ -60,11 +63,36 @@ pub fn slots_used(
     used
 }
 
+/// The slots of whole vectors that state no alignment, and that Cranelift happens to align as vectors.
+/// A front end may get that alignment by rounding up the sizes of all its slots.
+pub fn slots_aligned_by_place(func: &Function, target: &Target) -> EntitySet<StackSlot> {
+    let word = u64::from(target.pointer_type().bytes());
+    let mut aligned = EntitySet::new();
+    let mut end = 0_u64;
+    for (slot, data) in &func.sized_stack_slots {
+        let start = end.next_multiple_of(word.max(1 << data.align_shift));
+        end = start + u64::from(data.size);
+        if data.align_shift == 0 && end > start && (start | end).is_multiple_of(1 << VECTOR_SHIFT) {
+            aligned.insert(slot);
+        }
+    }
+    aligned
+}
+
+/// Makes those slots state their alignment. A pass must, before it changes the size of any slot.
+pub fn state_alignments(editor: &mut FunctionEditor<'_>) {
+    for slot in slots_aligned_by_place(editor.func(), editor.symbols().target()).iter() {
+        editor.func_mut().sized_stack_slots[slot].align_shift = VECTOR_SHIFT;
+    }
+}
+
 /// Gives each slot the padding that it has only while its neighbour is aligned as a vector too.
 pub fn pad_slots(editor: &mut FunctionEditor<'_>) {
-    let lacks_padding =
-        |slot: &StackSlotData| slot.align_shift >= 4 && (1..=8).contains(&(slot.size % 16));
+    let lacks_padding = |slot: &StackSlotData| {
+        slot.align_shift >= VECTOR_SHIFT && (1..=8).contains(&(slot.size % 16))
+    };
     if editor.func().sized_stack_slots.values().any(lacks_padding) {
+        state_alignments(editor);
         let slots = editor.func_mut().sized_stack_slots.values_mut();
         slots
             .filter(|slot| lacks_padding(slot))

@@ -4,9 +4,11 @@
 //! Cranelift runs a load even if nothing uses its result, and that is how a loop reads a device to
 //! clear its status. Such a load loses `notrap`, and then no pass deletes it.
 
-use clipo_ir::{Body, Callee, FunctionEditor, Module, Symbol, Symbols, memflags_mut};
-use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Inst, StackSlot, TrapCode, Value};
+use std::cell::LazyCell;
+
+use clipo_ir::{Body, Module, Symbol, Symbols};
+use cranelift_codegen::ir::{Inst, StackSlot, Value};
+use rustc_hash::FxHashMap;
 
 use super::alias::may_be_repeated;
 use super::slots::slots_used;
@@ -38,36 +40,36 @@ impl Repeats {
         if !cfg.has_cycle() {
             return this;
         }
-        let dead = DeadCode::find(func, &cfg);
+        let dead = LazyCell::new(|| DeadCode::find(func, &cfg));
         let is_read = |role| !matches!(role, Role::Accesses(access) if !access.reads());
-        let read_slots = slots_used(symbols, body, is_read);
-        let mut called_for_nothing = EntitySet::new();
+        let read_slots = LazyCell::new(|| slots_used(symbols, body, is_read));
+        let is_idle = |inst| !func.dfg.inst_results(inst).iter().any(|&it| dead.is_live(it));
+        let mut wrappers = FxHashMap::default();
         for &block in cfg.order().iter().filter(|&&block| cfg.may_repeat(block)) {
             for inst in func.layout.block_insts(block) {
-                let is_idle = !func.dfg.inst_results(inst).iter().any(|&it| dead.is_live(it));
-                this.callees.extend(direct_callee(body, inst));
-                let Some(idle) = is_idle.then(|| discarded_by(body, inst, &read_slots)) else {
-                    continue;
-                };
-                if let Some(callee) = direct_callee(body, idle) {
-                    called_for_nothing.insert(callee);
-                } else if device_address(symbols, body, idle)
-                    .is_some_and(|address| may_be_repeated(func, &cfg, block, address))
+                this.callees.extend(body.direct_callee(inst));
+                let store = store_to_slot(body, inst);
+                let source = store.and_then(|(_, value)| func.dfg.value_def(value).inst());
+                let source = source.unwrap_or(inst);
+                // It is the dearer question, and so the last.
+                let is_discarded =
+                    || store.map_or_else(|| is_idle(inst), |(slot, _)| !read_slots.contains(slot));
+                if let Some(callee) = body.direct_callee(source) {
+                    let loads = (wrappers.entry(callee)).or_insert_with(|| {
+                        reads_of(module, callee, MAX_WRAPPERS).unwrap_or_default()
+                    });
+                    if !loads.is_empty() && is_discarded() {
+                        this.idle_loads.append(loads);
+                    }
+                } else if let Some(address) = device_address(symbols, body, source)
+                    && may_be_repeated(func, &cfg, block, address)
+                    && is_discarded()
                 {
-                    this.idle_loads.push((function, idle));
+                    this.idle_loads.push((function, source));
                 }
             }
         }
-        let wrapped = called_for_nothing.iter().filter_map(|it| reads_of(module, it, MAX_WRAPPERS));
-        this.idle_loads.extend(wrapped.flatten());
         this
-    }
-}
-
-fn direct_callee(body: &Body, inst: Inst) -> Option<Symbol> {
-    match body.call(inst)?.callee {
-        Callee::Direct(callee) => Some(callee),
-        Callee::Indirect(_) => None,
     }
 }
 
@@ -81,12 +83,6 @@ fn store_to_slot(body: &Body, inst: Inst) -> Option<(StackSlot, Value)> {
     }
 }
 
-/// The instruction whose result `inst` stores where nothing reads it, or else `inst` itself.
-fn discarded_by(body: &Body, inst: Inst, read_slots: &EntitySet<StackSlot>) -> Inst {
-    let store = store_to_slot(body, inst).filter(|&(slot, _)| !read_slots.contains(slot));
-    store.and_then(|(_, value)| body.func().dfg.value_def(value).inst()).unwrap_or(inst)
-}
-
 /// The loads in and below `function` that may read a device, if it does nothing but read.
 fn reads_of(module: &Module, function: Symbol, depth: u32) -> Option<Vec<(Symbol, Inst)>> {
     let body = module.body(function).filter(|body| body.insts().nth(MAX_WRAPPER_SIZE).is_none())?;
@@ -94,7 +90,7 @@ fn reads_of(module: &Module, function: Symbol, depth: u32) -> Option<Vec<(Symbol
     let mut loads = Vec::new();
     let mut calls = Vec::new();
     for inst in body.insts() {
-        match direct_callee(body, inst) {
+        match body.direct_callee(inst) {
             Some(callee) => calls.push(callee),
             None if device_address(module.symbols(), body, inst).is_some() => {
                 loads.push((function, inst))
@@ -121,13 +117,4 @@ fn device_address(symbols: &Symbols, body: &Body, inst: Inst) -> Option<Value> {
         Base::Value(_) => true,
     };
     (is_foreign && !access.flags.readonly() && !access.flags.can_move()).then_some(access.address)
-}
-
-/// Makes `load` one that may trap.
-pub fn pin_load(editor: &mut FunctionEditor<'_>, load: Inst) {
-    let dfg = &mut editor.func_mut().stencil.dfg;
-    if let Some(flags) = memflags_mut(&mut dfg.insts[load]) {
-        let trapping = dfg.mem_flags[*flags].with_trap_code(Some(TrapCode::HEAP_OUT_OF_BOUNDS));
-        *flags = dfg.mem_flags.insert_unchecked(trapping);
-    }
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use clipo_analysis::returns_twice;
-use clipo_ir::{Body, Callee, FunctionEditor, Symbol, Symbols};
+use clipo_ir::{Body, FunctionEditor, Symbol, Symbols};
 use clipo_manager::Notes;
 use clipo_trouts::Trouts;
 use cranelift_codegen::entity::EntityRef;
@@ -44,9 +44,7 @@ impl Demand {
     pub(super) fn add_calls(&self, body: &Body, calls: &[Inst], is_used: impl Fn(Value) -> bool) {
         let dfg = &body.func().dfg;
         for &inst in calls.iter().filter(|&&call| body.func().layout.inst_block(call).is_some()) {
-            let Some(Callee::Direct(callee)) = body.call(inst).map(|call| call.callee) else {
-                continue;
-            };
+            let Some(callee) = body.direct_callee(inst) else { continue };
             let data = &dfg.insts[inst];
             let results = dfg.inst_results(inst).iter().enumerate();
             let plain = results.filter(|&(_, &value)| is_used(value)).map(|(index, _)| bit(index));

@@ -57,7 +57,10 @@ impl<M: Module> Emitter<'_, M> {
             let is_constant = symbols.is_exact(symbol) && data.readonly && !data.tls;
             let copy = (is_constant && data.size <= memory::MAX_DATA_BYTES)
                 .then_some(Definition::Constant(description));
-            outcome = outcome.and(self.record(id.into(), origins[symbol].as_ref(), defined, copy));
+            Error::gather(
+                &mut outcome,
+                self.record(id.into(), origins[symbol].as_ref(), defined, copy),
+            );
         }
 
         let mut jobs = VecDeque::new();
@@ -82,7 +85,7 @@ impl<M: Module> Emitter<'_, M> {
             }
             let job = jobs.pop_front().expect("each record has a job");
             let defined = job.define(self.inner, self.scratch, on_compiled);
-            outcome = outcome.and(self.record(id.into(), origin, defined, copy));
+            Error::gather(&mut outcome, self.record(id.into(), origin, defined, copy));
         }
 
         let vacated = origins.iter().filter_map(|(symbol, origin)| {
@@ -118,7 +121,7 @@ impl<M: Module> Emitter<'_, M> {
                 self.inner.declare_data(&name, Linkage::Local, writable, tls).map(Id::from)
             }
         };
-        declared.map_err(|cause| Error::Define { name, cause: Box::new(cause) })
+        declared.map_err(|cause| Error::Define { name, cause: Box::new(cause), others: Vec::new() })
     }
 
     fn record(
@@ -129,7 +132,7 @@ impl<M: Module> Emitter<'_, M> {
         copy: Option<Definition>,
     ) -> Result<(), Error> {
         let name = || id.name(self.inner.declarations());
-        defined.map_err(|cause| Error::Define { name: name(), cause })?;
+        defined.map_err(|cause| Error::Define { name: name(), cause, others: Vec::new() })?;
         if let Some((memory, copy)) = self.memory.as_mut().zip(copy) {
             memory.remember(id, copy);
         }

@@ -45,6 +45,10 @@ impl Gatherer<'_> {
         for &assumption in &self.program.assumptions {
             editor.assume(assumption);
         }
+        // They are compiled in the order of their symbols.
+        for &id in batch.functions.keys() {
+            editor.declare(Name::User(Id::from(id).user_name()));
+        }
         for (id, func) in batch.functions {
             let symbol = editor.declare(Name::User(Id::from(id).user_name()));
             editor.define_function(symbol, func);
@@ -91,6 +95,7 @@ impl Gatherer<'_> {
                             make_references_far(&mut func);
                         }
                         editor.define_function(symbol, func);
+                        editor.set_compiled(symbol);
                         if let Some(provenance) = provenance {
                             editor.set_provenance(symbol, provenance.clone());
                         }
@@ -99,10 +104,10 @@ impl Gatherer<'_> {
                         let mut data = self.data(id, description, editor);
                         data.readonly = true;
                         editor.define_data(symbol, data);
+                        editor.set_root(symbol);
                     }
                     _ => continue,
                 }
-                editor.set_root(symbol);
                 origins[symbol] = Some(origin(id, symbol, true, editor));
             }
             self.describe_from(end, editor);
@@ -126,11 +131,13 @@ impl Gatherer<'_> {
 
     /// Gives the symbols from number `first` on their names, attributes and models.
     fn describe_from(&mut self, first: usize, editor: &mut Editor<'_>) {
+        let has_models = editor.module().symbols().uses_library_models();
         for (symbol, id) in ids_from(first, editor) {
             editor.set_link_name(symbol, &id.name(self.declarations));
             let entry = &mut self.ledger[id];
             // If a later batch defines it, that one cannot see this use.
             entry.is_root |= entry.stage != Stage::Waiting;
+            entry.was_flushed_with_models |= has_models;
             for &attribute in &entry.function_attributes {
                 editor.set_attribute(symbol, attribute);
             }

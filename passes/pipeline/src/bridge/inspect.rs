@@ -32,10 +32,11 @@ impl Inspection {
     /// Reads the variables `CLIPO_DUMP` (a folder), `CLIPO_LIMIT` (a number of rewrites) and
     /// `CLIPO_PASSES` (a pipeline, such as `O1`). If none is set, this is the default.
     pub fn from_env() -> Result<Self, Error> {
-        let variable = |name| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
+        let if_set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+        let variable = |name| Some(if_set(name)?.to_string_lossy().into_owned());
         let limit =
             variable("CLIPO_LIMIT").map(|text| text.parse().map_err(|_| Error::BadLimit(text)));
-        let folder = std::env::var_os("CLIPO_DUMP").map(PathBuf::from);
+        let folder = if_set("CLIPO_DUMP").map(PathBuf::from);
         Ok(Self {
             log: false,
             #[cfg(feature = "reports")]

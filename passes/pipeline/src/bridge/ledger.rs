@@ -41,6 +41,8 @@ pub(super) struct Entry {
     pub(super) stage: Stage,
     /// The host, or something outside its batch, uses it.
     pub(super) is_root: bool,
+    /// A batch has named it, with all models of the library on.
+    pub(super) was_flushed_with_models: bool,
     pub(super) model: Option<Model>,
     pub(super) attributes: Vec<(Position, Attributes)>,
     /// Those of the definition that waits, or is yet to come.

@@ -295,6 +295,15 @@ impl<M: Module> OptimizingModule<M> {
         }
     }
 
+    /// Whether `name` is an import that a flush may have given the C library's model.
+    fn was_taken_for_library(&self, name: &str) -> bool {
+        let is_modelled = |id: Id| {
+            id.linkage(self.declarations()) == Linkage::Import
+                && self.ledger[id].was_flushed_with_models
+        };
+        is_library_name(name) && self.get_name(name).is_some_and(|id| is_modelled(id.into()))
+    }
+
     fn check_targets<'t>(
         &self,
         user: Id,
@@ -342,6 +351,9 @@ impl<M: Module> Module for OptimizingModule<M> {
         signature: &Signature,
     ) -> ModuleResult<FuncId> {
         self.check_redeclaration(name, linkage)?;
+        if linkage == Linkage::Local && self.was_taken_for_library(name) {
+            return Err(Error::TakenForLibrary { name: name.to_owned() }.into());
+        }
         let id = self.inner.declare_function(name, linkage, signature)?;
         if linkage.is_definable() && is_library_name(name) {
             self.program.namesakes.insert(id);

@@ -1,6 +1,6 @@
 //! Several flushes of one module.
 
-use clipo::OptimizingModule;
+use clipo::{Optimizer, OptimizingModule};
 use cranelift_jit::JITModule;
 use cranelift_module::{Linkage, Module};
 
@@ -11,6 +11,7 @@ on_both_backends!(
     an_earlier_batch_calls_a_later_one,
     small_functions_and_constants_of_earlier_batches_fold_into_later_ones,
     what_the_linker_may_replace_is_not_recalled,
+    a_recalled_function_is_not_rewritten,
     a_later_batch_writes_earlier_data,
     an_earlier_batch_writes_later_data,
     an_own_function_is_not_the_library_function_of_its_name,
@@ -138,6 +139,45 @@ fn count_allocations<M: Backend>(module: &mut OptimizingModule<M>, model: Option
             return v4
         }",
     );
+}
+
+/// Its machine code still makes the loads that the passes would delete, and so needs their stores.
+fn a_recalled_function_is_not_rewritten<M: Backend>() {
+    let steps: String = (10..50).map(|n| format!("v{} = imul v{n}, v{n}\n", n + 1)).collect();
+    let work = format!(
+        "function %work(i64, i64) -> i64 {{
+        block0(v0: i64, v10: i64):
+            v1 = load.i64 notrap v0
+            v2 = load.i64 notrap v1
+            brif v10, block1(v2), block1(v10)
+        block1(v3: i64):
+            {steps}
+            return v50
+        }}"
+    );
+    let entry = "function %entry(i64) -> i64 {
+        ss0 = explicit_slot 8
+        ss1 = explicit_slot 8
+        fn0 = %work(i64, i64) -> i64
+    block0(v0: i64):
+        v1 = stack_addr.i64 ss0
+        v2 = stack_addr.i64 ss1
+        store notrap v0, v2
+        store notrap v2, v1
+        v3 = call fn0(v1, v0)
+        return v3
+    }";
+    let mut module = module_with::<M>("");
+    local(&mut module, &work);
+    module.flush().unwrap();
+    module.set_optimizer(Optimizer::default());
+    export(&mut module, entry);
+    let flushed = module.flush_with(|_, compiled| {
+        let text = compiled.context.func.to_string();
+        assert!(text.contains("call") && text.matches("store").count() == 2, "{text}");
+    });
+    flushed.unwrap();
+    assert_eq!(run(module, 1), 1);
 }
 
 fn an_own_function_is_not_the_library_function_of_its_name<M: Backend>() {

@@ -3,7 +3,9 @@
 use clipo::manager::{PassContext, Pipeline, Transform};
 use clipo::{Error, Optimizer};
 use cranelift_codegen::CodegenError;
+use cranelift_jit::JITModule;
 use cranelift_module::{DataDescription, Linkage, Module, ModuleError, ModuleRelocTarget};
+use cranelift_object::ObjectModule;
 
 use crate::support::*;
 
@@ -92,6 +94,33 @@ fn a_function_that_does_not_compile_spares_the_rest<M: Backend>() {
     assert!(matches!(&error, Error::Define { name, .. } if name == "double"), "{error}");
     local(&mut module, DOUBLE);
     assert_eq!(run(module, 1), 11);
+}
+
+#[test]
+fn a_failed_flush_names_all_that_it_left_undefined() {
+    let mut module = module_with::<JITModule>("inline");
+    let body = "v2 = sextend.i128 v0\n v3 = sdiv v2, v2\n v1 = ireduce.i64 v3";
+    local(
+        &mut module,
+        &format!("function %wide(i64) -> i64 {{\n block0(v0: i64):\n {body}\n return v1\n }}"),
+    );
+    export(&mut module, &caller("entry", "wide"));
+    let error = module.flush().err().unwrap().to_string();
+    assert!(error.starts_with("cannot define `wide`, nor `entry`: "), "{error}");
+}
+
+#[test]
+fn what_was_taken_for_the_library_cannot_become_private() {
+    for has_models in [true, false] {
+        let mut module = module_with::<ObjectModule>("default");
+        module.use_library_models(has_models);
+        export(&mut module, &caller("entry", "strlen"));
+        module.flush().unwrap();
+        let signature = module.declarations().get_function_decl(function(&module, "strlen"));
+        let signature = signature.signature.clone();
+        let outcome = module.declare_function("strlen", Linkage::Local, &signature);
+        assert_eq!(outcome.is_err_and(|it| it.to_string().contains("C library")), has_models);
+    }
 }
 
 struct Broken;

@@ -1,7 +1,7 @@
 //! Functions that are compiled on all threads.
 
 use cranelift_jit::JITModule;
-use cranelift_module::FuncId;
+use cranelift_module::{FuncId, Linkage, Module};
 use cranelift_object::ObjectModule;
 
 use crate::support::*;
@@ -29,6 +29,23 @@ fn compile<M: Backend>(is_parallel: bool) -> Vec<(FuncId, Vec<u8>)> {
 
 fn the_callback_sees_the_same_code_in_the_same_order<M: Backend>() {
     assert!(compile::<M>(true) == compile::<M>(false));
+}
+
+#[test]
+fn the_callback_goes_by_ids_and_not_by_calls() {
+    let mut module = module_with::<JITModule>("");
+    let signature = prepare(&mut module, Linkage::Local, &DOUBLE.replace("double", "first"))
+        .1
+        .func
+        .signature
+        .clone();
+    module.declare_function("second", Linkage::Local, &signature).unwrap();
+    local(&mut module, &caller("first", "double"));
+    local(&mut module, &caller("second", "double"));
+    local(&mut module, DOUBLE);
+    let mut seen = Vec::new();
+    module.flush_with(|_, compiled| seen.push(compiled.id.as_u32())).unwrap();
+    assert_eq!(seen, [0, 1, 2]);
 }
 
 /// An `ObjectModule` drops the unwind tables of machine code, so it gets none unasked.

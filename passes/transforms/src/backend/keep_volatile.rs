@@ -20,15 +20,16 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use clipo_analysis::{
     Access, AffineAddress, Aliasing, Base, Cfg, Footprint, Role, definition, edges_of, is_fence,
-    low_bits, slots_used, terminator,
+    low_bits, slots_used,
 };
-use clipo_ir::{Body, Derived, FunctionEditor, Symbols};
+use clipo_ir::{Body, Derived, FunctionEditor};
 use clipo_manager::{Notes, PassContext, Transform};
+use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, InstructionData, ValueDef};
 use rustc_hash::FxHashSet;
 
-/// How many instructions are searched for an earlier access. Beyond them there is taken to be one.
-const MAX_STEPS: usize = 128;
+/// How many earlier accesses are searched for a twin. Beyond them there is taken to be one.
+const MAX_STEPS: usize = 96;
 
 /// The pass `keep-volatile`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -91,41 +92,66 @@ enum Twin {
     Other,
 }
 
+/// An access, linked to the nearest one that dominates it with no fence after that.
+struct Link {
+    inst: Inst,
+    block: Block,
+    access: Access,
+    previous: Option<u32>,
+    is_fence: bool,
+}
+
+fn link_accesses(func: &Function, cfg: &Cfg) -> Vec<Link> {
+    let mut links = Vec::new();
+    let mut last_in = SecondaryMap::<Block, Option<u32>>::with_capacity(func.dfg.num_blocks());
+    for &block in cfg.order() {
+        let mut last = cfg.dominators().parent(block).and_then(|up| last_in[up]);
+        for inst in func.layout.block_insts(block) {
+            let is_fence = is_fence(func, inst);
+            let previous = if is_fence { last.take() } else { last };
+            if let Some(access) = Access::of(func, inst) {
+                last = Some(links.len() as u32);
+                links.push(Link { inst, block, access, previous, is_fence });
+            }
+        }
+        last_in[block] = last;
+    }
+    links
+}
+
 /// The accesses that Cranelift must not take for an earlier one.
 fn exposed_accesses(editor: &FunctionEditor<'_>) -> Vec<Inst> {
     let (symbols, body, func) = (editor.symbols(), editor.body(), editor.func());
     let cfg = Cfg::of(body);
-    if !cfg.has_cycle() && !body.is_run_in_loop() {
-        return Vec::new();
-    }
+    let links = link_accesses(func, &cfg);
     let aliasing = Aliasing::of(&(), editor);
+    let footprint = |link: &Link| Footprint::of(symbols, body, link.access);
     let shared =
         LazyCell::new(|| slots_used(symbols, body, |role| !matches!(role, Role::Accesses(_))));
     let is_private = |at: &Footprint| matches!(at.address.fixed_base(), Some(Base::Slot(slot)) if !shared.contains(slot));
-    let mut polled = FxHashSet::default();
-    let mut exposed = Vec::new();
-    for &block in cfg.order().iter().rev() {
-        let is_guard = LazyCell::new(|| leads_to_loop(func, &cfg, block));
-        for inst in func.layout.block_insts(block) {
-            let Some(access) = Access::of(func, inst).filter(|it| !it.is_atomic) else { continue };
-            let at = Footprint::of(symbols, body, access);
-            let is_in_loop = aliasing.may_be_volatile(func, &cfg, block, &at);
-            polled.extend((is_in_loop && access.reads()).then_some(at.address));
-            let is_volatile = is_in_loop
-                || aliasing.may_be_volatile_for_callers(body, inst, &at)
-                // `rotate` has put the first trip's load here.
-                || access.reads() && polled.contains(&at.address) && *is_guard;
-            let may_overwrite = access.writes() && cfg.has_cycle();
-            let is_exposed = (is_volatile || may_overwrite)
-                && match twin_of(symbols, body, &cfg, inst, &at) {
-                    Twin::None => false,
-                    Twin::StoreInEarlierBlock if may_overwrite => true,
-                    _ => is_volatile && !is_private(&at),
-                };
-            exposed.extend(is_exposed.then_some(inst));
-        }
-    }
-    exposed
+    let polled = LazyCell::new(|| {
+        let loads = links.iter().filter(|link| link.access.reads() && cfg.may_repeat(link.block));
+        let loads = loads.map(|link| (link.block, footprint(link)));
+        let polled = loads.filter(|(block, at)| aliasing.may_be_volatile(func, &cfg, *block, at));
+        polled.map(|(_, at)| at.address).collect::<FxHashSet<_>>()
+    });
+    let is_volatile = |link: &Link| {
+        let at = footprint(link);
+        let is_watched = aliasing.may_be_volatile(func, &cfg, link.block, &at)
+            || aliasing.may_be_volatile_for_callers(body, link.inst, &at)
+            // `rotate` has put the first trip's load here.
+            || link.access.reads()
+                && leads_to_loop(func, &cfg, link.block)
+                && polled.contains(&at.address);
+        is_watched && !is_private(&at)
+    };
+    let is_exposed = |link: &&Link| match twin_of(body, &cfg, &links, link) {
+        Twin::None => false,
+        Twin::StoreInEarlierBlock if link.access.writes() && cfg.has_cycle() => true,
+        _ => is_volatile(link),
+    };
+    let plain = links.iter().filter(|link| !link.access.is_atomic);
+    plain.filter(is_exposed).map(|link| link.inst).collect()
 }
 
 /// Whether `block` is outside a loop that it enters, at once or through one more block.
@@ -135,38 +161,33 @@ fn leads_to_loop(func: &Function, cfg: &Cfg, block: Block) -> bool {
     next(block).any(|to| is_entered(to) || next(to).any(is_entered))
 }
 
-/// An access that dominates `inst`, with no fence after it, and may be the same to Cranelift.
-fn twin_of(symbols: &Symbols, body: &Body, cfg: &Cfg, inst: Inst, at: &Footprint) -> Twin {
-    let func = body.func();
-    let before = |&inst: &Inst| {
-        let dominator = || cfg.dominators().parent(func.layout.inst_block(inst)?);
-        func.layout.prev_inst(inst).or_else(|| Some(terminator(func, dominator()?)))
-    };
+/// An access that dominates that of `link`, with no fence after it, and may be the same to Cranelift.
+fn twin_of(body: &Body, cfg: &Cfg, links: &[Link], link: &Link) -> Twin {
+    let own = link.access;
+    let address_of = |it: Access| AffineAddress::of(body, it.address, it.offset);
     // A load makes a store needless only if that writes its result back. Others must keep their
     // address, so that `x += 1` stays one instruction.
-    let stored = func.dfg.insts[inst].opcode().can_store().then(|| func.dfg.inst_args(inst)[0]);
-    let stored = stored.map(|value| func.dfg.resolve_aliases(value));
-    let home = func.layout.inst_block(inst);
-    let own_loop = home.and_then(|home| cfg.loops().innermost(home));
+    let is_twin = |other: Access| {
+        (other.offset, other.size) == (own.offset, own.size)
+            && (other.writes() || own.reads() || other.loaded == own.stored)
+            && may_be_equal(body.func(), address_of(other), address_of(own))
+    };
+    // Where the access has a loop to itself, Cranelift sees that it also comes before itself.
+    let is_far = |block| {
+        let loops = cfg.loops();
+        block != link.block
+            && loops.innermost(link.block).is_none_or(|id| loops.contains(id, block))
+    };
+    let before = |link: &Link| Some(&links[link.previous? as usize]);
     let mut found = Twin::None;
-    for (steps, earlier) in std::iter::successors(before(&inst), before).enumerate() {
-        let twin = Access::of(func, earlier).filter(|&access| {
-            (access.offset, access.size) == (at.location.offset, at.location.size)
-                && (access.writes()
-                    || stored.is_none_or(|it| func.dfg.inst_results(earlier) == [it]))
-                && may_be_equal(func, Footprint::of(symbols, body, access).address, at.address)
-        });
-        // Where `inst` has a loop to itself, Cranelift sees that it also comes before itself.
-        let is_far = func.layout.inst_block(earlier).is_some_and(|block| {
-            Some(block) != home && own_loop.is_none_or(|id| cfg.loops().contains(id, block))
-        });
-        match twin {
+    let earlier = std::iter::successors(before(link), |it| before(it).filter(|_| !it.is_fence));
+    for (steps, &Link { block, access, .. }) in earlier.enumerate() {
+        match is_twin(access) {
             _ if steps == MAX_STEPS => return Twin::StoreInEarlierBlock,
-            Some(twin) if twin.writes() && is_far => return Twin::StoreInEarlierBlock,
-            Some(twin) if twin.writes() || stored.is_none() => return Twin::Other,
-            Some(_) => found = Twin::Other,
-            None if is_fence(func, earlier) => break,
-            None => {}
+            true if access.writes() && is_far(block) => return Twin::StoreInEarlierBlock,
+            true if access.writes() || own.reads() => return Twin::Other,
+            true => found = Twin::Other,
+            false => {}
         }
     }
     found

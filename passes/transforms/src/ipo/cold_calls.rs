@@ -5,7 +5,7 @@
 //!     call %panic(v1)    =>        call %panic(v1)
 //! ```
 
-use clipo_ir::{Callee, FunctionAttribute, FunctionEditor};
+use clipo_ir::{FunctionAttribute, FunctionEditor};
 use clipo_manager::{Notes, PassContext, Transform};
 
 /// The pass `cold-calls`.
@@ -28,11 +28,9 @@ impl Transform for ColdCalls {
 
 fn mark(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     let symbols = editor.symbols();
-    let cold_callee = |inst| match editor.body().call(inst)?.callee {
-        Callee::Direct(callee) if symbols.has_attribute(callee, FunctionAttribute::Cold) => {
-            Some((inst, callee))
-        }
-        _ => None,
+    let cold_callee = |inst| {
+        let callee = editor.body().direct_callee(inst)?;
+        symbols.has_attribute(callee, FunctionAttribute::Cold).then_some((inst, callee))
     };
     for (call, callee) in editor.body().insts().filter_map(cold_callee).collect::<Vec<_>>() {
         let layout = &editor.func().layout;

@@ -8,8 +8,8 @@
 //!     return v3
 //! ```
 
-use clipo_analysis::{Args, Changes, Edge, remove_dead_code};
-use clipo_ir::{Callee, FunctionEditor};
+use clipo_analysis::{Args, Changes, Edge, drop_all_regions, remove_dead_code};
+use clipo_ir::{Assumption, Callee, FunctionEditor};
 use clipo_manager::{Notes, PassContext, Transform};
 use cranelift_codegen::compat::stack_limit;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
@@ -80,6 +80,9 @@ fn eliminate(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
         editor.before(call).ins().jump(header, &args);
         editor.remove_inst(call);
     }
+    if !editor.symbols().assumes(Assumption::GlobalRegions) {
+        drop_all_regions(editor);
+    }
     remove_dead_code(editor);
 }
 
@@ -131,6 +134,10 @@ fn obstacle(editor: &FunctionEditor<'_>) -> Option<&'static str> {
         (
             func.signature.params.iter().any(|it| it.purpose != ArgumentPurpose::Normal),
             "a parameter is special",
+        ),
+        (
+            body.insts().any(|inst| func.dfg.insts[inst].opcode() == Opcode::TlsValue),
+            "each call may be on another thread",
         ),
         (
             body.insts().any(relies_on_activation),

@@ -53,6 +53,11 @@ impl Allocation {
         self.size.next_multiple_of(ALIGN) + 8
     }
 
+    /// The offsets of the words that are cleared in its slot.
+    pub(super) fn zeroed_words(&self) -> impl Iterator<Item = i32> + use<> {
+        (0..if self.is_zeroed { self.usable_size() as i32 } else { 0 }).step_by(8)
+    }
+
     /// What its slot adds to a frame.
     pub(super) fn frame_size(&self) -> u64 {
         padded_size(self.usable_size(), ALIGN.ilog2() as u8)
@@ -87,7 +92,7 @@ impl Allocation {
         cursor.ins().with_result(self.address).stack_addr(ty, slot, 0);
         if self.is_zeroed {
             let zero = cursor.ins().iconst(types::I64, 0);
-            for offset in (0..self.usable_size() as i32).step_by(8) {
+            for offset in self.zeroed_words() {
                 cursor.ins().store(MemFlagsData::trusted(), zero, self.address, offset);
             }
         }

@@ -17,7 +17,7 @@ use clipo_analysis::{
 };
 use clipo_ir::{Body, FunctionEditor, Symbols};
 use clipo_manager::{Notes, PassContext, Transform};
-use cranelift_codegen::ir::Inst;
+use cranelift_codegen::ir::{Inst, types};
 
 use super::allocation::{Allocation, MAX_FRAME_GROWTH};
 use super::sroa::{is_plain_access, mixes_well, promote_and_simplify};
@@ -35,11 +35,10 @@ impl Transform for Unbox {
         cx.edit_functions(|editor, notes| {
             let mut room = MAX_FRAME_GROWTH;
             for _ in 0..MAX_ROUNDS {
-                if !move_to_slots(editor, notes, &mut room) {
+                let blocks = private_blocks(editor.symbols(), editor.body());
+                if blocks.is_empty() || !unbox(editor, blocks, notes, &mut room) {
                     break;
                 }
-                promote_and_simplify(editor, 1, notes);
-                drop_unused_slots(editor);
             }
         });
     }
@@ -59,20 +58,41 @@ struct Private {
     frees: Vec<Inst>,
 }
 
-fn move_to_slots(editor: &mut FunctionEditor<'_>, notes: &mut Notes, room: &mut u64) -> bool {
-    let mut has_moved = false;
-    for Private { allocation, frees } in private_blocks(editor.symbols(), editor.body()) {
+/// Moves `blocks` to slots and promotes those, and says whether any has gone.
+fn unbox(
+    editor: &mut FunctionEditor<'_>,
+    mut blocks: Vec<Private>,
+    notes: &mut Notes,
+    room: &mut u64,
+) -> bool {
+    let function = editor.symbol();
+    blocks.retain(|Private { allocation, .. }| {
         let describe = || format!("took a block of {} bytes off the heap", allocation.size);
-        if allocation.frame_size() <= *room
-            && notes.rewrite("allocations moved", editor.symbol(), Some(allocation.call), describe)
-        {
-            *room -= allocation.frame_size();
+        let is_chosen = allocation.frame_size() <= *room
+            && notes.rewrite("allocations moved", function, Some(allocation.call), describe);
+        *room -= if is_chosen { allocation.frame_size() } else { 0 };
+        is_chosen
+    });
+    if blocks.is_empty() {
+        return false;
+    }
+    let promote = |editor: &mut FunctionEditor<'_>| {
+        for Private { allocation, frees } in blocks {
             allocation.promote(editor);
             frees.into_iter().for_each(|free| editor.remove_inst(free));
-            has_moved = true;
         }
+        promote_and_simplify(editor, 1, notes);
+    };
+    // No slot may stay behind, since the frame may have no room for one.
+    let first_new = editor.func().sized_stack_slots.len();
+    let is_promoted =
+        |body: &Body| body.func().sized_stack_slots.values().skip(first_new).all(|it| it.size == 0);
+    let has_gone = editor.attempt(promote, is_promoted);
+    match has_gone {
+        true => drop_unused_slots(editor),
+        false => notes.missed(function, None, || "that is undone: a slot would stay".into()),
     }
-    has_moved
+    has_gone
 }
 
 fn private_blocks(symbols: &Symbols, body: &Body) -> Vec<Private> {
@@ -107,14 +127,14 @@ fn private_blocks(symbols: &Symbols, body: &Body) -> Vec<Private> {
     let native = symbols.target().endianness();
     let blocks = allocations.into_iter().zip(frees).zip(shapes);
     blocks
-        .filter_map(|((allocation, frees), shapes)| {
+        .filter_map(|((allocation, frees), mut shapes)| {
+            shapes.extend(allocation.zeroed_words().map(|offset| (offset.into(), types::I64)));
             mixes_well(shapes, native).then_some(Private { allocation, frees: frees? })
         })
         .collect()
 }
 
-/// Whether `sroa` will replace an access at `offset` in a block of `size` bytes. It must, since no
-/// slot may stay behind in a frame that has no room for one.
+/// Whether `sroa` can replace an access at `offset` in a block of `size` bytes.
 fn is_promotable(symbols: &Symbols, access: &Access, offset: i32, size: u32) -> bool {
     let last_start = i64::from(size) - i64::from(access.size);
     is_plain_access(access, symbols.target())

@@ -125,8 +125,9 @@ fn is_blocked(free: &[i8], from: Point, to: Point) -> bool {
 }
 
 impl Planner<'_> {
-    /// The plan for a web, when `free` registers are left at each point.
-    pub(super) fn plan(&self, web: &Outline<'_>, free: &[i8]) -> Plan {
+    /// The plan for a web, when `free` registers are left at each point. There is none if the web
+    /// would never be loaded.
+    pub(super) fn plan(&self, web: &Outline<'_>, free: &[i8]) -> Option<Plan> {
         let piece = |part| Piece::new(part, &web.links[part.links.clone()], free);
         let mut pieces: Vec<_> = web.parts.iter().map(piece).collect();
         self.estimate_wants(&mut pieces);
@@ -135,11 +136,14 @@ impl Planner<'_> {
         for piece in &pieces {
             self.place_loads(&pieces, piece, free, &mut plan);
         }
+        if plan.loads.is_empty() {
+            return None;
+        }
         let early = self.stores_at_definitions(&pieces);
         let late = self.stores_on_leaving(&mut pieces, free);
         plan.stores = if self.cost(&late) < self.cost(&early) { late } else { early };
         plan.cost = self.cost(&plan.loads) + self.cost(&plan.stores);
-        plan
+        Some(plan)
     }
 
     pub(super) fn outline<'w>(&self, web: &'w Web) -> Outline<'w> {

@@ -40,9 +40,8 @@ pub(super) fn select(
         let (plan, is_preserved) = file.choose(web, |free| {
             let is_full =
                 |span: &Span| free[span.from as usize..=span.to as usize].iter().any(|&it| it <= 0);
-            let plan = (can_spill(ty) && web.spans.iter().any(is_full))
-                .then(|| planner.plan(&outline, free));
-            plan.filter(|plan| !plan.loads.is_empty())
+            (can_spill(ty) && web.spans.iter().any(is_full))
+                .then(|| planner.plan(&outline, free))?
         });
         match plan {
             None => web.spans.iter().for_each(|span| file.hold((span.from, span.to), is_preserved)),
@@ -91,9 +90,14 @@ impl<'a> RegisterFile<'a> {
         if best.0.is_none() || !web.outlives_call(self.live) {
             return best;
         }
-        let preserved = plan(&self.preserved);
-        if cost(&preserved) < WORTH_PRESERVING * cost(&best.0) {
-            best = (preserved, true);
+        let is_free = |span: &Span| {
+            self.preserved[span.from as usize..=span.to as usize].iter().any(|&it| it > 0)
+        };
+        if web.spans.iter().any(is_free) {
+            let preserved = plan(&self.preserved);
+            if cost(&preserved) < WORTH_PRESERVING * cost(&best.0) {
+                best = (preserved, true);
+            }
         }
         if self.unopened > 0 && cost(&best.0) > PRESERVED_REGISTER_COST {
             let other = plan(&self.opened);

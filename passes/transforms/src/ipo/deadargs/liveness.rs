@@ -5,7 +5,7 @@
 //! through one worklist, which visits each value once.
 
 use clipo_analysis::is_removable;
-use clipo_ir::{Body, Callee, Module, Symbol};
+use clipo_ir::{Body, Module, Symbol};
 use clipo_manager::map_bodies;
 use clipo_trouts::Trouts;
 use cranelift_codegen::entity::{EntityRef, EntitySet, SecondaryMap};
@@ -185,7 +185,8 @@ impl<'m> FunctionLiveness<'m> {
         let dfg = &self.body.func().dfg;
         let data = &dfg.insts[inst];
         let operands = dfg.inst_args(inst);
-        let calls_changeable = self.callee(inst).is_some_and(|f| changeable.contains(f));
+        let calls_changeable =
+            self.body.direct_callee(inst).is_some_and(|f| changeable.contains(f));
         if !calls_changeable && data.opcode() != Opcode::Return {
             self.pending.extend_from_slice(operands);
         }
@@ -206,13 +207,6 @@ impl<'m> FunctionLiveness<'m> {
         }
     }
 
-    fn callee(&self, inst: Inst) -> Option<Symbol> {
-        match self.body.call(inst)?.callee {
-            Callee::Direct(callee) => Some(callee),
-            Callee::Indirect(_) => None,
-        }
-    }
-
     fn mark(&mut self, value: Value) {
         self.pending.push(value);
         self.drain();
@@ -225,7 +219,9 @@ impl<'m> FunctionLiveness<'m> {
                 InstructionData::MultiAry { .. } => {
                     self.pending.push(dfg.inst_args(exit)[position])
                 }
-                _ => self.found.extend(self.callee(exit).map(|f| Port::Result(f, position))),
+                _ => self
+                    .found
+                    .extend(self.body.direct_callee(exit).map(|f| Port::Result(f, position))),
             }
         }
         self.drain();
@@ -240,7 +236,7 @@ impl<'m> FunctionLiveness<'m> {
                 continue;
             }
             match dfg.value_def(value) {
-                ValueDef::Result(inst, position) => match self.callee(inst) {
+                ValueDef::Result(inst, position) => match self.body.direct_callee(inst) {
                     Some(callee) => self.found.push(Port::Result(callee, position)),
                     None => self.pending.extend_from_slice(dfg.inst_args(inst)),
                 },
@@ -258,7 +254,7 @@ impl<'m> FunctionLiveness<'m> {
             match arg {
                 BlockArg::Value(value) => self.pending.push(value),
                 BlockArg::TryCallRet(position) => {
-                    let callee = self.callee(branch);
+                    let callee = self.body.direct_callee(branch);
                     self.found.extend(callee.map(|callee| Port::Result(callee, position as usize)));
                 }
                 BlockArg::TryCallExn(_) => {}

@@ -1,9 +1,10 @@
 //! The translation of a callee's entities into the caller's.
 
 use clipo_analysis::{Args, plain_flags};
+use clipo_analysis::{VECTOR_SHIFT, slots_aligned_by_place};
 use clipo_ir::{Body, FunctionEditor};
-use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::entity::packed_option::PackedOption;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::instructions::InstructionMapper;
 use cranelift_codegen::ir::{
     Block, BlockCall, Constant, DynamicStackSlot, ExceptionTable, ExceptionTableData,
@@ -21,6 +22,7 @@ pub(super) struct Importer<'a, 'm> {
     /// Where edges to the blocks that are not inlined go.
     pub(super) fallback: Option<Block>,
     slots: SecondaryMap<StackSlot, PackedOption<StackSlot>>,
+    aligned_by_place: EntitySet<StackSlot>,
     functions: SecondaryMap<FuncRef, PackedOption<FuncRef>>,
 }
 
@@ -34,7 +36,8 @@ impl<'a, 'm> Importer<'a, 'm> {
         values.resize(callee.func().dfg.num_values());
         blocks.resize(callee.func().dfg.num_blocks());
         let (slots, functions) = Default::default();
-        Self { editor, callee, values, blocks, fallback, slots, functions }
+        let aligned_by_place = slots_aligned_by_place(callee.func(), editor.symbols().target());
+        Self { editor, callee, values, blocks, fallback, slots, aligned_by_place, functions }
     }
 }
 
@@ -117,7 +120,10 @@ impl InstructionMapper for Importer<'_, '_> {
 
     fn map_stack_slot(&mut self, slot: StackSlot) -> StackSlot {
         self.slots[slot].expand().unwrap_or_else(|| {
-            let data = self.callee.func().sized_stack_slots[slot].clone();
+            let mut data = self.callee.func().sized_stack_slots[slot].clone();
+            if self.aligned_by_place.contains(slot) {
+                data.align_shift = VECTOR_SHIFT;
+            }
             let imported = self.editor.func_mut().create_sized_stack_slot(data);
             self.slots[slot] = imported.into();
             imported

@@ -1,7 +1,7 @@
 //! The calls that must stay calls.
 
-use clipo_analysis::{Access, has_foreign_regions, is_own_region, returns_twice};
-use clipo_ir::{Body, FunctionAttribute, FunctionEditor, Symbol};
+use clipo_analysis::{Access, Cfg, has_foreign_regions, is_own_region, returns_twice};
+use clipo_ir::{Assumption, Body, FunctionAttribute, FunctionEditor, Symbol, Symbols};
 use cranelift_codegen::compat::stack_limit;
 use cranelift_codegen::ir::{ArgumentPurpose, ExceptionTableItem, Inst, Opcode};
 use cranelift_codegen::isa::CallConv;
@@ -49,6 +49,12 @@ pub(super) fn check(
             "it takes a struct by value",
         ),
         (summary.has_unnamed_global, "it uses a global value that names no symbol"),
+        (
+            has_foreign_regions(func)
+                && !symbols.assumes(Assumption::GlobalRegions)
+                && (summary.has_loop || has_loop_with_regions(editor.body())),
+            "a loop would lose its alias regions, as the module does not assume `global-regions`",
+        ),
     ];
     if let Some(&(_, reason)) = obstacles.iter().find(|(applies, _)| *applies) {
         return Err(reason);
@@ -61,6 +67,10 @@ pub(super) fn check(
         true => Err("its calls cannot take on the handlers of this one"),
         false => Ok(()),
     }
+}
+
+fn has_loop_with_regions(body: &Body) -> bool {
+    has_foreign_regions(body.func()) && Cfg::of(body).has_cycle()
 }
 
 /// Whether `inst`, if it is a call, can unwind straight to the handlers of a call with `convention`.
@@ -78,9 +88,10 @@ fn can_share_handlers(body: &Body, inst: Inst, convention: CallConv) -> bool {
 
 /// Whether the alias regions of `caller` and `callees` stay true once no calls fence them apart.
 ///
-/// A front end's id means one region in all functions, but `alias-regions` numbers each function
-/// afresh, and a load in no region does not see a store in one.
+/// A front end's id means one region in all functions only if it says so, `alias-regions` numbers each
+/// function afresh, and a load in no region does not see a store in one.
 pub(super) fn regions_can_merge<'a>(
+    symbols: &Symbols,
     caller: &Body,
     mut callees: impl Iterator<Item = &'a Body> + Clone,
 ) -> bool {
@@ -99,7 +110,8 @@ pub(super) fn regions_can_merge<'a>(
     };
     let has_regions = |body: &Body| has_foreign_regions(body.func());
     let brings_regions = callees.clone().any(has_regions);
-    if brings_regions && has_objects_in_frame(caller.func()) {
+    let ids_agree = symbols.assumes(Assumption::GlobalRegions);
+    if brings_regions && (!ids_agree || has_objects_in_frame(caller.func())) {
         return false;
     }
     !(brings_regions || has_regions(caller))

@@ -18,6 +18,7 @@ mod policy;
 mod slots;
 mod splice;
 mod summary;
+mod threads;
 
 use std::cell::LazyCell;
 use std::sync::OnceLock;
@@ -26,9 +27,9 @@ use clipo_analysis::{
     Cfg, Changes, Frequencies, ModuleConstraints, cold_blocks, drop_all_regions, drop_unused_slots,
     has_foreign_regions,
 };
-use clipo_ir::{Body, Callee, FunctionAttribute, FunctionEditor, Symbol};
+use clipo_ir::{Body, FunctionAttribute, FunctionEditor, Symbol};
 use clipo_manager::{CallGraph, Finished, Notes, Options, PassContext, Transform, within_limits};
-use cranelift_codegen::entity::EntityRef;
+use cranelift_codegen::entity::{EntityRef, EntitySet};
 use cranelift_codegen::ir::Inst;
 
 use self::order::Order;
@@ -76,6 +77,7 @@ impl Transform for Inline {
         let may_grow = (cx.module().bodies())
             .any(|(_, body)| has_objects_in_frame(body.func()) || has_bulky_calls(body.func()));
         let frames = may_grow.then(|| FrameLimits::new(cx.module(), &call_graph));
+        let migrating = threads::migrating_functions(cx.module(), &call_graph, &constraints);
         let order = Order::new(cx.module(), &call_graph);
         let summaries: Vec<_> =
             (0..cx.module().symbols().capacity()).map(|_| OnceLock::new()).collect();
@@ -84,6 +86,7 @@ impl Transform for Inline {
                 options: self.0,
                 constraints: &constraints,
                 frames: frames.as_ref(),
+                migrating: &migrating,
                 order: &order,
                 summaries: &summaries,
                 finished,
@@ -109,6 +112,7 @@ struct Inliner<'a, 'm> {
     constraints: &'a ModuleConstraints,
     /// Absent if no function has anything to bring to a frame.
     frames: Option<&'a FrameLimits>,
+    migrating: &'a EntitySet<Symbol>,
     order: &'a Order,
     summaries: &'a [OnceLock<Summary>],
     finished: &'a Finished<'m>,
@@ -144,7 +148,7 @@ impl Inliner<'_, '_> {
                 false => self.take_in_callees(editor, notes),
             };
         });
-        let summary = Summary::of(editor, height);
+        let summary = Summary::of(editor.symbol(), editor.body(), height);
         if self.options.is_quick || !summary.is_small_and_recursive() {
             return summary;
         }
@@ -154,7 +158,7 @@ impl Inliner<'_, '_> {
             return summary;
         }
         tidy(editor, 2, notes);
-        Summary::of(editor, caller.height)
+        Summary::of(editor.symbol(), editor.body(), caller.height)
     }
 
     fn caller(&self, editor: &FunctionEditor<'_>) -> Caller {
@@ -223,7 +227,7 @@ impl Inliner<'_, '_> {
         }
         caller.first_new = editor.func().dfg.num_insts();
         let keeps_regions =
-            legality::regions_can_merge(editor.body(), chosen.iter().map(|it| it.body));
+            legality::regions_can_merge(symbols, editor.body(), chosen.iter().map(|it| it.body));
         // From last to first, splitting a block moves each of its instructions once.
         for Candidate { call, callee, body, summary, choice } in chosen.iter().rev() {
             let first_slot = editor.func().sized_stack_slots.len();
@@ -258,9 +262,9 @@ impl Inliner<'_, '_> {
     ) -> Vec<Candidate<'a>> {
         let symbols = editor.symbols();
         let func = editor.func();
-        let direct = |inst| match editor.body().call(inst)?.callee {
-            Callee::Direct(callee) if !symbols.is_import(callee) => Some((inst, callee)),
-            _ => None,
+        let direct = |inst| {
+            let callee = editor.body().direct_callee(inst)?;
+            (!symbols.is_import(callee)).then_some((inst, callee))
         };
         let is_in_turn = |&(_, callee): &(Inst, Symbol)| own.is_none() || callee == editor.symbol();
         let new = editor.body().insts().filter(|inst| inst.index() >= caller.first_new);
@@ -303,6 +307,9 @@ impl Inliner<'_, '_> {
             };
             let verdict = verdict.and_then(|(body, summary)| {
                 legality::check(editor, call, callee, body, summary)?;
+                if summary.has_tls_value && self.migrating.contains(editor.symbol()) {
+                    return Err("its thread-local address would outlast a move to another thread");
+                }
                 Ok(Candidate {
                     call,
                     callee,
@@ -331,10 +338,12 @@ impl Inliner<'_, '_> {
         let is_awaited = caller.sources.iter().any(|&source| self.order.waits_for(source, callee));
         let body = is_awaited.then(|| self.finished.body(callee)).flatten();
         let body = body.ok_or("it closes a cycle of calls")?;
-        // Only a function that the manager kept from this pass has no summary.
-        let obstacle =
-            || self.constraints.obstacle(body, Changes::FRAME).unwrap_or("it is left alone");
-        Ok((body, self.summaries[callee.index()].get().ok_or_else(obstacle)?))
+        // Only a function that this pass did not get has no summary yet.
+        let summary = &self.summaries[callee.index()];
+        match summary.get().is_none().then(|| self.constraints.obstacle(body, Changes::FRAME)) {
+            Some(Some(obstacle)) => Err(obstacle),
+            _ => Ok((body, summary.get_or_init(|| Summary::of(callee, body, 0)))),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 //! A caller waits for its callees, so each cycle must be cut somewhere, and the call at the cut cannot
 //! be inlined. Cuts are made at calls of large functions where possible, which would stay anyway.
 
-use clipo_ir::{Callee, FunctionAttribute, Module, Symbol};
+use clipo_ir::{FunctionAttribute, Module, Symbol};
 use clipo_manager::{CallGraph, Condensation, map_bodies};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 
@@ -81,9 +81,9 @@ fn count_uses_and_sizes(
         let mut uses = Vec::new();
         for inst in body.insts() {
             size += 1;
-            match body.call(inst).map(|call| call.callee) {
-                Some(Callee::Direct(callee)) => uses.push((callee, 1)),
-                _ => uses.extend(body.address_taken(inst).map(|(symbol, _)| (symbol, SEVERAL))),
+            match body.direct_callee(inst) {
+                Some(callee) => uses.push((callee, 1)),
+                None => uses.extend(body.address_taken(inst).map(|(symbol, _)| (symbol, SEVERAL))),
             }
         }
         (size, uses)

@@ -4,7 +4,7 @@ use clipo_analysis::{
     Access, Cfg, cold_blocks, constant_bits, definition, edges_of, for_each_resolved_operand,
     is_removable, size_of,
 };
-use clipo_ir::{Callee, FunctionEditor};
+use clipo_ir::{Body, Symbol};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value, ValueDef};
 use smallvec::SmallVec;
@@ -59,14 +59,14 @@ pub(super) struct Summary {
     pub(super) has_loop: bool,
     pub(super) calls_itself: bool,
     pub(super) has_unnamed_global: bool,
+    pub(super) has_tls_value: bool,
     /// The longest chain of calls that was inlined into it.
     pub(super) height: u32,
 }
 
 impl Summary {
-    pub(super) fn of(editor: &FunctionEditor<'_>, height: u32) -> Self {
-        let body = editor.body();
-        let func = editor.func();
+    pub(super) fn of(function: Symbol, body: &Body, height: u32) -> Self {
+        let func = body.func();
         let cfg = Cfg::of(body);
         let cold = cold_blocks(func, &cfg);
         let mut summary = Self {
@@ -81,9 +81,8 @@ impl Summary {
                 summary.whole.size += size;
                 summary.warm_size += if cold.contains(block) { 0 } else { size };
                 summary.returns |= func.dfg.insts[inst].opcode().is_return();
-                summary.calls_itself |= body
-                    .call(inst)
-                    .is_some_and(|call| call.callee == Callee::Direct(editor.symbol()));
+                summary.has_tls_value |= func.dfg.insts[inst].opcode() == Opcode::TlsValue;
+                summary.calls_itself |= body.direct_callee(inst) == Some(function);
                 summary.has_unnamed_global |=
                     matches!(func.dfg.insts[inst], InstructionData::UnaryGlobalValue { .. })
                         && body.address_taken(inst).is_none();

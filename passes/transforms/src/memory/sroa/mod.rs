@@ -16,6 +16,7 @@ mod usage;
 
 use clipo_analysis::{
     Cfg, Changes, SsaBuilder, drop_unused_slots, remove_unreachable_blocks, set_of,
+    state_alignments,
 };
 use clipo_ir::FunctionEditor;
 use clipo_manager::{Notes, PassContext, Transform};
@@ -139,8 +140,11 @@ fn promote_free_slots(
     }
     let had_accesses = promote::promote(editor, &usage, &chosen, ssa);
     usage.address_insts(&chosen).for_each(|inst| editor.remove_inst(inst));
+    state_alignments(editor);
     for slot in slots.into_iter().filter(|&slot| chosen[slot]) {
-        editor.func_mut().sized_stack_slots[slot].size = 0;
+        let data = &mut editor.func_mut().sized_stack_slots[slot];
+        data.size = 0;
+        data.align_shift = 0;
     }
     had_accesses
 }

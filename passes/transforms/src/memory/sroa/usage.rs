@@ -4,7 +4,7 @@ use clipo_analysis::{
     Access, Pieces, Place, Places, PointerUse, Role, Transfer, has_foreign_regions, observed_slots,
     pieces, set_of, slot_size,
 };
-use clipo_ir::{Assumption, Callee, FunctionEditor, Target};
+use clipo_ir::{Assumption, FunctionEditor, Target};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Endianness, Inst, InstructionData, StackSlot, Type, types};
 use rustc_hash::FxHashSet;
@@ -137,8 +137,7 @@ impl Usage {
             }
             Role::Transfers(_) | Role::Passes => {
                 let reason = "its address goes to a call";
-                let callee = editor.body().call(inst).map(|call| call.callee);
-                if matches!(callee, Some(Callee::Direct(callee)) if !symbols.is_import(callee)) {
+                if editor.body().direct_callee(inst).is_some_and(|it| !symbols.is_import(it)) {
                     self.obstacles[slot] =
                         Some(Obstacle { inst: Some(inst), reason, is_lasting: true });
                 }

@@ -258,9 +258,7 @@ impl Numbering<'_, '_> {
             }
             _ => return None,
         };
-        // No slot is at address zero.
-        let is_slot = matches!(definition(self.func(), a), Some(InstructionData::StackAddr { offset, .. }) if i32::from(*offset) == 0);
-        if k & !self.possible_bits(a) != 0 || k == 0 && is_slot {
+        if k & !self.possible_bits(a) != 0 || k == 0 && self.is_start_of_slot(a) {
             return self.constant_form(verdict, u64::from(!is_equal));
         }
         if k == 1 && self.possible_bits(a) == 1 {

@@ -420,6 +420,13 @@ impl Numbering<'_, '_> {
     /// Whether `value` is other than zero, here.
     pub(super) fn truth(&self, value: Value) -> Option<bool> {
         let by_branches = || self.decide(Condition::of(self.func(), value));
-        self.fixed_value(value).map(|bits| bits != 0).or_else(by_branches)
+        let known = self.fixed_value(value).map(|bits| bits != 0);
+        known.or_else(|| self.is_start_of_slot(value).then_some(true)).or_else(by_branches)
+    }
+
+    /// No slot is at address zero.
+    pub(super) fn is_start_of_slot(&self, value: Value) -> bool {
+        matches!(definition(self.func(), value),
+            Some(&InstructionData::StackAddr { offset, .. }) if i32::from(offset) == 0)
     }
 }
