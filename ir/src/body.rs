@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cranelift_codegen::compat::stack_limit;
 use cranelift_codegen::entity::packed_option::PackedOption;
-use cranelift_codegen::entity::{PrimaryMap, SecondaryMap};
+use cranelift_codegen::entity::{EntitySet, PrimaryMap, SecondaryMap};
 use cranelift_codegen::ir::function::FunctionParameters;
 use cranelift_codegen::ir::{
     ExternalName, FuncRef, Function, GlobalValue, GlobalValueData, Inst, InstructionData, Opcode,
@@ -71,7 +71,7 @@ pub struct Body {
     pub(crate) is_rewritten: bool,
     /// Nothing has changed since it was read, so its text keeps even what is unused.
     pub(crate) is_as_read: bool,
-    pub(crate) is_run_in_loop: bool,
+    pub(crate) repeated: EntitySet<Inst>,
     pub(crate) revision: u64,
     pub(crate) counts: Counts,
     pub(crate) cache: Cache,
@@ -95,7 +95,7 @@ impl Body {
             log: Vec::new(),
             is_rewritten: false,
             is_as_read: false,
-            is_run_in_loop: false,
+            repeated: EntitySet::new(),
             revision: 0,
             counts: Counts::default(),
             cache: Cache::default(),
@@ -169,9 +169,10 @@ impl Body {
         &self.counts
     }
 
-    /// Whether a loop of another function or a recursion may run it, as the front end gave the module.
-    pub fn is_run_in_loop(&self) -> bool {
-        self.is_run_in_loop
+    /// Whether, as the front end gave the module, a loop or a recursion could repeat `access` at one
+    /// address. That loop may be in another function, and may since have gone.
+    pub fn was_repeated(&self, access: Inst) -> bool {
+        self.repeated.contains(access)
     }
 
     /// The instructions, in layout order.

@@ -218,6 +218,13 @@ impl Editor<'_> {
         (editors, others)
     }
 
+    /// Sets [`Body::was_repeated`] for `accesses`, which changes no code.
+    pub fn mark_repeated(&mut self, function: Symbol, accesses: &[Inst]) {
+        if let Some(body) = &mut self.module.bodies[function] {
+            body.repeated.extend(accesses.iter().copied());
+        }
+    }
+
     /// Makes `load` one that may trap, so that no pass deletes it or a copy of it.
     pub fn pin_load(&mut self, function: Symbol, load: Inst) {
         let Module { symbols, bodies, lent, .. } = &mut *self.module;

@@ -75,9 +75,9 @@ impl<'m> FunctionEditor<'m> {
         &mut self.body.counts
     }
 
-    /// Sets [`Body::is_run_in_loop`], which changes no code.
-    pub fn mark_run_in_loop(&mut self) {
-        self.body.is_run_in_loop = true;
+    /// Says that the new `access` is a copy of one that [was repeated](Body::was_repeated).
+    pub fn mark_repeated(&mut self, access: Inst) {
+        self.body.repeated.insert(access);
     }
 
     /// Runs `edit`, and takes it back unless `is_kept` accepts the outcome. It costs a copy of the body.

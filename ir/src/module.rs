@@ -91,6 +91,10 @@ impl Module {
             let reach = &mut declarations[used].reach;
             *reach = if colocated { Reach::Near } else { Reach::Far }.max(*reach);
         }
+        for (callee, &used) in &body.callees {
+            let signature = &func.dfg.signatures[func.dfg.ext_funcs[callee].signature];
+            declarations[used].declared_signature.get_or_insert_with(|| signature.clone());
+        }
         if !is_understood(&body) {
             declarations[symbol].function_attributes.insert(FunctionAttribute::LeaveAlone);
         }

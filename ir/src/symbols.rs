@@ -50,6 +50,8 @@ pub struct Declaration {
     pub attributes: Vec<(Position, Attributes)>,
     /// The symbol of the input that a pass copied to make this one.
     pub copy_of: Option<Symbol>,
+    /// The signature with which some body first declared it as a function.
+    pub declared_signature: Option<Signature>,
     /// What it stands for.
     pub definition: Definition,
     pub(crate) function_attributes: AttributeSet,
@@ -70,6 +72,11 @@ pub(crate) enum Reach {
 }
 
 impl Declaration {
+    /// Whether a function that was given declares it, as against only data.
+    pub fn is_named_by_code(&self) -> bool {
+        self.reach != Reach::None
+    }
+
     pub(crate) fn set_attributes(&mut self, position: Position, attributes: Attributes) {
         self.attributes.retain(|&(other, _)| other != position);
         if attributes != Attributes::default() {
@@ -87,6 +94,7 @@ impl Declaration {
             model: None,
             attributes: Vec::new(),
             copy_of: None,
+            declared_signature: None,
             definition: Definition::Import,
             function_attributes: AttributeSet::default(),
             reach: Reach::None,

@@ -44,7 +44,7 @@ static RETURNS_TWICE: Names = Names::new(|| {
 static FLOAT_ENVIRONMENT: Names = Names::new(|| {
     words(
         "fesetround fesetenv fesetmode feupdateenv fetestexcept fegetexceptflag feenableexcept \
-    fpsetround controlfp controlfp_s control87 statusfp clearfp",
+    fegetenv feholdexcept fpsetround controlfp controlfp_s control87 statusfp clearfp",
     )
 });
 
@@ -139,6 +139,7 @@ impl Row {
             letters.bytes().zip(declared).all(|(letter, param)| match letter {
                 b'p' => param.value_type == pointer,
                 b'v' => param.value_type == pointer && passes_va_list_by_address(target),
+                b'c' => param.value_type.is_int() && param.value_type.bits() <= 32,
                 b'd' => param.value_type == types::F64,
                 b'f' => param.value_type == types::F32,
                 _ => param.value_type.is_int() && param.value_type != types::I128,
@@ -242,7 +243,12 @@ fn find_hosting(symbols: &Symbols) -> Hosting {
             hosting.is_called_back |= HOOKS.contains(name);
             // `setvbuf` makes the program's own memory a stream's buffer.
             hosting.reads_streams |= row.is_some_and(Row::reads_streams) || name == "setvbuf";
-            hosting.is_standalone &= row.is_some() || VARIABLES.contains(name);
+            // A host's function or variable may only share its name with the library's.
+            let fits = |row: &Row| match &symbols[symbol].declared_signature {
+                Some(signature) => row.fits(signature, symbols.target()),
+                None => !symbols[symbol].is_named_by_code(),
+            };
+            hosting.is_standalone &= row.is_some_and(fits) || VARIABLES.contains(name);
             continue;
         }
         // A root belongs to a host, which is more than the C library.

@@ -1,12 +1,13 @@
 //! Before the first rewrite, records which accesses a loop may repeat for a device or another thread.
 
-use clipo_analysis::{Repeats, set_of};
+use clipo_analysis::{Repeats, loads_for_result, repeated_accesses, set_of};
 use clipo_ir::{Assumption, Module, Symbol};
 use cranelift_codegen::entity::EntitySet;
+use rustc_hash::FxHashSet;
 
 use crate::{CallGraph, map_bodies};
 
-/// Pins the loads that loops make for nothing, and marks the functions that loops may run.
+/// Pins the loads that loops make for nothing, and marks the accesses that they may repeat.
 pub(crate) fn mark_repeats(module: &mut Module, calls: &CallGraph) {
     let symbols = module.symbols();
     if symbols.assumes(Assumption::NoVolatile) {
@@ -14,24 +15,37 @@ pub(crate) fn mark_repeats(module: &mut Module, calls: &CallGraph) {
     }
     let scan = |function, body| Repeats::of(module, function, body);
     let found = map_bodies(module, symbols.functions(), scan);
-    let callees = found.iter().flat_map(|(_, repeats)| repeats.callees.iter().copied());
-    let repeated = run_in_loops(module, calls, callees.collect());
+    let all = || found.iter().map(|(_, repeats)| repeats);
+    let in_code = symbols.functions().flat_map(|function| calls.references(function)).copied();
+    let in_data = symbols.data_objects().flat_map(|(_, data)| data.relocs()).map(|it| it.target);
+    let taken = set_of(in_code.chain(in_data));
+
+    let mut idle_loads: Vec<_> = all().flat_map(|it| &it.idle_loads).copied().collect();
+    let idle_signatures: FxHashSet<_> = all().flat_map(|it| &it.idle_signatures).collect();
+    let is_called_idly =
+        |&it: &Symbol| symbols.signature(it).is_some_and(|it| idle_signatures.contains(it));
+    idle_loads
+        .extend(taken.iter().filter(is_called_idly).flat_map(|it| loads_for_result(module, it)));
+
+    let callees = all().flat_map(|it| &it.callees).copied();
+    let in_loops = with_callees_and_cycles(calls, callees.chain(taken.iter()).collect());
+    let find = |function, body| repeated_accesses(body, in_loops.contains(function));
+    let repeated = map_bodies(module, symbols.functions(), find);
+
     let mut editor = module.edit();
-    for &(function, load) in found.iter().flat_map(|(_, repeats)| &repeats.idle_loads) {
+    for (function, load) in idle_loads {
         editor.pin_load(function, load);
     }
-    for function in repeated.iter() {
-        editor.function(function).iter_mut().for_each(|editor| editor.mark_run_in_loop());
+    for (function, accesses) in repeated {
+        editor.mark_repeated(function, &accesses);
     }
 }
 
-/// All that `callees` lead to, or a recursion, or a pointer.
-fn run_in_loops(module: &Module, calls: &CallGraph, mut pending: Vec<Symbol>) -> EntitySet<Symbol> {
-    let (symbols, sccs) = (module.symbols(), calls.call_sccs());
+/// All that the `pending` functions lead to, or a recursion.
+fn with_callees_and_cycles(calls: &CallGraph, mut pending: Vec<Symbol>) -> EntitySet<Symbol> {
+    let sccs = calls.call_sccs();
     let cycles = sccs.iter().filter(|&scc| sccs.is_cyclic(scc));
     pending.extend(cycles.flat_map(|scc| sccs.members(scc)));
-    pending.extend(symbols.functions().flat_map(|function| calls.references(function)));
-    pending.extend(symbols.data_objects().flat_map(|(_, data)| data.relocs()).map(|it| it.target));
     let mut found = set_of(pending.iter().copied());
     while let Some(function) = pending.pop() {
         pending.extend(calls.callees(function).iter().filter(|&&callee| found.insert(callee)));

@@ -7,7 +7,7 @@ use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{Context, isa};
 
 /// The x86-64 code of the first function after `passes`, a line each, with labels.
-fn listing(text: &str, passes: &str) -> Vec<String> {
+pub(crate) fn listing(text: &str, passes: &str) -> Vec<String> {
     let module = Module::parse("test.clif", &format!("target x86_64\n{text}")).unwrap();
     let (_, mut functions) = Optimizer::new(passes).unwrap().run(module).unwrap().into_parts();
     let mut flags = settings::builder();
@@ -19,13 +19,13 @@ fn listing(text: &str, passes: &str) -> Vec<String> {
     code.vcode.as_ref().unwrap().lines().map(|line| line.trim().to_owned()).collect()
 }
 
-fn position(listing: &[String], needle: &str) -> usize {
+pub(crate) fn position(listing: &[String], needle: &str) -> usize {
     let found = listing.iter().position(|line| line.contains(needle));
     found.unwrap_or_else(|| panic!("no `{needle}` in {listing:#?}"))
 }
 
 /// Whether the line with `needle` lies between a label and a later branch back to it.
-fn is_in_loop(listing: &[String], needle: &str) -> bool {
+pub(crate) fn is_in_loop(listing: &[String], needle: &str) -> bool {
     let at = position(listing, needle);
     let mut labels =
         listing[..at].iter().filter_map(|line| line.strip_prefix("block")?.strip_suffix(':'));
@@ -93,34 +93,6 @@ fn layout_lets_the_edge_that_stays_in_a_loop_fall_through() {
 }
 
 #[test]
-fn a_polled_load_stays_in_its_loop_and_costs_no_arithmetic() {
-    let text = "function %f(i64) {
-        fn0 = %get(i64) -> i8
-    block0(v0: i64):
-        v1 = iconst.i8 0
-        store notrap v1, v0
-        jump block1
-    block1:
-        v2 = call fn0(v0)
-        brif v2, block2, block1
-    block2:
-        return
-    }
-    function %get(i64) -> i8 {
-    block0(v0: i64):
-        v1 = load.i8 notrap v0
-        return v1
-    }";
-    let kept = listing(text, "inline");
-    assert!(
-        is_in_loop(&kept, "movzb") && !kept.iter().any(|line| line.starts_with("lea")),
-        "{kept:#?}"
-    );
-    let merged = listing(&format!(";! assume no-volatile\n{text}"), "inline");
-    assert!(!merged.iter().any(|line| line.contains("movzb")), "Cranelift no longer merges them");
-}
-
-#[test]
 fn work_stays_in_a_cold_arm() {
     let text = include_str!("../../filetests/slowdown/invariant-division-in-a-cold-arm.clif");
     let comes_before_the_loop = |passes| {
@@ -157,97 +129,4 @@ fn no_shape_doubles_its_code() {
         let [plain, optimized] = ["", "default"].map(|passes| listing(text, passes).len());
         assert!(optimized < 2 * plain, "{plain} lines became {optimized}");
     }
-}
-
-#[test]
-fn a_counter_in_memory_is_still_changed_by_one_instruction() {
-    let text = "function %f(i64, i64) {
-    block0(v0: i64, v1: i64):
-        jump block1(v1)
-    block1(v2: i64):
-        v3 = load.i64 notrap v0
-        v4 = iadd v3, v2
-        store notrap v4, v0
-        v5 = load.i64 notrap v2
-        brif v5, block1(v5), block2
-    block2:
-        return
-    }";
-    let listing = listing(text, "default");
-    assert!(listing[position(&listing, "add")].ends_with("(%rdi)"), "{listing:#?}");
-}
-
-const RELAX: &str = "function %relax() {\nblock0:\n    return\n}";
-
-fn accesses_of_first_argument(listing: &[String]) -> usize {
-    listing.iter().filter(|line| line.contains("(%rdi)")).count()
-}
-
-#[test]
-fn a_store_stays_in_its_loop_though_another_follows() {
-    let text = format!(
-        "function %f(i64, i32) {{
-        fn0 = colocated %relax()
-    block0(v0: i64, v1: i32):
-        jump block1(v1)
-    block1(v2: i32):
-        store notrap v2, v0
-        call fn0()
-        v3 = ushr v2, v1
-        brif v3, block1(v3), block2
-    block2:
-        store notrap v1, v0
-        return
-    }}\n{RELAX}"
-    );
-    assert_eq!(accesses_of_first_argument(&listing(&text, "inline")), 2);
-}
-
-#[test]
-fn the_first_trip_of_a_rotated_loop_still_polls() {
-    let text = "function %f(i64, i32) {
-        fn0 = %wait()
-    block0(v0: i64, v1: i32):
-        v3 = iconst.i32 1
-        store notrap v3, v0
-        jump block1
-    block1:
-        v2 = load.i32 notrap v0
-        brif v2, block3, block2
-    block2:
-        call fn0()
-        jump block1
-    block3:
-        return
-    }";
-    let has_call = |text| listing(text, "rotate").iter().any(|line| line.starts_with("call"));
-    assert!(has_call(text));
-    assert!(!has_call(&format!(";! assume no-volatile\n{text}")));
-}
-
-#[test]
-fn a_callee_of_a_loop_makes_each_of_its_stores() {
-    let text = |branch: &str| {
-        format!(
-            ";! attribute %pulse inline(never)
-        function %pulse(i64, i32, i32) {{
-            fn0 = colocated %relax()
-        block0(v0: i64, v1: i32, v2: i32):
-            store notrap v1, v0
-            call fn0()
-            store notrap v2, v0
-            return
-        }}
-        function %f(i64, i32, i32) {{
-            fn0 = colocated %pulse(i64, i32, i32)
-        block0(v0: i64, v1: i32, v2: i32):
-            jump block1
-        block1:
-            call fn0(v0, v1, v2)
-            {branch}
-        }}\n{RELAX}"
-        )
-    };
-    let stores = |branch| accesses_of_first_argument(&listing(&text(branch), "default"));
-    assert_eq!(["jump block1", "return"].map(stores), [2, 1]);
 }

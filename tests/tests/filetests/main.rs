@@ -22,6 +22,7 @@ mod induction;
 mod ipsccp;
 mod leave_alone;
 mod opcodes;
+mod polling;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};

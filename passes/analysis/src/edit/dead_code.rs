@@ -53,6 +53,15 @@ impl Live {
 impl DeadCode {
     /// Finds it. `cfg` is the graph of `func`.
     pub fn find(func: &Function, cfg: &Cfg) -> Self {
+        Self::search(func, cfg, true)
+    }
+
+    /// What would be dead if no caller used the function's results. It is not for removing.
+    pub(crate) fn ignoring_results(func: &Function, cfg: &Cfg) -> Self {
+        Self::search(func, cfg, false)
+    }
+
+    fn search(func: &Function, cfg: &Cfg, needs_results: bool) -> Self {
         let dfg = &func.dfg;
         let count = dfg.num_values();
         let mut live = Live { is_marked: vec![false; count], pending: Vec::with_capacity(count) };
@@ -76,6 +85,7 @@ impl DeadCode {
                     match dfg.insts[inst] {
                         // What an edge passes is needed only if its parameter is.
                         InstructionData::Jump { .. } => {}
+                        data if data.opcode() == Opcode::Return && !needs_results => {}
                         InstructionData::Brif { arg, .. }
                         | InstructionData::BranchTable { arg, .. } => live.mark(arg),
                         _ => for_each_operand(func, inst, |value| live.mark(value)),

@@ -93,6 +93,9 @@ impl Duplicates {
             if let Some(tag) = editor.body().type_tag(old).cloned() {
                 editor.copy_type_tag(tag, new);
             }
+            if editor.body().was_repeated(old) {
+                editor.mark_repeated(new);
+            }
         }
         let [old, new] = [block, copy].map(|block| terminator(editor.func(), block));
         editor.counts_mut().copy(old, new);

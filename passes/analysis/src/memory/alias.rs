@@ -3,19 +3,12 @@
 use std::ops::Deref;
 
 use clipo_ir::{Assumption, Body, FunctionEditor, Symbol, Symbols};
-use cranelift_codegen::ir::{
-    Block, BlockArg, Function, Inst, InstructionData, MemFlagsData, Opcode, Value, ValueDef,
-};
+use cranelift_codegen::ir::{Block, Function, Inst, MemFlagsData, Value};
 
+use super::repeated::{may_be_repeated, tests_for_change};
 use super::{Access, AffineAddress, Alias, Base, Location, ModRef};
-use crate::control::{Cfg, Loop};
+use crate::control::Cfg;
 use crate::effects::Effects;
-use crate::operands::int_constant;
-
-/// How many instructions of an address are looked through for something that changes.
-const MAX_ADDRESS_STEPS: u32 = 16;
-/// How many instructions after a load are searched for a comparison of its result.
-const MAX_STEPS_TO_TEST: usize = 6;
 
 /// What a points-to analysis knows of one function. Each default is the conservative answer.
 pub trait AliasProvider {
@@ -205,93 +198,15 @@ impl<'a> Aliasing<'a> {
         may_be_repeated(func, cfg, block, access.location.address) && self.may_be_watched(access)
     }
 
-    /// Whether `inst` looks volatile, and a loop in a caller may repeat it: a store, if such a loop is in
-    /// sight, or a load that is compared with an earlier one of its address.
-    pub fn may_be_volatile_for_callers(&self, body: &Body, inst: Inst, access: &Footprint) -> bool {
-        let is_store = body.func().dfg.insts[inst].opcode().can_store();
-        (is_store && body.is_run_in_loop() || tests_for_change(body, inst, access.address))
-            && self.may_be_watched(access)
-    }
-}
-
-/// Whether the result of `load`, from `address`, is soon compared with that of another load from there.
-fn tests_for_change(body: &Body, load: Inst, address: AffineAddress) -> bool {
-    let func = body.func();
-    let source = |value| func.dfg.value_def(value).inst();
-    let is_twin = |other: Inst| {
-        let access = Access::of(func, other).filter(|_| other != load);
-        access.is_some_and(|it| AffineAddress::of(body, it.address, it.offset) == address)
-    };
-    let later = std::iter::successors(func.layout.next_inst(load), |&it| func.layout.next_inst(it));
-    later.take(MAX_STEPS_TO_TEST).any(|inst| match func.dfg.insts[inst] {
-        InstructionData::IntCompare { args: [a, b], .. }
-        | InstructionData::Binary { opcode: Opcode::Isub | Opcode::Bxor, args: [a, b] } => {
-            let mut orders = [(a, b), (b, a)].into_iter();
-            orders
-                .any(|(own, other)| source(own) == Some(load) && source(other).is_some_and(is_twin))
-        }
-        _ => false,
-    })
-}
-
-/// Whether `block` may run again with the same `address`.
-pub(super) fn may_be_repeated(func: &Function, cfg: &Cfg, block: Block, address: Value) -> bool {
-    let mut steps = MAX_ADDRESS_STEPS;
-    cfg.may_repeat(block)
-        && (cfg.loops().innermost(block))
-            .is_none_or(|id| may_be_unchanging(func, cfg, id, address, &mut steps))
-}
-
-/// Whether `value` may be the same on every trip of a loop. A load of such an address may be too.
-fn may_be_unchanging(func: &Function, cfg: &Cfg, id: Loop, value: Value, steps: &mut u32) -> bool {
-    let loops = cfg.loops();
-    let value = func.dfg.resolve_aliases(value);
-    match func.dfg.value_def(value) {
-        ValueDef::Param(block, position) if block == loops.header(id) => {
-            let mut back_edges =
-                cfg.preds(block).iter().filter(|edge| loops.contains(id, edge.from));
-            back_edges.all(|edge| is_copy_of(func, cfg, edge.arg(func, position), value, steps))
-        }
-        ValueDef::Result(inst, _)
-            if func.layout.inst_block(inst).is_some_and(|home| loops.contains(id, home)) =>
-        {
-            let Some(left) = steps.checked_sub(1) else { return true };
-            *steps = left;
-            if let InstructionData::Binary { opcode, args: [_, right] } = func.dfg.insts[inst]
-                && let (Opcode::Urem | Opcode::Srem, Some(1))
-                | (Opcode::Band | Opcode::Imul, Some(0)) = (opcode, int_constant(func, right))
-            {
-                return true;
-            }
-            let mut operands = func.dfg.inst_args(inst).iter();
-            operands.all(|&operand| may_be_unchanging(func, cfg, id, operand, steps))
-        }
-        // Cranelift sees through a parameter that gets only one value.
-        ValueDef::Param(block, position) if loops.contains(id, block) => {
-            let Some(left) = steps.checked_sub(1) else { return false };
-            *steps = left;
-            let first = cfg.preds(block)[0].arg(func, position).as_value();
-            first.is_some_and(|first| {
-                is_copy_of(func, cfg, value.into(), func.dfg.resolve_aliases(first), steps)
-                    && may_be_unchanging(func, cfg, id, first, steps)
-            })
-        }
-        _ => true,
-    }
-}
-
-/// Whether `arg` is `original`, or a parameter that gets nothing else.
-fn is_copy_of(func: &Function, cfg: &Cfg, arg: BlockArg, original: Value, steps: &mut u32) -> bool {
-    let Some(value) = arg.as_value().map(|value| func.dfg.resolve_aliases(value)) else {
-        return false;
-    };
-    match func.dfg.value_def(value) {
-        _ if value == original => true,
-        ValueDef::Param(block, position) if *steps > 0 && !cfg.preds(block).is_empty() => {
-            *steps -= 1;
-            let mut args = cfg.preds(block).iter().map(|edge| edge.arg(func, position));
-            args.all(|arg| arg == value.into() || is_copy_of(func, cfg, arg, original, steps))
-        }
-        _ => false,
+    /// Whether `inst`, which makes `access`, must stay: it [may be volatile](Self::may_be_volatile) in its
+    /// own loop, or in one that is elsewhere or has gone. A load that is compared with an earlier one
+    /// of its address may be in a loop of unknown code.
+    pub fn must_happen(&self, body: &Body, cfg: &Cfg, inst: Inst, access: &Footprint) -> bool {
+        let func = body.func();
+        let is_repeated = match func.layout.inst_block(inst).filter(|&it| cfg.may_repeat(it)) {
+            Some(block) => may_be_repeated(func, cfg, block, access.location.address),
+            None => body.was_repeated(inst),
+        };
+        (is_repeated || tests_for_change(body, inst, access.address)) && self.may_be_watched(access)
     }
 }

@@ -7,6 +7,7 @@ mod alias;
 mod location;
 mod movable;
 mod regions;
+mod repeated;
 mod slots;
 mod transfer;
 mod uses;
@@ -22,10 +23,11 @@ pub use regions::{
     drop_all_regions, drop_facts_of_objects, drop_own_regions, has_blind_load, has_foreign_regions,
     is_fence, is_own_region, own_region, spill_region,
 };
+pub use repeated::repeated_accesses;
 pub use slots::{
     VECTOR_SHIFT, drop_unused_slots, observed_slots, pad_slots, padded_size, slot_size,
     slots_aligned_by_place, slots_used, state_alignments,
 };
 pub use transfer::{Pieces, Source, Transfer, pieces, write_pieces};
 pub use uses::{Place, Places, PointerUse, Role};
-pub use watched::Repeats;
+pub use watched::{Repeats, loads_for_result};

@@ -1,24 +1,24 @@
-//! What the front end's own code shows of accesses that a device or another thread may watch.
-//! Rewrites blur this, so it is recorded before the first.
+//! The loads that a loop makes for nothing but their effect on a device.
 //!
 //! Cranelift runs a load even if nothing uses its result, and that is how a loop reads a device to
-//! clear its status. Such a load loses `notrap`, and then no pass deletes it.
+//! clear its status. Rewrites blur this, so before the first such a load loses `notrap`, and then no
+//! pass deletes it.
 
 use std::cell::LazyCell;
 
 use clipo_ir::{Body, Module, Symbol, Symbols};
-use cranelift_codegen::ir::{Inst, StackSlot, Value};
+use cranelift_codegen::ir::{Inst, Signature, Value};
 use rustc_hash::FxHashMap;
 
-use super::alias::may_be_repeated;
+use super::repeated::may_be_repeated;
 use super::slots::slots_used;
 use super::{Access, Base, Pointer, Role};
 use crate::control::Cfg;
 use crate::edit::DeadCode;
 use crate::effects::{Effects, is_removable};
 
-/// Through how many wrappers a read is followed.
-const MAX_WRAPPERS: u32 = 4;
+/// Through how many wrappers the reads of one call are followed.
+const MAX_WRAPPERS: u32 = 8;
 /// A function of more instructions is no wrapper of a read.
 const MAX_WRAPPER_SIZE: usize = 32;
 
@@ -30,6 +30,8 @@ pub struct Repeats {
     pub idle_loads: Vec<(Symbol, Inst)>,
     /// The functions that the loops call.
     pub callees: Vec<Symbol>,
+    /// The signatures of their indirect calls whose results go nowhere.
+    pub idle_signatures: Vec<Signature>,
 }
 
 impl Repeats {
@@ -37,32 +39,36 @@ impl Repeats {
     pub fn of(module: &Module, function: Symbol, body: &Body) -> Self {
         let (symbols, func, cfg) = (module.symbols(), body.func(), Cfg::of(body));
         let mut this = Self::default();
-        if !cfg.has_cycle() {
-            return this;
-        }
+        let is_recursive = body.declared_symbols().any(|it| it == function);
         let dead = LazyCell::new(|| DeadCode::find(func, &cfg));
         let is_read = |role| !matches!(role, Role::Accesses(access) if !access.reads());
         let read_slots = LazyCell::new(|| slots_used(symbols, body, is_read));
-        let is_idle = |inst| !func.dfg.inst_results(inst).iter().any(|&it| dead.is_live(it));
         let mut wrappers = FxHashMap::default();
-        for &block in cfg.order().iter().filter(|&&block| cfg.may_repeat(block)) {
+        for &block in cfg.order().iter().filter(|&&block| is_recursive || cfg.may_repeat(block)) {
             for inst in func.layout.block_insts(block) {
                 this.callees.extend(body.direct_callee(inst));
-                let store = store_to_slot(body, inst);
+                let store = store_to_variable(body, inst);
                 let source = store.and_then(|(_, value)| func.dfg.value_def(value).inst());
                 let source = source.unwrap_or(inst);
                 // It is the dearer question, and so the last.
-                let is_discarded =
-                    || store.map_or_else(|| is_idle(inst), |(slot, _)| !read_slots.contains(slot));
+                let is_discarded = || match store {
+                    Some((Base::Slot(slot), _)) => !read_slots.contains(slot),
+                    // Only `globalopt` will know whether anything reads it.
+                    Some(_) => true,
+                    None => is_idle(body, &dead, inst),
+                };
                 if let Some(callee) = body.direct_callee(source) {
-                    let loads = (wrappers.entry(callee)).or_insert_with(|| {
-                        reads_of(module, callee, MAX_WRAPPERS).unwrap_or_default()
-                    });
+                    let loads =
+                        wrappers.entry(callee).or_insert_with(|| loads_for_result(module, callee));
                     if !loads.is_empty() && is_discarded() {
                         this.idle_loads.append(loads);
                     }
+                } else if let Some(call) = body.call(source) {
+                    if !call.signature.returns.is_empty() && is_discarded() {
+                        this.idle_signatures.push(call.signature.clone());
+                    }
                 } else if let Some(address) = device_address(symbols, body, source)
-                    && may_be_repeated(func, &cfg, block, address)
+                    && (!cfg.may_repeat(block) || may_be_repeated(func, &cfg, block, address))
                     && is_discarded()
                 {
                     this.idle_loads.push((function, source));
@@ -73,38 +79,46 @@ impl Repeats {
     }
 }
 
-/// The slot that `inst` stores to, with the value.
-fn store_to_slot(body: &Body, inst: Inst) -> Option<(StackSlot, Value)> {
-    let access = Access::of(body.func(), inst)?;
-    let stored = access.stored?;
-    match Pointer::of(body, access.address).base {
-        Base::Slot(slot) => Some((slot, stored)),
-        _ => None,
-    }
+fn is_idle(body: &Body, dead: &DeadCode, inst: Inst) -> bool {
+    !body.func().dfg.inst_results(inst).iter().any(|&result| dead.is_live(result))
 }
 
-/// The loads in and below `function` that may read a device, if it does nothing but read.
-fn reads_of(module: &Module, function: Symbol, depth: u32) -> Option<Vec<(Symbol, Inst)>> {
-    let body = module.body(function).filter(|body| body.insts().nth(MAX_WRAPPER_SIZE).is_none())?;
-    let func = body.func();
+/// The slot or the data that `inst` stores to, with the value.
+fn store_to_variable(body: &Body, inst: Inst) -> Option<(Base, Value)> {
+    let access = Access::of(body.func(), inst)?;
+    let stored = access.stored?;
+    let base = Pointer::of(body, access.address).base;
+    (!matches!(base, Base::Value(_))).then_some((base, stored))
+}
+
+/// The loads in and below a small `function` that may read a device, and serve no more than its results.
+pub fn loads_for_result(module: &Module, function: Symbol) -> Vec<(Symbol, Inst)> {
     let mut loads = Vec::new();
-    let mut calls = Vec::new();
-    for inst in body.insts() {
-        match body.direct_callee(inst) {
-            Some(callee) => calls.push(callee),
-            None if device_address(module.symbols(), body, inst).is_some() => {
-                loads.push((function, inst))
-            }
-            None if is_removable(func, inst) || Effects::of(func, inst) == Effects::BRANCHES => {}
-            None => _ = store_to_slot(body, inst)?,
+    let mut pending = vec![function];
+    for _ in 0..MAX_WRAPPERS {
+        let Some(function) = pending.pop() else { break };
+        let is_small = |body: &&Body| body.insts().nth(MAX_WRAPPER_SIZE).is_none();
+        let Some(body) = module.body(function).filter(is_small) else { continue };
+        let dead = DeadCode::ignoring_results(body.func(), &Cfg::of(body));
+        let only_reads = only_reads(body);
+        for inst in body.insts().filter(|&inst| only_reads || is_idle(body, &dead, inst)) {
+            pending.extend(body.direct_callee(inst));
+            loads.extend(device_address(module.symbols(), body, inst).map(|_| (function, inst)));
         }
     }
-    match calls[..] {
-        [] => {}
-        [callee] => loads.extend(reads_of(module, callee, depth.checked_sub(1)?)?),
-        _ => return None,
-    }
-    Some(loads)
+    loads
+}
+
+/// Whether `body` has no effect but for one call, though its values may pass through slots.
+fn only_reads(body: &Body) -> bool {
+    let func = body.func();
+    let has_effect = |&inst: &Inst| {
+        !is_removable(func, inst)
+            && Effects::of(func, inst) != Effects::BRANCHES
+            && !matches!(store_to_variable(body, inst), Some((Base::Slot(_), _)))
+    };
+    let mut effects = body.insts().filter(has_effect);
+    effects.next().is_none_or(|it| body.direct_callee(it).is_some()) && effects.next().is_none()
 }
 
 /// The address of `inst`, if it is a load that could be deleted, and not of the module's own memory.

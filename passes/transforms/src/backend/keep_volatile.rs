@@ -19,14 +19,13 @@ use std::cell::LazyCell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use clipo_analysis::{
-    Access, AffineAddress, Aliasing, Base, Cfg, Footprint, Role, definition, edges_of, is_fence,
-    low_bits, slots_used,
+    Access, AffineAddress, Aliasing, Base, Cfg, Footprint, Role, definition, is_fence, low_bits,
+    slots_used,
 };
 use clipo_ir::{Body, Derived, FunctionEditor};
 use clipo_manager::{Notes, PassContext, Transform};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, InstructionData, ValueDef};
-use rustc_hash::FxHashSet;
 
 /// How many earlier accesses are searched for a twin. Beyond them there is taken to be one.
 const MAX_STEPS: usize = 96;
@@ -125,25 +124,12 @@ fn exposed_accesses(editor: &FunctionEditor<'_>) -> Vec<Inst> {
     let cfg = Cfg::of(body);
     let links = link_accesses(func, &cfg);
     let aliasing = Aliasing::of(&(), editor);
-    let footprint = |link: &Link| Footprint::of(symbols, body, link.access);
     let shared =
         LazyCell::new(|| slots_used(symbols, body, |role| !matches!(role, Role::Accesses(_))));
     let is_private = |at: &Footprint| matches!(at.address.fixed_base(), Some(Base::Slot(slot)) if !shared.contains(slot));
-    let polled = LazyCell::new(|| {
-        let loads = links.iter().filter(|link| link.access.reads() && cfg.may_repeat(link.block));
-        let loads = loads.map(|link| (link.block, footprint(link)));
-        let polled = loads.filter(|(block, at)| aliasing.may_be_volatile(func, &cfg, *block, at));
-        polled.map(|(_, at)| at.address).collect::<FxHashSet<_>>()
-    });
     let is_volatile = |link: &Link| {
-        let at = footprint(link);
-        let is_watched = aliasing.may_be_volatile(func, &cfg, link.block, &at)
-            || aliasing.may_be_volatile_for_callers(body, link.inst, &at)
-            // `rotate` has put the first trip's load here.
-            || link.access.reads()
-                && leads_to_loop(func, &cfg, link.block)
-                && polled.contains(&at.address);
-        is_watched && !is_private(&at)
+        let at = Footprint::of(symbols, body, link.access);
+        aliasing.must_happen(body, &cfg, link.inst, &at) && !is_private(&at)
     };
     let is_exposed = |link: &&Link| match twin_of(body, &cfg, &links, link) {
         Twin::None => false,
@@ -152,13 +138,6 @@ fn exposed_accesses(editor: &FunctionEditor<'_>) -> Vec<Inst> {
     };
     let plain = links.iter().filter(|link| !link.access.is_atomic);
     plain.filter(is_exposed).map(|link| link.inst).collect()
-}
-
-/// Whether `block` is outside a loop that it enters, at once or through one more block.
-fn leads_to_loop(func: &Function, cfg: &Cfg, block: Block) -> bool {
-    let next = |block| edges_of(func, block).take(2).map(|edge| edge.to(func));
-    let is_entered = |to| cfg.starts_cycle(to) && cfg.rank(to) > cfg.rank(block);
-    next(block).any(|to| is_entered(to) || next(to).any(is_entered))
 }
 
 /// An access that dominates that of `link`, with no fence after it, and may be the same to Cranelift.

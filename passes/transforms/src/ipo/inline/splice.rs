@@ -229,6 +229,9 @@ impl Inherited {
         if let Some(tag) = importer.callee.type_tag(inst).filter(|_| self.keeps_type_tags) {
             importer.editor.copy_type_tag(tag.clone(), copy);
         }
+        if importer.callee.was_repeated(inst) {
+            importer.editor.mark_repeated(copy);
+        }
         if data.opcode().is_call() || data.opcode() == Opcode::SequencePoint {
             self.copy_debug_tags(importer, inst, copy);
         }

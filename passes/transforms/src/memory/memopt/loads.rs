@@ -151,13 +151,10 @@ impl Sweep {
         supply: &Supply,
     ) -> Option<&'static str> {
         let func = body.func();
-        let block = func.layout.inst_block(inst)?;
         let is_constant = matches!(supply.source, Source::Value(value) if func.dfg.value_def(value).inst().is_some_and(|inst| is_pure(func, inst) && func.dfg.inst_args(inst).is_empty()));
         let is_crowded =
             |block| self.cfg.is_wide(block) && func.dfg.num_block_params(block) >= MAX_MERGES;
-        if memory.aliasing.may_be_volatile(func, &self.cfg, block, &load.at)
-            || memory.aliasing.may_be_volatile_for_callers(body, inst, &load.at)
-        {
+        if memory.aliasing.must_happen(body, &self.cfg, inst, &load.at) {
             Some("the loop may be polling it, and the module does not assume `no-volatile`")
         } else if supply.merges.len() > MAX_MERGES
             || supply.merges.iter().any(|merge| is_crowded(merge.0))

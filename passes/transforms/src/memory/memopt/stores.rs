@@ -34,8 +34,7 @@ pub(super) fn delete_dead(
             let describe = || "deleted a store that nothing can see".to_owned();
             if !event.may_stop()
                 && walk.is_dead(&cfg, block, index)
-                && !memory.aliasing.may_be_volatile(body.func(), &cfg, block, &store.at)
-                && !memory.aliasing.may_be_volatile_for_callers(body, inst, &store.at)
+                && !memory.aliasing.must_happen(body, &cfg, inst, &store.at)
                 && notes.rewrite("stores deleted", editor.symbol(), Some(inst), describe)
             {
                 editor.remove_inst(inst);

@@ -1,0 +1,142 @@
+//! The accesses that may run many times at one address, which is how a front end says `volatile`.
+
+use clipo_ir::Body;
+use cranelift_codegen::ir::{
+    Block, BlockArg, Function, Inst, InstructionData, Opcode, Value, ValueDef,
+};
+use smallvec::SmallVec;
+
+use super::{Access, AffineAddress};
+use crate::control::{Cfg, Loop};
+use crate::operands::{defining_block, int_constant};
+
+/// How many instructions of an address are looked through for something that changes.
+const MAX_ADDRESS_STEPS: u32 = 16;
+/// How many instructions after a load are searched for a comparison of its result.
+const MAX_STEPS_TO_TEST: usize = 6;
+/// Among how many earlier accesses one is sought that Cranelift would take a load's value from.
+const MAX_AT_HAND: usize = 16;
+
+/// Those of `body`, which `is_run_in_loop` if a loop or a recursion may call it. A load that Cranelift
+/// would replace by an earlier value does not run at all.
+pub fn repeated_accesses(body: &Body, is_run_in_loop: bool) -> Vec<Inst> {
+    let func = body.func();
+    let cfg = Cfg::of(body);
+    let mut repeated = Vec::new();
+    for &block in cfg.order().iter().filter(|&&it| is_run_in_loop || cfg.may_repeat(it)) {
+        let mut at_hand = SmallVec::<[_; MAX_AT_HAND]>::new();
+        for inst in func.layout.block_insts(block) {
+            let opcode = func.dfg.insts[inst].opcode();
+            if opcode.is_call() || opcode.can_store() || opcode.other_side_effects() {
+                at_hand.clear();
+            }
+            let Some(access) = Access::of(func, inst).filter(|it| !it.is_atomic) else { continue };
+            let address = AffineAddress::of(body, access.address, access.offset);
+            let reader = if opcode == Opcode::Store { Opcode::Load } else { opcode };
+            let key = (address, access.offset, access.ty, reader);
+            if at_hand.contains(&key) {
+                continue;
+            }
+            at_hand.extend((at_hand.len() < MAX_AT_HAND).then_some(key));
+            if !cfg.may_repeat(block) || may_be_repeated(func, &cfg, block, access.address) {
+                repeated.push(inst);
+            }
+        }
+    }
+    repeated
+}
+
+/// Whether the result of `load`, from `address`, is soon compared with that of another load from there.
+pub(super) fn tests_for_change(body: &Body, load: Inst, address: AffineAddress) -> bool {
+    let func = body.func();
+    let source = |value| func.dfg.value_def(value).inst();
+    let is_twin = |other: Inst| {
+        let access = Access::of(func, other).filter(|_| other != load);
+        access.is_some_and(|it| AffineAddress::of(body, it.address, it.offset) == address)
+    };
+    let later = std::iter::successors(func.layout.next_inst(load), |&it| func.layout.next_inst(it));
+    later.take(MAX_STEPS_TO_TEST).any(|inst| match func.dfg.insts[inst] {
+        InstructionData::IntCompare { args: [a, b], .. }
+        | InstructionData::Binary { opcode: Opcode::Isub | Opcode::Bxor, args: [a, b] } => {
+            let mut orders = [(a, b), (b, a)].into_iter();
+            orders
+                .any(|(own, other)| source(own) == Some(load) && source(other).is_some_and(is_twin))
+        }
+        _ => false,
+    })
+}
+
+/// Whether `block` may run again with the same `address`.
+pub(super) fn may_be_repeated(func: &Function, cfg: &Cfg, block: Block, address: Value) -> bool {
+    let mut steps = MAX_ADDRESS_STEPS;
+    cfg.may_repeat(block)
+        && (cfg.loops().innermost(block))
+            .is_none_or(|id| may_be_unchanging(func, cfg, id, address, &mut steps))
+}
+
+/// Whether `value` may be the same on every trip of a loop. A load of such an address may be too.
+fn may_be_unchanging(func: &Function, cfg: &Cfg, id: Loop, value: Value, steps: &mut u32) -> bool {
+    let loops = cfg.loops();
+    let value = func.dfg.resolve_aliases(value);
+    match func.dfg.value_def(value) {
+        ValueDef::Param(block, position) if block == loops.header(id) => {
+            // Cranelift sees through parameters that only pass round what came from outside.
+            let Some(left) = steps.checked_sub(1) else { return true };
+            *steps = left;
+            let mut back_edges =
+                cfg.preds(block).iter().filter(|edge| loops.contains(id, edge.from));
+            back_edges.all(|edge| {
+                let arg = edge.arg(func, position);
+                let is_passed_on = |other| match func.dfg.value_def(other) {
+                    ValueDef::Param(home, _) if home == block => true,
+                    _ => !loops.contains(id, defining_block(func, other)),
+                };
+                is_copy_of(func, cfg, arg, value, steps)
+                    || arg.as_value().is_some_and(|other| {
+                        is_passed_on(other) && may_be_unchanging(func, cfg, id, other, steps)
+                    })
+            })
+        }
+        ValueDef::Result(inst, _)
+            if func.layout.inst_block(inst).is_some_and(|home| loops.contains(id, home)) =>
+        {
+            let Some(left) = steps.checked_sub(1) else { return true };
+            *steps = left;
+            if let InstructionData::Binary { opcode, args: [_, right] } = func.dfg.insts[inst]
+                && let (Opcode::Urem | Opcode::Srem, Some(1))
+                | (Opcode::Band | Opcode::Imul, Some(0)) = (opcode, int_constant(func, right))
+            {
+                return true;
+            }
+            let mut operands = func.dfg.inst_args(inst).iter();
+            operands.all(|&operand| may_be_unchanging(func, cfg, id, operand, steps))
+        }
+        // Cranelift sees through a parameter that gets only one value.
+        ValueDef::Param(block, position) if loops.contains(id, block) => {
+            let Some(left) = steps.checked_sub(1) else { return false };
+            *steps = left;
+            let first = cfg.preds(block)[0].arg(func, position).as_value();
+            first.is_some_and(|first| {
+                is_copy_of(func, cfg, value.into(), func.dfg.resolve_aliases(first), steps)
+                    && may_be_unchanging(func, cfg, id, first, steps)
+            })
+        }
+        _ => true,
+    }
+}
+
+/// Whether `arg` is `original`, or a parameter that gets nothing else.
+fn is_copy_of(func: &Function, cfg: &Cfg, arg: BlockArg, original: Value, steps: &mut u32) -> bool {
+    let Some(value) = arg.as_value().map(|value| func.dfg.resolve_aliases(value)) else {
+        return false;
+    };
+    match func.dfg.value_def(value) {
+        _ if value == original => true,
+        ValueDef::Param(block, position) if *steps > 0 && !cfg.preds(block).is_empty() => {
+            *steps -= 1;
+            let mut args = cfg.preds(block).iter().map(|edge| edge.arg(func, position));
+            args.all(|arg| arg == value.into() || is_copy_of(func, cfg, arg, original, steps))
+        }
+        _ => false,
+    }
+}
