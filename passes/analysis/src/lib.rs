@@ -29,6 +29,7 @@ mod integer;
 mod memory;
 mod models;
 mod operands;
+mod references;
 mod registers;
 
 pub use arithmetic::{Arithmetic, Origin};
@@ -49,4 +50,5 @@ pub use operands::{
     constant_bits, copy_srcloc, defining_block, definition, find_insts, for_each_resolved_operand,
     int_constant, map_operands, set_of, size_of,
 };
+pub use references::References;
 pub use registers::{RegisterClass, Registers};

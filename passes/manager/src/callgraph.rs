@@ -3,7 +3,8 @@
 use std::fmt::Write;
 use std::sync::OnceLock;
 
-use clipo_ir::{Callee, Module, Symbol};
+use clipo_analysis::References;
+use clipo_ir::{Module, Symbol};
 #[cfg(feature = "json")]
 use serde_json::json;
 
@@ -24,19 +25,14 @@ impl FunctionAnalysis for Edges {
     const NAME: &'static str = "call-edges";
 
     fn compute(cx: &Context<'_>, function: Symbol) -> Self {
-        let body = cx.body(function);
+        let named = References::of(cx.body(function));
         let symbols = cx.symbols();
-        let mut edges = Self::default();
-        for inst in body.insts() {
-            match body.call(inst).map(|call| call.callee) {
-                Some(Callee::Direct(callee)) => edges.callees.push(callee),
-                Some(Callee::Indirect(_)) => edges.calls_indirectly = true,
-                None => edges.references.extend(
-                    (body.address_taken(inst).map(|(symbol, _)| symbol))
-                        .filter(|&symbol| symbols.signature(symbol).is_some()),
-                ),
-            }
-        }
+        let is_function = |symbol: &Symbol| symbols.signature(*symbol).is_some();
+        let mut edges = Self {
+            callees: named.callees.clone(),
+            references: named.addresses.iter().copied().filter(is_function).collect(),
+            calls_indirectly: named.calls_indirectly,
+        };
         for list in [&mut edges.callees, &mut edges.references] {
             list.sort_unstable();
             list.dedup();

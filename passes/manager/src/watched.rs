@@ -13,19 +13,21 @@ pub(crate) fn mark_repeats(module: &mut Module, calls: &CallGraph) {
     if symbols.assumes(Assumption::NoVolatile) {
         return;
     }
-    let scan = |function, body| Repeats::of(module, function, body);
+    let scan = |function, body| Repeats::of(symbols, function, body);
     let found = map_bodies(module, symbols.functions(), scan);
     let all = || found.iter().map(|(_, repeats)| repeats);
     let in_code = symbols.functions().flat_map(|function| calls.references(function)).copied();
     let in_data = symbols.data_objects().flat_map(|(_, data)| data.relocs()).map(|it| it.target);
     let taken = set_of(in_code.chain(in_data));
 
-    let mut idle_loads: Vec<_> = all().flat_map(|it| &it.idle_loads).copied().collect();
     let idle_signatures: FxHashSet<_> = all().flat_map(|it| &it.idle_signatures).collect();
-    let is_called_idly =
-        |&it: &Symbol| symbols.signature(it).is_some_and(|it| idle_signatures.contains(it));
-    idle_loads
-        .extend(taken.iter().filter(is_called_idly).flat_map(|it| loads_for_result(module, it)));
+    let fits = |&it: &Symbol| symbols.signature(it).is_some_and(|it| idle_signatures.contains(it));
+    let by_name = all().flat_map(|it| &it.idle_callees).copied();
+    let idle_callees = set_of(by_name.chain(taken.iter().filter(fits)));
+    let wrapped = idle_callees.iter().flat_map(|callee| loads_for_result(module, callee));
+    let own =
+        found.iter().flat_map(|(function, it)| it.idle_loads.iter().map(|&it| (*function, it)));
+    let idle_loads: Vec<_> = own.chain(wrapped).collect();
 
     let callees = all().flat_map(|it| &it.callees).copied();
     let in_loops = with_callees_and_cycles(calls, callees.chain(taken.iter()).collect());

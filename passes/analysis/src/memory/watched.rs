@@ -8,7 +8,6 @@ use std::cell::LazyCell;
 
 use clipo_ir::{Body, Module, Symbol, Symbols};
 use cranelift_codegen::ir::{Inst, Signature, Value};
-use rustc_hash::FxHashMap;
 
 use super::repeated::may_be_repeated;
 use super::slots::slots_used;
@@ -26,24 +25,26 @@ const MAX_WRAPPER_SIZE: usize = 32;
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Repeats {
-    /// The loads of unchanging addresses whose results go nowhere, with the functions that have them.
-    pub idle_loads: Vec<(Symbol, Inst)>,
+    /// The loads of unchanging addresses whose results go nowhere.
+    pub idle_loads: Vec<Inst>,
     /// The functions that the loops call.
     pub callees: Vec<Symbol>,
+    /// Those of them whose results go nowhere.
+    pub idle_callees: Vec<Symbol>,
     /// The signatures of their indirect calls whose results go nowhere.
     pub idle_signatures: Vec<Signature>,
 }
 
 impl Repeats {
     /// Those of `function`, whose code is `body`.
-    pub fn of(module: &Module, function: Symbol, body: &Body) -> Self {
-        let (symbols, func, cfg) = (module.symbols(), body.func(), Cfg::of(body));
+    pub fn of(symbols: &Symbols, function: Symbol, body: &Body) -> Self {
+        let func = body.func();
+        let cfg = Cfg::of(body);
         let mut this = Self::default();
         let is_recursive = body.declared_symbols().any(|it| it == function);
         let dead = LazyCell::new(|| DeadCode::find(func, &cfg));
         let is_read = |role| !matches!(role, Role::Accesses(access) if !access.reads());
         let read_slots = LazyCell::new(|| slots_used(symbols, body, is_read));
-        let mut wrappers = FxHashMap::default();
         for &block in cfg.order().iter().filter(|&&block| is_recursive || cfg.may_repeat(block)) {
             for inst in func.layout.block_insts(block) {
                 this.callees.extend(body.direct_callee(inst));
@@ -58,11 +59,7 @@ impl Repeats {
                     None => is_idle(body, &dead, inst),
                 };
                 if let Some(callee) = body.direct_callee(source) {
-                    let loads =
-                        wrappers.entry(callee).or_insert_with(|| loads_for_result(module, callee));
-                    if !loads.is_empty() && is_discarded() {
-                        this.idle_loads.append(loads);
-                    }
+                    this.idle_callees.extend(is_discarded().then_some(callee));
                 } else if let Some(call) = body.call(source) {
                     if !call.signature.returns.is_empty() && is_discarded() {
                         this.idle_signatures.push(call.signature.clone());
@@ -71,7 +68,7 @@ impl Repeats {
                     && (!cfg.may_repeat(block) || may_be_repeated(func, &cfg, block, address))
                     && is_discarded()
                 {
-                    this.idle_loads.push((function, source));
+                    this.idle_loads.push(source);
                 }
             }
         }

@@ -6,10 +6,10 @@
 //! local function %g: call %g
 //! ```
 
-use clipo_analysis::set_of;
-use clipo_ir::Symbol;
-use clipo_manager::{Condensation, ModuleAnalysis, PassContext, Transform};
-use clipo_trouts::Trouts;
+use clipo_analysis::{References, set_of};
+use clipo_ir::{Module, Symbol};
+use clipo_manager::{Condensation, PassContext, Transform, map_bodies};
+use cranelift_codegen::entity::SecondaryMap;
 
 /// The pass `globaldce`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -18,7 +18,7 @@ pub struct GlobalDce;
 
 impl Transform for GlobalDce {
     fn run(&self, cx: &mut PassContext<'_>) {
-        let dead = dead_groups(cx);
+        let dead = dead_groups(cx.module());
         let (mut editor, notes) = cx.edit();
         // Users go before what they use, and a cycle goes whole, so bisection may stop anywhere.
         for members in dead.iter().rev().map(|group| dead.members(group)) {
@@ -33,17 +33,22 @@ impl Transform for GlobalDce {
         }
     }
 
-    fn may_use(&self, analysis: &str) -> bool {
-        analysis == Trouts::NAME
+    fn may_use(&self, _analysis: &str) -> bool {
+        false
     }
 }
 
-fn dead_groups(cx: &mut PassContext<'_>) -> Condensation {
-    let trouts = cx.analysis::<Trouts>();
-    let symbols = cx.module().symbols();
+fn dead_groups(module: &Module) -> Condensation {
+    let symbols = module.symbols();
+    let mut in_code = SecondaryMap::new();
+    for (function, named) in map_bodies(module, symbols.functions(), |_, it| References::of(it)) {
+        in_code[function] = Some(named);
+    }
     let used_by = |user: Symbol| {
+        let named = in_code[user].iter().flat_map(|it| it.callees.iter().chain(&it.addresses));
+        let stack_limit = module.body(user).and_then(|body| body.stack_limit_symbol());
         let relocs = symbols.data(user).into_iter().flat_map(|data| data.relocs());
-        trouts.symbols_used_by(user).chain(relocs.map(|reloc| reloc.target))
+        named.copied().chain(stack_limit).chain(relocs.map(|reloc| reloc.target))
     };
     let mut pending: Vec<_> = symbols.iter().filter(|&s| symbols.is_visible_outside(s)).collect();
     let mut live = set_of(pending.iter().copied());

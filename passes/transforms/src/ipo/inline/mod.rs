@@ -148,7 +148,7 @@ impl Inliner<'_, '_> {
                 false => self.take_in_callees(editor, notes),
             };
         });
-        let summary = Summary::of(editor.symbol(), editor.body(), height);
+        let summary = Summary::of(editor.symbol(), editor.body(), height, self.options);
         if self.options.is_quick || !summary.is_small_and_recursive() {
             return summary;
         }
@@ -158,7 +158,7 @@ impl Inliner<'_, '_> {
             return summary;
         }
         tidy(editor, 2, notes);
-        Summary::of(editor.symbol(), editor.body(), caller.height)
+        Summary::of(editor.symbol(), editor.body(), caller.height, self.options)
     }
 
     fn caller(&self, editor: &FunctionEditor<'_>) -> Caller {
@@ -342,7 +342,7 @@ impl Inliner<'_, '_> {
         let summary = &self.summaries[callee.index()];
         match summary.get().is_none().then(|| self.constraints.obstacle(body, Changes::FRAME)) {
             Some(Some(obstacle)) => Err(obstacle),
-            _ => Ok((body, summary.get_or_init(|| Summary::of(callee, body, 0)))),
+            _ => Ok((body, summary.get_or_init(|| Summary::of(callee, body, 0, self.options)))),
         }
     }
 }

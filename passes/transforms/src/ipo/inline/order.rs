@@ -3,8 +3,9 @@
 //! A caller waits for its callees, so each cycle must be cut somewhere, and the call at the cut cannot
 //! be inlined. Cuts are made at calls of large functions where possible, which would stay anyway.
 
+use clipo_analysis::References;
 use clipo_ir::{FunctionAttribute, Module, Symbol};
-use clipo_manager::{CallGraph, Condensation, map_bodies};
+use clipo_manager::{CallGraph, Condensation};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 
 /// A function of more instructions than this is seldom inlined at several calls.
@@ -76,18 +77,6 @@ fn count_uses_and_sizes(
     module: &Module,
 ) -> (SecondaryMap<Symbol, u32>, SecondaryMap<Symbol, usize>) {
     const SEVERAL: u32 = 2;
-    let scans = map_bodies(module, module.symbols().functions(), |_, body| {
-        let mut size = 0;
-        let mut uses = Vec::new();
-        for inst in body.insts() {
-            size += 1;
-            match body.direct_callee(inst) {
-                Some(callee) => uses.push((callee, 1)),
-                None => uses.extend(body.address_taken(inst).map(|(symbol, _)| (symbol, SEVERAL))),
-            }
-        }
-        (size, uses)
-    });
     let (mut uses, mut sizes) = (SecondaryMap::<Symbol, u32>::new(), SecondaryMap::new());
     let symbols = module.symbols();
     let relocated =
@@ -96,9 +85,11 @@ fn count_uses_and_sizes(
     {
         uses[symbol] = SEVERAL;
     }
-    for (function, (size, named)) in scans {
-        sizes[function] = size;
-        named.into_iter().for_each(|(symbol, count)| uses[symbol] += count);
+    for (function, body) in module.bodies() {
+        let named = References::of(body);
+        sizes[function] = named.inst_count;
+        named.callees.iter().for_each(|&callee| uses[callee] += 1);
+        named.addresses.iter().for_each(|&symbol| uses[symbol] += SEVERAL);
     }
     (uses, sizes)
 }

@@ -9,12 +9,15 @@ use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value, ValueDef};
 use smallvec::SmallVec;
 
+use super::policy::Options;
 use super::slots::Frame;
 
 /// The largest fast path that is inlined alone.
 const MAX_FAST_PATH: u32 = 16;
 /// No argument makes a larger function worth inlining.
 const MAX_EXAMINED: u32 = 400;
+/// A low threshold lowers that.
+const EXAMINED_PER_THRESHOLD: u32 = 50;
 /// The largest function whose fast path is inlined into its own calls.
 const MAX_RECURSIVE: u32 = 60;
 
@@ -65,7 +68,7 @@ pub(super) struct Summary {
 }
 
 impl Summary {
-    pub(super) fn of(function: Symbol, body: &Body, height: u32) -> Self {
+    pub(super) fn of(function: Symbol, body: &Body, height: u32, options: Options) -> Self {
         let func = body.func();
         let cfg = Cfg::of(body);
         let cold = cold_blocks(func, &cfg);
@@ -88,11 +91,13 @@ impl Summary {
                         && body.address_taken(inst).is_none();
             }
         }
-        if summary.whole.size <= MAX_EXAMINED {
+        if summary.whole.size <= MAX_EXAMINED.min(EXAMINED_PER_THRESHOLD * options.threshold) {
             body.insts().for_each(|inst| summary.note_uses(func, inst));
         }
-        summary.fast_path =
-            fast_path(func, &cfg).filter(|path| path.blocks.len() < cfg.order().len());
+        if options.is_partial {
+            let is_part = |path: &Region| path.blocks.len() < cfg.order().len();
+            summary.fast_path = fast_path(func, &cfg).filter(is_part);
+        }
         summary.whole.blocks = cfg.order().to_vec();
         for region in summary.fast_path.iter_mut().chain([&mut summary.whole]) {
             region.frame = Frame::of(body, &region.blocks);
