@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow};
+use clipo::ir::Target;
 use clipo::{Level, Optimizer, OptimizingModule};
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::Function;
@@ -15,6 +16,7 @@ use cranelift_module::{Module, default_libcall_names};
 
 use crate::probe::{CODE_BYTES, SECONDS, compile};
 use crate::programs::{Program, read_module};
+use crate::replay::host_isa;
 
 /// The arguments of `bench levels`.
 #[derive(Debug, clap::Args)]
@@ -35,7 +37,8 @@ impl Levels {
                          | program | O1 | O2 | O3 | Os |\n| --- | --- | --- | --- | --- |\n"
                 .to_owned();
         for program in Program::all_in(&self.folder)? {
-            let module = read_module(&program.clif)?;
+            let mut module = read_module(&program.clif)?;
+            module.edit().set_target(Target::for_isa(&*host_isa(&[])?));
             let mut plain = [f64::MAX; 2];
             let mut figures = [[f64::MAX; 2]; LEVELS.len()];
             for round in 0..self.rounds {

@@ -88,6 +88,13 @@ impl Target {
         Flags::new(builder)
     }
 
+    /// Whether Cranelift's own optimizer is known to run.
+    pub fn is_optimized(&self) -> bool {
+        let mut levels =
+            self.settings().into_iter().flatten().filter_map(|it| it.strip_prefix("opt_level="));
+        levels.next_back().is_some_and(|level| level != "none")
+    }
+
     /// Whether a flag of the back end, such as `has_sse41`, is known to be on.
     pub fn has_feature(&self, name: &str) -> bool {
         self.enabled.contains(&name)

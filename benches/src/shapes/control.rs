@@ -1,8 +1,8 @@
-//! The shapes that are aimed at the rewrites within a function. They name a target, so that `spill` runs.
+//! The shapes that are aimed at the rewrites within a function. They name a target and a level, so that every pass runs.
 
 use std::fmt::{self, Write};
 
-const START: &str = "target x86_64\nfunction %main(i64) -> i64 {";
+const START: &str = "set opt_level=speed\ntarget x86_64\nfunction %main(i64) -> i64 {";
 
 pub(super) fn dispatch(out: &mut String, size: usize) -> fmt::Result {
     writeln!(out, "{START}\n    ss0 = explicit_slot {}\nblock0(v0: i64):", 8 * size)?;

@@ -30,6 +30,9 @@ pub mod compat {
     use super::CompiledCode;
     use super::ir::{Function, GlobalValue};
 
+    /// Whether an instruction that may trap keeps loads from being forwarded past it.
+    pub const TRAPS_ARE_FENCES: bool = cfg!(feature = "0-134");
+
     /// What compiled code must be aligned to.
     pub fn alignment(code: &CompiledCode) -> u32 {
         cfg_select! {

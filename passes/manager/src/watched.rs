@@ -31,7 +31,8 @@ pub(crate) fn mark_repeats(module: &mut Module, calls: &CallGraph) {
 
     let callees = all().flat_map(|it| &it.callees).copied();
     let in_loops = with_callees_and_cycles(calls, callees.chain(taken.iter()).collect());
-    let find = |function, body| repeated_accesses(body, in_loops.contains(function));
+    let find =
+        |function, body| repeated_accesses(body, symbols.target(), in_loops.contains(function));
     let repeated = map_bodies(module, symbols.functions(), find);
 
     let mut editor = module.edit();

@@ -12,7 +12,7 @@ use clipo_trouts::{Trouts, Types};
 /// What `-O` runs. The analyses run again on what inlining exposes, and that round copies no code.
 /// A small module can afford one more, which may. A large one gets pointer analysis only once.
 const DEFAULT: &str = "
-    cold-calls, globaldce, sroa, globalopt,
+    globaldce, spare-loads, cold-calls, sroa, globalopt,
     if<size=100000>(td-dsa, ipsccp, devirt, specialize, deadargs, heap2stack, memopt)
     else(ipsccp, specialize, deadargs),
     globaldce, inline, unbox, globaldce,
@@ -24,11 +24,12 @@ const DEFAULT: &str = "
     rotate, small-copies, widen-loads, hot-paths, spill, layout, anchor";
 
 /// `-O1` has no pointer analysis, and leaves to Cranelift all that it can.
-const QUICK: &str = "cold-calls, inline<quick;no-partial;threshold=4>, globaldce";
+const QUICK: &str = "spare-loads, cold-calls, inline<quick;no-partial;threshold=4>, globaldce";
 
 /// Inlining gives the analyses more to see. Each round takes in only what adds no code, so that the
 /// growth of `default` is not compounded.
 const THOROUGH: &str = "
+    spare-loads,
     repeat<max=3>(
         globaldce, sroa, globalopt, td-dsa, ipsccp, devirt<guards=0>, deadargs, heap2stack, memopt,
         dead-fields, globaldce, inline<threshold=0;no-partial>, unbox),
@@ -36,7 +37,7 @@ const THOROUGH: &str = "
 
 /// Nothing here copies code, but for a callee that is no larger than its call or has only one.
 const SMALL: &str = "
-    globaldce, sroa, globalopt, td-dsa, ipsccp, devirt<guards=0>, deadargs, heap2stack, memopt,
+    globaldce, spare-loads, sroa, globalopt, td-dsa, ipsccp, devirt<guards=0>, deadargs, heap2stack, memopt,
     globaldce, inline<quick;no-partial;threshold=0>, unbox, globaldce, tail-recursion, if-convert, widen-loads";
 
 /// A registry of all of clipo's passes, to which others can be added.
@@ -106,6 +107,11 @@ pub fn registry() -> Registry {
         );
 
     // Rewrites of memory.
+    add_plain::<transforms::SpareLoads>(
+        &mut passes,
+        "spare-loads",
+        "forwards the loads that Cranelift would, before they look like polling",
+    );
     passes
         .add_transform("unbox", "moves allocations that go nowhere into registers", &[], |_| {
             transforms::Unbox::default()

@@ -10,5 +10,5 @@ mod scalar;
 pub use backend::{AliasRegions, Anchor, KeepVolatile, Layout, Spill, WidenLoads};
 pub use ipo::{ColdCalls, DeadArgs, DeadFields, Devirt, GlobalDce, GlobalOpt, Inline, Specialize};
 pub use loops::{HotPaths, Rotate, TailRecursion};
-pub use memory::{HeapToStack, MemOpt, SmallCopies, Sroa, Unbox};
+pub use memory::{HeapToStack, MemOpt, SmallCopies, SpareLoads, Sroa, Unbox};
 pub use scalar::{IfConvert, Simplify, merge_blocks, simplify};

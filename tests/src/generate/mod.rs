@@ -68,7 +68,9 @@ impl Source {
             builder::Builder::write(&mut world, function);
         }
         let mut program = world.finish();
-        program.module.insert_str(0, &self.header(seed));
+        // It is so compiled in any case, but the passes are not always told.
+        let level = if seed.is_multiple_of(3) { "" } else { "set opt_level=speed\n" };
+        program.module.insert_str(0, &(level.to_owned() + &self.header(seed)));
         program
     }
 

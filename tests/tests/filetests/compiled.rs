@@ -8,7 +8,9 @@ use cranelift_codegen::{Context, isa};
 
 /// The x86-64 code of the first function after `passes`, a line each, with labels.
 pub(crate) fn listing(text: &str, passes: &str) -> Vec<String> {
-    let module = Module::parse("test.clif", &format!("target x86_64\n{text}")).unwrap();
+    let (settings, rest) =
+        text.split_at(text.find('\n').filter(|_| text.starts_with("set ")).unwrap_or(0));
+    let module = Module::parse("test.clif", &format!("{settings}\ntarget x86_64\n{rest}")).unwrap();
     let (_, mut functions) = Optimizer::new(passes).unwrap().run(module).unwrap().into_parts();
     let mut flags = settings::builder();
     flags.set("opt_level", "speed").unwrap();
@@ -55,6 +57,24 @@ fn anchor_keeps_an_invariant_out_of_its_loop() {
     }";
     assert!(is_in_loop(&listing(text, ""), "imul"), "Cranelift no longer needs `anchor`");
     assert!(!is_in_loop(&listing(text, "anchor"), "imul"));
+}
+
+#[test]
+fn an_invariant_waits_for_the_test_that_skips_its_loop() {
+    let text = "function %f(i64, i64, i64) -> i64 {
+    block0(v0: i64, v1: i64, v2: i64):
+        brif v2, block1(v2), block2(v0)
+    block1(v3: i64):
+        v4 = imul v0, v1
+        v5 = bxor v3, v4
+        v6 = load.i64 notrap v5
+        brif v6, block1(v6), block2(v3)
+    block2(v7: i64):
+        return v7
+    }";
+    let listing = listing(text, "anchor");
+    assert!(position(&listing, "test") < position(&listing, "imul"), "{listing:#?}");
+    assert!(!is_in_loop(&listing, "imul"), "{listing:#?}");
 }
 
 #[test]

@@ -263,5 +263,8 @@ fn a_callee_of_a_loop_makes_no_load_that_cranelift_would_spare() {
             jump block1
         }}\n{RELAX}"
     );
-    assert_eq!(accesses_of_first_argument(&listing(&text, "O1")), 1);
+    let loads = |level| {
+        accesses_of_first_argument(&listing(&format!("set opt_level={level}\n{text}"), "O1"))
+    };
+    assert_eq!(["speed", "none"].map(loads), [1, 2]);
 }

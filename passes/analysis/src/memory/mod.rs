@@ -9,6 +9,7 @@ mod movable;
 mod regions;
 mod repeated;
 mod slots;
+mod spared;
 mod transfer;
 mod uses;
 mod watched;
@@ -28,6 +29,7 @@ pub use slots::{
     VECTOR_SHIFT, drop_unused_slots, observed_slots, pad_slots, padded_size, slot_size,
     slots_aligned_by_place, slots_used, state_alignments,
 };
+pub use spared::SparedLoads;
 pub use transfer::{Pieces, Source, Transfer, pieces, write_pieces};
 pub use uses::{Place, Places, PointerUse, Role};
 pub use watched::{Repeats, loads_for_result};

@@ -1,12 +1,13 @@
 //! The accesses that may run many times at one address, which is how a front end says `volatile`.
 
-use clipo_ir::Body;
+use std::cell::LazyCell;
+
+use clipo_ir::{Body, Target};
 use cranelift_codegen::ir::{
     Block, BlockArg, Function, Inst, InstructionData, Opcode, Value, ValueDef,
 };
-use smallvec::SmallVec;
 
-use super::{Access, AffineAddress};
+use super::{Access, AffineAddress, SparedLoads};
 use crate::control::{Cfg, Loop};
 use crate::operands::{defining_block, int_constant};
 
@@ -14,34 +15,23 @@ use crate::operands::{defining_block, int_constant};
 const MAX_ADDRESS_STEPS: u32 = 16;
 /// How many instructions after a load are searched for a comparison of its result.
 const MAX_STEPS_TO_TEST: usize = 6;
-/// Among how many earlier accesses one is sought that Cranelift would take a load's value from.
-const MAX_AT_HAND: usize = 16;
 
 /// Those of `body`, which `is_run_in_loop` if a loop or a recursion may call it. A load that Cranelift
-/// would replace by an earlier value does not run at all.
-pub fn repeated_accesses(body: &Body, is_run_in_loop: bool) -> Vec<Inst> {
+/// would spare does not run at all.
+pub fn repeated_accesses(body: &Body, target: &Target, is_run_in_loop: bool) -> Vec<Inst> {
     let func = body.func();
     let cfg = Cfg::of(body);
+    let spared = LazyCell::new(|| target.is_optimized().then(|| SparedLoads::of(body)));
     let mut repeated = Vec::new();
     for &block in cfg.order().iter().filter(|&&it| is_run_in_loop || cfg.may_repeat(it)) {
-        let mut at_hand = SmallVec::<[_; MAX_AT_HAND]>::new();
-        for inst in func.layout.block_insts(block) {
-            let opcode = func.dfg.insts[inst].opcode();
-            if opcode.is_call() || opcode.can_store() || opcode.other_side_effects() {
-                at_hand.clear();
-            }
-            let Some(access) = Access::of(func, inst).filter(|it| !it.is_atomic) else { continue };
-            let address = AffineAddress::of(body, access.address, access.offset);
-            let reader = if opcode == Opcode::Store { Opcode::Load } else { opcode };
-            let key = (address, access.offset, access.ty, reader);
-            if at_hand.contains(&key) {
-                continue;
-            }
-            at_hand.extend((at_hand.len() < MAX_AT_HAND).then_some(key));
-            if !cfg.may_repeat(block) || may_be_repeated(func, &cfg, block, access.address) {
-                repeated.push(inst);
-            }
-        }
+        let is_repeated = |&inst: &Inst| {
+            Access::of(func, inst).is_some_and(|access| {
+                !spared.as_ref().is_some_and(|spared| spared.contains(inst))
+                    && (!cfg.may_repeat(block)
+                        || may_be_repeated(func, &cfg, block, access.address))
+            })
+        };
+        repeated.extend(func.layout.block_insts(block).filter(is_repeated));
     }
     repeated
 }

@@ -20,7 +20,7 @@
 
 use clipo_analysis::{
     Args, Cfg, Changes, Edge, Loop, block_before, defining_block, destinations,
-    for_each_resolved_operand, has_zero, is_pure, opaque_copies, set_of, split_edge,
+    for_each_resolved_operand, has_zero, is_pure, opaque_copies, split_edge,
 };
 use clipo_ir::FunctionEditor;
 use clipo_manager::{Notes, PassContext, Transform};
@@ -29,7 +29,7 @@ use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function, InstBuilder, Value, types};
 
 use super::counters::test_stepped_counters;
-use super::hoist::{hoist_invariants, invariant_loops, is_made_at_each_use};
+use super::hoist::{hoist_invariants, is_made_at_each_use, loops_with_invariants};
 use super::keep_volatile::{keep_apart_if_changed, mark_kept};
 
 /// Hoists invariant arithmetic out of loops, and keeps Cranelift from moving it in or out.
@@ -63,6 +63,7 @@ impl Transform for Anchor {
 fn pin(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     let cfg = Cfg::of(editor.body());
     let anchored = used_in_loops(editor.func(), &cfg);
+    // Cranelift would hoist what was not worth it.
     for id in loops_with_invariants(editor.func(), &cfg).iter() {
         hide_loop(editor, &cfg, id, notes);
     }
@@ -105,14 +106,6 @@ fn used_in_loops(func: &Function, cfg: &Cfg) -> Vec<(Block, Value)> {
     }
     found.sort_unstable();
     found
-}
-
-/// The loops that Cranelift would hoist something out of, which was not worth it.
-fn loops_with_invariants(func: &Function, cfg: &Cfg) -> EntitySet<Loop> {
-    let in_loops = cfg.order().iter().filter(|&&block| cfg.loops().innermost(block).is_some());
-    let insts = in_loops.flat_map(|&block| func.layout.block_insts(block));
-    let insts = insts.filter(|&inst| !is_made_at_each_use(func, inst));
-    set_of(insts.flat_map(|inst| invariant_loops(func, cfg, inst)))
 }
 
 /// Keeps Cranelift from seeing the loop `id`, if that has one entrance.

@@ -1,6 +1,8 @@
 //! Loop-invariant code motion (LICM) for arithmetic, by frequencies.
 
-use clipo_analysis::{Cfg, Frequencies, Loop, constant_bits, defining_block, is_pure, terminator};
+use clipo_analysis::{
+    Cfg, Frequencies, Loop, constant_bits, defining_block, is_pure, set_of, split_edge, terminator,
+};
 use clipo_ir::FunctionEditor;
 use clipo_manager::Notes;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
@@ -20,10 +22,11 @@ const MAX_ACROSS_CALLS: u32 = 3;
 
 /// Moves each pure instruction out of the loops in which it is invariant, as far as that saves runs.
 pub(super) fn hoist_invariants(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
-    let cfg = Cfg::of(editor.body());
-    if !cfg.has_cycle() {
+    if !Cfg::of(editor.body()).has_cycle() {
         return;
     }
+    add_preheaders(editor, notes);
+    let cfg = Cfg::of(editor.body());
     let frequencies = Frequencies::of(editor.body());
     let mut room = room_in_loops(editor.func(), &cfg, &frequencies);
     let mut hoisted = EntitySet::new();
@@ -67,6 +70,28 @@ pub(super) fn hoist_invariants(editor: &mut FunctionEditor<'_>, notes: &mut Note
     }
 }
 
+/// Gives a block to the way into each loop that a test may skip, so that what is hoisted is skipped too.
+fn add_preheaders(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
+    let cfg = Cfg::of(editor.body());
+    for id in loops_with_invariants(editor.func(), &cfg).iter() {
+        let describe = || "made a block before a loop, for its invariants".into();
+        if let Some(edge) = cfg.only_entrance(cfg.loops().header(id))
+            && editor.func().dfg.insts[edge.branch].opcode() == Opcode::Brif
+            && notes.rewrite("preheaders", editor.symbol(), Some(edge.branch), describe)
+        {
+            split_edge(editor, edge);
+        }
+    }
+}
+
+/// The loops that have work which could leave them.
+pub(super) fn loops_with_invariants(func: &Function, cfg: &Cfg) -> EntitySet<Loop> {
+    let in_loops = cfg.order().iter().filter(|&&block| cfg.loops().innermost(block).is_some());
+    let insts = in_loops.flat_map(|&block| func.layout.block_insts(block));
+    let insts = insts.filter(|&inst| !is_made_at_each_use(func, inst));
+    set_of(insts.flat_map(|inst| invariant_loops(func, cfg, inst)))
+}
+
 /// How many more values each loop has registers for.
 fn room_in_loops(func: &Function, cfg: &Cfg, frequencies: &Frequencies) -> SecondaryMap<Loop, u32> {
     let mut room = SecondaryMap::with_default(MAX_VALUES);
@@ -82,7 +107,7 @@ fn room_in_loops(func: &Function, cfg: &Cfg, frequencies: &Frequencies) -> Secon
 }
 
 /// The loops round `inst` that it could leave, innermost first.
-pub(super) fn invariant_loops<'a>(
+fn invariant_loops<'a>(
     func: &'a Function,
     cfg: &'a Cfg,
     inst: Inst,

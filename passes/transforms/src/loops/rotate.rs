@@ -13,7 +13,7 @@
 use clipo_analysis::{Cfg, Changes, Duplicates, Edge, Loop, edges_of};
 use clipo_ir::FunctionEditor;
 use clipo_manager::{Notes, PassContext, Transform};
-use cranelift_codegen::ir::{Function, Opcode};
+use cranelift_codegen::ir::{Function, Opcode, types};
 use smallvec::SmallVec;
 
 use crate::scalar::merge_blocks;
@@ -95,6 +95,8 @@ fn tests_at_top(func: &Function, cfg: &Cfg, id: Loop) -> bool {
         && latches.clone().count() <= MAX_LATCHES
         && loops.depth(header) <= MAX_DEPTH
         && !enters_loop()
+        // A pair of registers is tied to particular ones, and the copies would cost more than the jump.
+        && func.dfg.block_param_types(header).all(|ty| ty != types::I128)
         && Duplicates::can_copy(func, header, MAX_HEADER)
         && !latches.any(|edge| leaves(edge.from))
 }

@@ -35,7 +35,7 @@ use cranelift_codegen::ir::Inst;
 use self::order::Order;
 use self::policy::{Budget, Choice, Heat, Site};
 use self::slots::{InlinedSlots, has_bulky_calls, has_objects_in_frame};
-use self::summary::{Extent, Summary};
+use self::summary::{Extent, Summary, returns_without_call};
 use crate::frames::FrameLimits;
 use crate::memory::{Width, expand_small_copies, promote_and_simplify, promote_quickly};
 use crate::scalar::merge_blocks;
@@ -275,6 +275,7 @@ impl Inliner<'_, '_> {
         let cfg = Cfg::of(editor.body());
         let cold = cold_blocks(func, &cfg);
         let frequencies = LazyCell::new(|| Frequencies::of(editor.body()));
+        let has_fast_path = LazyCell::new(|| returns_without_call(editor.body(), &cfg));
         let is_copied = caller.first_new > 0;
         let mut weigh = |(call, callee)| {
             let block = func.layout.inst_block(call).filter(|&block| cfg.reaches(block))?;
@@ -295,6 +296,7 @@ impl Inliner<'_, '_> {
                     || symbols.has_attribute(callee, FunctionAttribute::Cold),
                 is_forced: symbols.has_attribute(callee, FunctionAttribute::AlwaysInline),
                 is_only_use: !is_copied && own.is_none() && self.order.has_one_use(callee),
+                is_slow_path: self.order.has_one_use(callee) && *has_fast_path,
                 is_recursive: own.is_some(),
                 is_copied,
             };

@@ -89,6 +89,8 @@ pub(super) struct Site<'a> {
     /// The callee is `inline(always)`.
     pub(super) is_forced: bool,
     pub(super) is_only_use: bool,
+    /// The caller has a short way round it, which would pay for the registers that the callee saves.
+    pub(super) is_slow_path: bool,
     /// The function calls itself here.
     pub(super) is_recursive: bool,
     /// The call came with an inlined body, where it was weighed before.
@@ -108,7 +110,8 @@ impl Site<'_> {
             return Err("the call is cold");
         }
         if !callee.calls_itself {
-            if self.is_only_use && size <= MAX_ONLY_USE && callee.height < MAX_HEIGHT {
+            let is_movable = self.is_only_use && !(self.is_slow_path && callee.has_call);
+            if is_movable && size <= MAX_ONLY_USE && callee.height < MAX_HEIGHT {
                 return Ok(whole(1, 0));
             }
             // Cold code takes room but no time. A loop makes the call's own cost matter less.

@@ -2,7 +2,7 @@
 
 use clipo_analysis::{
     Access, Cfg, cold_blocks, constant_bits, definition, edges_of, for_each_resolved_operand,
-    is_removable, size_of,
+    is_removable, size_of, terminator,
 };
 use clipo_ir::{Body, Symbol};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
@@ -60,6 +60,7 @@ pub(super) struct Summary {
     pub(super) params: SmallVec<[Param; 6]>,
     pub(super) returns: bool,
     pub(super) has_loop: bool,
+    pub(super) has_call: bool,
     pub(super) calls_itself: bool,
     pub(super) has_unnamed_global: bool,
     pub(super) has_tls_value: bool,
@@ -84,6 +85,7 @@ impl Summary {
                 summary.whole.size += size;
                 summary.warm_size += if cold.contains(block) { 0 } else { size };
                 summary.returns |= func.dfg.insts[inst].opcode().is_return();
+                summary.has_call |= func.dfg.insts[inst].opcode().is_call();
                 summary.has_tls_value |= func.dfg.insts[inst].opcode() == Opcode::TlsValue;
                 summary.calls_itself |= body.direct_callee(inst) == Some(function);
                 summary.has_unnamed_global |=
@@ -159,6 +161,24 @@ fn parameter_behind(func: &Function, value: Value) -> Option<usize> {
         }
         _ => None,
     }
+}
+
+/// Whether `body` has no loop, and a short way to a `return` with no call.
+pub(super) fn returns_without_call(body: &Body, cfg: &Cfg) -> bool {
+    let func = body.func();
+    let mut sizes = SecondaryMap::<Block, Option<u32>>::new();
+    !cfg.has_cycle()
+        && cfg.order().iter().any(|&block| {
+            let before = cfg.preds(block).iter().filter_map(|edge| sizes[edge.from]).min();
+            let before = if cfg.rank(block) == 0 { Some(0) } else { before };
+            let add = |size: u32, inst| {
+                (!func.dfg.insts[inst].opcode().is_call()).then(|| size + size_of(func, inst))
+            };
+            let size = before.and_then(|size| func.layout.block_insts(block).try_fold(size, add));
+            sizes[block] = size.filter(|&size| size <= MAX_FAST_PATH);
+            sizes[block].is_some()
+                && func.dfg.insts[terminator(func, block)].opcode() == Opcode::Return
+        })
 }
 
 /// How a block can belong to a fast path.
