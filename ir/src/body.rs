@@ -72,6 +72,7 @@ pub struct Body {
     /// Nothing has changed since it was read, so its text keeps even what is unused.
     pub(crate) is_as_read: bool,
     pub(crate) repeated: EntitySet<Inst>,
+    pub(crate) spared: EntitySet<Inst>,
     pub(crate) revision: u64,
     pub(crate) counts: Counts,
     pub(crate) cache: Cache,
@@ -96,6 +97,7 @@ impl Body {
             is_rewritten: false,
             is_as_read: false,
             repeated: EntitySet::new(),
+            spared: EntitySet::new(),
             revision: 0,
             counts: Counts::default(),
             cache: Cache::default(),
@@ -173,6 +175,11 @@ impl Body {
     /// address. That loop may be in another function, and may since have gone.
     pub fn was_repeated(&self, access: Inst) -> bool {
         self.repeated.contains(access)
+    }
+
+    /// The loads that a loop would repeat, had Cranelift not spared them in the function as it was given.
+    pub fn spared_loads(&self) -> &EntitySet<Inst> {
+        &self.spared
     }
 
     /// The instructions, in layout order.

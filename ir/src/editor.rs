@@ -218,10 +218,11 @@ impl Editor<'_> {
         (editors, others)
     }
 
-    /// Sets [`Body::was_repeated`] for `accesses`, which changes no code.
-    pub fn mark_repeated(&mut self, function: Symbol, accesses: &[Inst]) {
+    /// Records what [`Body::was_repeated`] and [`Body::spared_loads`] tell, which changes no code.
+    pub fn mark_repeats(&mut self, function: Symbol, repeated: &[Inst], spared: &[Inst]) {
         if let Some(body) = &mut self.module.bodies[function] {
-            body.repeated.extend(accesses.iter().copied());
+            body.repeated.extend(repeated.iter().copied());
+            body.spared.extend(spared.iter().copied());
         }
     }
 

@@ -1,6 +1,6 @@
 //! Before the first rewrite, records which accesses a loop may repeat for a device or another thread.
 
-use clipo_analysis::{Repeats, loads_for_result, repeated_accesses, set_of};
+use clipo_analysis::{RepeatedAccesses, Repeats, loads_for_result, set_of};
 use clipo_ir::{Assumption, Module, Symbol};
 use cranelift_codegen::entity::EntitySet;
 use rustc_hash::FxHashSet;
@@ -32,7 +32,7 @@ pub(crate) fn mark_repeats(module: &mut Module, calls: &CallGraph) {
     let callees = all().flat_map(|it| &it.callees).copied();
     let in_loops = with_callees_and_cycles(calls, callees.chain(taken.iter()).collect());
     let find =
-        |function, body| repeated_accesses(body, symbols.target(), in_loops.contains(function));
+        |function, body| RepeatedAccesses::of(body, symbols.target(), in_loops.contains(function));
     let repeated = map_bodies(module, symbols.functions(), find);
 
     let mut editor = module.edit();
@@ -40,7 +40,7 @@ pub(crate) fn mark_repeats(module: &mut Module, calls: &CallGraph) {
         editor.pin_load(function, load);
     }
     for (function, accesses) in repeated {
-        editor.mark_repeated(function, &accesses);
+        editor.mark_repeats(function, &accesses.repeated, &accesses.spared);
     }
 }
 

@@ -24,7 +24,7 @@ pub use regions::{
     drop_all_regions, drop_facts_of_objects, drop_own_regions, has_blind_load, has_foreign_regions,
     is_fence, is_own_region, own_region, spill_region,
 };
-pub use repeated::repeated_accesses;
+pub use repeated::RepeatedAccesses;
 pub use slots::{
     VECTOR_SHIFT, drop_unused_slots, observed_slots, pad_slots, padded_size, slot_size,
     slots_aligned_by_place, slots_used, state_alignments,

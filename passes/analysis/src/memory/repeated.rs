@@ -16,24 +16,35 @@ const MAX_ADDRESS_STEPS: u32 = 16;
 /// How many instructions after a load are searched for a comparison of its result.
 const MAX_STEPS_TO_TEST: usize = 6;
 
-/// Those of `body`, which `is_run_in_loop` if a loop or a recursion may call it. A load that Cranelift
-/// would spare does not run at all.
-pub fn repeated_accesses(body: &Body, target: &Target, is_run_in_loop: bool) -> Vec<Inst> {
-    let func = body.func();
-    let cfg = Cfg::of(body);
-    let spared = LazyCell::new(|| target.is_optimized().then(|| SparedLoads::of(body)));
-    let mut repeated = Vec::new();
-    for &block in cfg.order().iter().filter(|&&it| is_run_in_loop || cfg.may_repeat(it)) {
-        let is_repeated = |&inst: &Inst| {
-            Access::of(func, inst).is_some_and(|access| {
-                !spared.as_ref().is_some_and(|spared| spared.contains(inst))
-                    && (!cfg.may_repeat(block)
-                        || may_be_repeated(func, &cfg, block, access.address))
-            })
-        };
-        repeated.extend(func.layout.block_insts(block).filter(is_repeated));
+/// Those of one function.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct RepeatedAccesses {
+    /// Those that do run.
+    pub repeated: Vec<Inst>,
+    /// The loads that Cranelift would spare.
+    pub spared: Vec<Inst>,
+}
+
+impl RepeatedAccesses {
+    /// Those of `body`, which `is_run_in_loop` if a loop or a recursion may call it.
+    pub fn of(body: &Body, target: &Target, is_run_in_loop: bool) -> Self {
+        let func = body.func();
+        let cfg = Cfg::of(body);
+        let spared = LazyCell::new(|| target.is_optimized().then(|| SparedLoads::of(body)));
+        let mut this = Self::default();
+        for &block in cfg.order().iter().filter(|&&it| is_run_in_loop || cfg.may_repeat(it)) {
+            for inst in func.layout.block_insts(block) {
+                let Some(Access { address, .. }) = Access::of(func, inst) else { continue };
+                if spared.as_ref().is_some_and(|spared| spared.contains(inst)) {
+                    this.spared.push(inst);
+                } else if !cfg.may_repeat(block) || may_be_repeated(func, &cfg, block, address) {
+                    this.repeated.push(inst);
+                }
+            }
+        }
+        this
     }
-    repeated
 }
 
 /// Whether the result of `load`, from `address`, is soon compared with that of another load from there.

@@ -11,11 +11,10 @@ use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{
     AliasRegion, Block, Endianness, Function, Inst, InstructionData, Opcode, Type, Value,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::repeated::tests_for_change;
-use super::{Access, AffineAddress};
+use super::Access;
 use crate::control::Cfg;
 use crate::effects::is_pure;
 
@@ -54,7 +53,6 @@ impl Derived for SparedLoads {
         let func = body.func();
         let cfg = Cfg::of(body);
         let mut search = Search {
-            body,
             func,
             cfg: &cfg,
             numbers: SecondaryMap::new(),
@@ -73,9 +71,9 @@ enum Version {
     #[default]
     Entry,
     After(Inst),
-    /// Paths disagree on the way into this block. Whether Cranelift sees through a later join depends
-    /// on the order of its worklist.
-    Join(Block),
+    /// Known only within this block, as where paths disagree. Whether Cranelift carries that further
+    /// depends on the order of its worklist.
+    Local(Block),
 }
 
 /// What two accesses must have in common, besides a [`Version`].
@@ -88,7 +86,6 @@ struct Place {
 }
 
 struct Search<'a> {
-    body: &'a Body,
     func: &'a Function,
     cfg: &'a Cfg,
     /// For each value that was asked about, the first that is known to equal it.
@@ -103,31 +100,34 @@ impl Search<'_> {
         let changing_loops = self.loops_that_change(region);
         let mut at_end = SecondaryMap::<Block, Version>::with_capacity(func.dfg.num_blocks());
         let mut at_hand = FxHashMap::<(Version, Place), (Block, Value)>::default();
+        let mut shapes = FxHashSet::default();
         for &block in self.cfg.order() {
             let mut version = self.at_start(block, &at_end, &changing_loops);
+            let mut doubtful = None;
             for inst in func.layout.block_insts(block) {
                 if changes(func, inst, region) {
                     version = Version::After(inst);
                 }
-                let access = Access::of(func, inst);
-                let access = access.filter(|it| !it.is_atomic && it.flags.alias_region() == region);
-                let Some(access) = access else { continue };
+                let Some(access) = Access::of(func, inst) else { continue };
+                // Cranelift deletes a store of what is there already, and later blocks then match nothing.
+                let is_new = shapes.insert((access.offset, access.size));
+                if !is_new && access.writes() && version == Version::After(inst) {
+                    doubtful = Some(version);
+                }
+                if access.is_atomic || access.flags.alias_region() != region {
+                    continue;
+                }
                 let Some((place, value)) = self.place_of(inst, access) else { continue };
-                // Inlining may have brought these two together.
-                let is_test = || {
-                    let address = AffineAddress::of(self.body, access.address, access.offset);
-                    tests_for_change(self.body, inst, address)
-                };
                 let (home, earlier) = at_hand.entry((version, place)).or_insert((block, value));
                 if *home != block && !self.cfg.dominators().dominates(*home, block) {
                     (*home, *earlier) = (block, value);
-                } else if *earlier != value && !is_test() {
+                } else if *earlier != value {
                     self.numbers[value] = self.number(*earlier, MAX_DEPTH).into();
                     self.found.loads.push((inst, *earlier));
                     self.found.set.insert(inst);
                 }
             }
-            at_end[block] = version;
+            at_end[block] = if doubtful == Some(version) { Version::Local(block) } else { version };
         }
     }
 
@@ -162,19 +162,19 @@ impl Search<'_> {
         let Some(version) = forward.first().map(|&from| at_end[from]) else {
             return Version::Entry;
         };
-        let is_agreed = || {
-            !matches!(version, Version::Join(_))
-                && forward.iter().all(|&from| at_end[from] == version)
-                && !changing_loops.contains(block)
-                && back.iter().all(|&from| cfg.dominators().dominates(block, from))
-        };
-        if cfg.preds(block).len() == 1 || is_agreed() { version } else { Version::Join(block) }
+        let is_agreed = !matches!(version, Version::Local(_))
+            && forward.iter().all(|&from| at_end[from] == version)
+            && !changing_loops.contains(block)
+            && back.iter().all(|&from| cfg.dominators().dominates(block, from));
+        if is_agreed { version } else { Version::Local(block) }
     }
 
     /// The place of `access`, with the value that a load of it then gives.
     fn place_of(&mut self, inst: Inst, access: Access) -> Option<(Place, Value)> {
         let dfg = &self.func.dfg;
         let (opcode, value) = match dfg.insts[inst].opcode() {
+            // It counts as pure, and is not recorded.
+            _ if access.flags.can_move() => return None,
             Opcode::Store => (Opcode::Load, access.stored?),
             opcode => (opcode, access.loaded?),
         };

@@ -17,15 +17,14 @@ pub struct SpareLoads;
 
 impl Transform for SpareLoads {
     fn run(&self, cx: &mut PassContext<'_>) {
-        if !cx.module().symbols().target().is_optimized() {
-            return;
-        }
         cx.edit_functions(|editor, notes| {
-            let spared = SparedLoads::of(editor.body());
-            for (load, value) in spared.iter() {
+            if editor.body().spared_loads().is_empty() {
+                return;
+            }
+            for (load, value) in SparedLoads::of(editor.body()).iter() {
                 let describe = || format!("replaced a load by {value}, as Cranelift would");
-                // In rewritten code, a load may have lost the fence that kept it.
-                if !editor.body().was_repeated(load)
+                // In rewritten code, any other may have lost the fence that kept it.
+                if editor.body().spared_loads().contains(load)
                     && notes.rewrite("loads spared", editor.symbol(), Some(load), describe)
                 {
                     editor.replace_inst_with(load, &[value]);
