@@ -36,7 +36,7 @@ impl Transform for Unbox {
             let mut room = MAX_FRAME_GROWTH;
             for _ in 0..MAX_ROUNDS {
                 let blocks = private_blocks(editor.symbols(), editor.body());
-                if blocks.is_empty() || !unbox(editor, blocks, notes, &mut room) {
+                if !unbox(editor, blocks, notes, &mut room) {
                     break;
                 }
             }

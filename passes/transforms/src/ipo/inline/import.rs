@@ -1,7 +1,6 @@
 //! The translation of a callee's entities into the caller's.
 
-use clipo_analysis::{Args, plain_flags};
-use clipo_analysis::{VECTOR_SHIFT, slots_aligned_by_place};
+use clipo_analysis::{Args, VECTOR_SHIFT, plain_flags, slots_aligned_by_place};
 use clipo_ir::{Body, FunctionEditor};
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};

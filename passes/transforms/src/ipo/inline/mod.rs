@@ -287,6 +287,7 @@ impl Inliner<'_, '_> {
                     frequencies.block(block).max(trips * LEAST_SHARE_OF_TRIPS)
                 })),
             };
+            let is_only_use = !is_copied && own.is_none() && self.order.has_one_use(callee);
             let site = Site {
                 func,
                 call,
@@ -295,8 +296,8 @@ impl Inliner<'_, '_> {
                     || editor.body().counts().never_ran()
                     || symbols.has_attribute(callee, FunctionAttribute::Cold),
                 is_forced: symbols.has_attribute(callee, FunctionAttribute::AlwaysInline),
-                is_only_use: !is_copied && own.is_none() && self.order.has_one_use(callee),
-                is_slow_path: self.order.has_one_use(callee) && *has_fast_path,
+                is_only_use,
+                is_slow_path: is_only_use && *has_fast_path,
                 is_recursive: own.is_some(),
                 is_copied,
             };
@@ -342,10 +343,12 @@ impl Inliner<'_, '_> {
         let body = body.ok_or("it closes a cycle of calls")?;
         // Only a function that this pass did not get has no summary yet.
         let summary = &self.summaries[callee.index()];
-        match summary.get().is_none().then(|| self.constraints.obstacle(body, Changes::FRAME)) {
-            Some(Some(obstacle)) => Err(obstacle),
-            _ => Ok((body, summary.get_or_init(|| Summary::of(callee, body, 0, self.options)))),
+        if summary.get().is_none()
+            && let Some(obstacle) = self.constraints.obstacle(body, Changes::FRAME)
+        {
+            return Err(obstacle);
         }
+        Ok((body, summary.get_or_init(|| Summary::of(callee, body, 0, self.options))))
     }
 }
 
