@@ -11,6 +11,6 @@ mod trial;
 #[cfg(test)]
 mod upkeep;
 
-pub use machine::Arch;
+pub use machine::{Arch, Features};
 pub use training::profile_of;
 pub use trial::random_pipeline;

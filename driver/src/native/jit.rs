@@ -12,6 +12,7 @@ use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::{AbiParam, Function, InstBuilder, MemFlagsData, Signature};
 use cranelift_codegen::isa::OwnedTargetIsa;
+use cranelift_codegen::settings::Configurable;
 use cranelift_jit::{ArenaMemoryProvider, JITBuilder, JITModule};
 use cranelift_module::{FuncOrDataId, Module as _, default_libcall_names};
 use target_lexicon::Triple;
@@ -42,7 +43,8 @@ pub struct Jit<'m> {
 }
 
 impl<'m> Jit<'m> {
-    /// Compiles `module` for this machine. Its imports come from the C library.
+    /// Compiles `module` for this machine, with only the features that its target names if it names
+    /// this processor. Its imports come from the C library.
     pub fn new(module: &'m Module) -> Result<Self, CompileError> {
         Self::with_imports(module, &[])
     }
@@ -60,6 +62,8 @@ impl<'m> Jit<'m> {
             tracing::warn!("{cause}, so code that depends on them will fail here");
         }
         let mut builder = JITBuilder::with_isa(isa(module)?, default_libcall_names());
+        #[cfg(target_arch = "x86_64")]
+        builder.symbol("__cranelift_x86_pshufb", pshufb as *const u8);
         builder.symbols(imports.iter().copied());
         let missing = Arc::new(Mutex::new(Vec::new()));
         builder.symbol_lookup_fn(Box::new({
@@ -188,8 +192,33 @@ fn has_host_layout(module: &Module) -> bool {
 
 fn isa(module: &Module) -> Result<OwnedTargetIsa, CompileError> {
     let flags = flags(module, &[], &[("is_pic", "false"), ("use_colocated_libcalls", "false")]);
-    let builder = cranelift_native::builder().map_err(CompileError::new)?;
+    let mut builder = cranelift_native::builder().map_err(CompileError::new)?;
+    let native = builder.finish(flags.clone()).map_err(CompileError::new)?;
+    let target = module.symbols().target();
+    if target.architecture() != Some(native.triple().architecture) {
+        return Ok(native);
+    }
+    // The code is then that of an object file, unless this machine lacks a feature.
+    for flag in native.isa_flags() {
+        if flag.as_bool() == Some(true) && !target.has_feature(flag.name) {
+            builder.set(flag.name, "false").map_err(CompileError::new)?;
+        }
+    }
     builder.finish(flags).map_err(CompileError::new)
+}
+
+/// The libcall by which Cranelift shuffles bytes without SSSE3. No C library has it.
+#[cfg(target_arch = "x86_64")]
+#[expect(improper_ctypes_definitions, reason = "Cranelift passes vectors in their registers")]
+extern "C" fn pshufb(
+    bytes: std::arch::x86_64::__m128i,
+    picks: std::arch::x86_64::__m128i,
+) -> std::arch::x86_64::__m128i {
+    // SAFETY: a vector is sixteen bytes, of any value.
+    let [bytes, picks]: [[u8; 16]; 2] = unsafe { std::mem::transmute([bytes, picks]) };
+    let picked = picks.map(|pick| if pick < 0x80 { bytes[usize::from(pick % 16)] } else { 0 });
+    // SAFETY: as above.
+    unsafe { std::mem::transmute(picked) }
 }
 
 /// Address space, not memory: far more than the module can need.

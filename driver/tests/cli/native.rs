@@ -67,6 +67,22 @@ fn run_lines_take_wide_values_and_numbered_names() {
 }
 
 #[test]
+#[cfg(all(unix, target_arch = "x86_64"))]
+fn run_lines_use_the_features_that_the_target_names() {
+    // `%code` reads the machine code of `%f`, which has `popcnt` only with that feature.
+    let text = "function %f(i64) -> i64 {\nblock0(v0: i64):\nv1 = popcnt v0\nreturn v1\n}\n\
+                function %code() -> i64 {\nfn0 = %f(i64) -> i64\nblock0:\nv0 = func_addr.i64 fn0\n\
+                v1 = load.i64 v0+4\nreturn v1\n}\n; print: %code()";
+    let code = |header| driver_on(&format!("{header}\n{text}"), &["--run"]).succeeds().stdout;
+    assert_ne!(code("target x86_64"), code("target x86_64 x86-64-v2"));
+
+    let text = "target x86_64\nfunction %f(i8x16, i8x16) -> i8x16 {\nblock0(v0: i8x16, v1: i8x16):\n\
+                v2 = swizzle v0, v1\nreturn v2\n}\n; run: %f([9 8 7 0 0 0 0 0 0 0 0 0 0 0 0 6], \
+                [2 15 16 -1 1 0 0 0 0 0 0 0 0 0 0 0]) == [7 6 0 0 8 9 9 9 9 9 9 9 9 9 9 9]";
+    driver_on(text, &["--run"]).succeeds().says("1 of 1");
+}
+
+#[test]
 #[cfg(unix)]
 fn a_trap_names_its_run_line() {
     let calling =

@@ -44,7 +44,9 @@ mod statements;
 mod types;
 mod world;
 
-use crate::Arch;
+use clap::ValueEnum;
+
+use crate::{Arch, Features};
 
 /// What, besides its seed, decides a program.
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
@@ -52,6 +54,9 @@ pub struct Source {
     /// The processor, if not this machine's; it needs qemu-user and a cross compiler
     #[arg(long)]
     pub on: Option<Arch>,
+    /// The instructions of x86-64 that every program is compiled for; by default they vary
+    #[arg(long, conflicts_with = "on")]
+    pub features: Option<Features>,
     /// Programs of loops over arrays, for the loop optimizer
     #[arg(long)]
     pub loops: bool,
@@ -76,17 +81,22 @@ impl Source {
 
     /// The arguments of `fuzz` that stand for this.
     pub fn flags(self) -> impl Iterator<Item = String> {
+        let features = self.features.and_then(|features| features.to_possible_value());
         self.on
             .map(|arch| format!("--on={}", arch.name()))
             .into_iter()
+            .chain(features.map(|value| format!("--features={}", value.get_name())))
             .chain(self.loops.then(|| "--loops".into()))
     }
 
     /// For this machine some programs name no target, and some one with more features.
     fn header(self, seed: u64) -> String {
+        if let Some(features) = self.features {
+            return features.header().into();
+        }
         match (self.on, Arch::host(), seed % 5) {
             (Some(arch), ..) | (None, Some(arch), 0 | 1) => arch.header(),
-            (None, Some(Arch::X86_64), 2 | 3) => "target x86_64 x86-64-v2\n".into(),
+            (None, Some(Arch::X86_64), 2 | 3) => Features::Sse4.header().into(),
             _ => String::new(),
         }
     }

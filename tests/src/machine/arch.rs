@@ -18,6 +18,42 @@ pub enum Arch {
     Riscv64,
 }
 
+/// The instructions that a program for x86-64 may use. Cranelift lowers vectors differently for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Features {
+    /// SSE2, which every such processor has
+    Baseline,
+    /// x86-64-v2
+    Sse4,
+    /// x86-64-v3
+    Avx2,
+}
+
+impl Features {
+    /// Those that this machine can run.
+    pub fn of_host() -> Vec<Self> {
+        cfg_select! {
+            all(target_arch = "x86_64", target_os = "linux") => {
+                let optional = [
+                    is_x86_feature_detected!("sse4.2").then_some(Self::Sse4),
+                    is_x86_feature_detected!("avx2").then_some(Self::Avx2),
+                ];
+                [Self::Baseline].into_iter().chain(optional.into_iter().flatten()).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// The `target` line of a module that may use them.
+    pub fn header(self) -> &'static str {
+        match self {
+            Self::Baseline => "target x86_64\n",
+            Self::Sse4 => "target x86_64 x86-64-v2\n",
+            Self::Avx2 => "target x86_64 x86-64-v3\n",
+        }
+    }
+}
+
 impl Arch {
     /// This machine's, if it runs Linux.
     pub fn host() -> Option<Self> {

@@ -10,7 +10,7 @@ use clipo::ir::{DataObject, Module, Name, Reloc};
 use clipo_driver::Jit;
 use cranelift_codegen::data_value::DataValue;
 
-pub use arch::Arch;
+pub use arch::{Arch, Features};
 
 use crate::exceptions;
 use runner::Runner;

@@ -4,6 +4,8 @@
 //! | --- | --- |
 //! | `; passes: LIST` | a pipeline; each such line is tried on its own |
 //! | `; run: %f(1) == 2` | holds before the passes and after them |
+//! | `; link: ARGUMENTS` | what `cc` links the module with; a C file is beside the case |
+//! | `; status: N` | the linked program exits with N, before the passes and after them |
 //! | `; expect: SCOPE KEY OP N` | a count in the output |
 //! | `; absent: TEXT` | the output does not have TEXT outside its comments |
 //! | `; remark: TEXT` | a remark of the passes has TEXT |
@@ -21,9 +23,11 @@ mod guards;
 mod induction;
 mod ipsccp;
 mod leave_alone;
+mod linked;
 mod opcodes;
 mod polling;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -31,8 +35,12 @@ use clipo::ir::Module;
 use clipo::manager::{PassKind, PassManager, Pipeline, Settings};
 use rayon::prelude::*;
 
-/// The usual pipelines, and each transform after pointer analysis. The programs in `sound/` and
-/// `defaults/` must survive them all.
+use linked::Linker;
+
+/// The folders whose programs must survive [`every_pipeline`].
+const HELD_TO_EVERY_PIPELINE: [&str; 3] = ["sound", "defaults", "runtimes"];
+
+/// The usual pipelines, and each transform after pointer analysis.
 fn every_pipeline() -> Vec<String> {
     let registry = clipo::registry();
     let transforms = registry.passes().filter(|pass| pass.kind == PassKind::Transform);
@@ -43,13 +51,42 @@ fn every_pipeline() -> Vec<String> {
 
 #[test]
 fn filetests() {
+    check_files(|text| !linked::needs_collector(text));
+}
+
+#[test]
+#[ignore = "needs Boehm's collector, Debian's libgc1"]
+fn filetests_with_a_collector() {
+    check_files(linked::needs_collector);
+}
+
+fn check_files(is_wanted: fn(&str) -> bool) {
     let only = env::var("ONLY").unwrap_or_default();
     let mut files = clif_files(Path::new("filetests"));
     files.retain(|path| path.to_string_lossy().contains(&only));
     check_all(&files, |path| {
         let text = fs::read_to_string(path).map_err(|error| error.to_string())?;
-        check(path, &text)
+        if is_wanted(&text) { check(path, &text) } else { Ok(()) }
     });
+}
+
+#[test]
+#[cfg(unix)]
+fn a_linked_program_must_exit_with_its_status() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("host.c"), "int f(void); int main(void) { return f(); }").unwrap();
+    let program = "function %f() -> i32 system_v {\nblock0:\n v0 = iconst.i32 7\n return v0\n}\n";
+    let outcome =
+        |claim| check(&folder.path().join("f.clif"), &format!("{program}; passes: O1\n{claim}\n"));
+    assert_eq!(outcome("; link: host.c\n; status: 7"), Ok(()));
+    for (claim, cause) in [
+        ("; link: host.c\n; status: 0", "it ended with exit status: 7"),
+        ("; link: host.c", "needs one `; status:` line"),
+        ("; status: 7", "cc fails"),
+    ] {
+        let failure = outcome(claim).unwrap_err();
+        assert!(failure.contains(cause), "{failure}");
+    }
 }
 
 #[test]
@@ -124,7 +161,14 @@ fn comments<'t>(text: &'t str, keyword: &str) -> Vec<&'t str> {
 
 fn check(path: &Path, text: &str) -> Result<(), String> {
     let input = read(&path.to_string_lossy(), text)?;
-    run(&input).map_err(|fault| format!("before any pass: {fault}"))?;
+    let linker = Linker::of(path, text)?;
+    // Most passes leave most programs alone, and an output that has run need not run again.
+    let mut seen = HashSet::new();
+    let mut execute = |module: &Module| match seen.insert(module.to_text()) {
+        true => run(module).and(linker.as_ref().map_or(Ok(()), |linker| linker.run(module))),
+        false => Ok(()),
+    };
+    execute(&input).map_err(|fault| format!("before any pass: {fault}"))?;
     let [pipelines, expectations, queries, absent, remarks] =
         ["passes", "expect", "query", "absent", "remark"].map(|k| comments(text, k));
     let (golden, bless) = (path.with_extension("golden"), env::var_os("BLESS").is_some());
@@ -133,6 +177,7 @@ fn check(path: &Path, text: &str) -> Result<(), String> {
     }
     if [&expectations, &queries, &absent, &remarks].iter().all(|claims| claims.is_empty())
         && input.run_lines().is_empty()
+        && linker.is_none()
         && !golden.exists()
     {
         return Err("it claims nothing".into());
@@ -142,7 +187,7 @@ fn check(path: &Path, text: &str) -> Result<(), String> {
     for pipeline in pipelines {
         let mut manager = optimize(input.clone(), pipeline)?;
         let output = read_back(manager.module())?;
-        let mut outcomes = vec![run(&output), compare(&golden, manager.module(), bless)];
+        let mut outcomes = vec![execute(&output), compare(&golden, manager.module(), bless)];
         outcomes.extend(expectations.iter().map(|claim| expect::count(&output, claim)));
         outcomes.extend(absent.iter().map(|text| expect::absence(&output, text)));
         outcomes.extend(remarks.iter().map(|text| expect::remark(&manager, text)));
@@ -151,11 +196,22 @@ fn check(path: &Path, text: &str) -> Result<(), String> {
             outcomes.into_iter().filter_map(Result::err).map(|f| format!("[{pipeline}] {f}")),
         );
     }
-    if path.parent().is_some_and(|folder| folder.ends_with("sound") || folder.ends_with("defaults"))
-    {
-        faults.extend(
-            every_pipeline().iter().filter_map(|pipeline| survives(&input, pipeline).err()),
-        );
+    let is_in = |folder: &&str| path.parent().is_some_and(|parent| parent.ends_with(folder));
+    if HELD_TO_EVERY_PIPELINE.iter().any(is_in) {
+        let mut survives = |input: &Module, pipeline: &str| {
+            let output = optimize(input.clone(), pipeline)?.into_module();
+            let outcome = read_back(&output).and_then(|_| execute(&output));
+            outcome.map_err(|fault| format!("[{pipeline}] {fault}"))
+        };
+        faults.extend(every_pipeline().iter().filter_map(|it| survives(&input, it).err()));
+        // The driver tells the passes how it will compile, and they then do more.
+        let mut targeted = input.clone();
+        let target = match linker {
+            Some(_) => clipo_driver::target_object,
+            None => clipo_driver::target_jit,
+        };
+        target(&mut targeted).map_err(|error| error.to_string())?;
+        faults.extend(survives(&targeted, "default").err().map(|it| format!("targeted: {it}")));
     }
     if faults.is_empty() { Ok(()) } else { Err(faults.join("\n")) }
 }

@@ -2,11 +2,19 @@
 
 use clipo::ir::{Module, for_each_operand};
 use clipo::manager::PassKind;
-use clipo_tests::Arch;
 use clipo_tests::campaign::{Campaign, Job, Outcome};
 use clipo_tests::generate::{Program, Source};
+use clipo_tests::{Arch, Features};
 
-const LOOPS: Source = Source { on: None, loops: true };
+const LOOPS: Source = Source { on: None, features: None, loops: true };
+
+/// Loops for each set of this machine's vector instructions.
+fn loops_at_each_level() -> Vec<Source> {
+    match Features::of_host() {
+        levels if levels.is_empty() => vec![LOOPS],
+        levels => levels.into_iter().map(|it| Source { features: Some(it), ..LOOPS }).collect(),
+    }
+}
 
 /// Each campaign starts from its own seed, so that together they see more programs.
 fn hold(job: Job, first: u64, count: u64, pipelines: &[&str]) -> Outcome {
@@ -174,7 +182,7 @@ fn runs_of_2000_programs_refute_no_answer() {
 fn results_survive_under_qemu() {
     std::thread::scope(|scope| {
         for (arch, first) in [Arch::Aarch64, Arch::S390x, Arch::Riscv64].into_iter().zip(7..) {
-            let source = Source { on: Some(arch), loops: false };
+            let source = Source { on: Some(arch), ..Source::default() };
             let hold =
                 move |source| hold_for(source, Job::Compare, first * 10_000, 1000, &["default"]);
             scope.spawn(move || [source, Source { loops: true, ..source }].map(hold));
@@ -184,7 +192,10 @@ fn results_survive_under_qemu() {
 
 #[test]
 fn results_of_loops_survive() {
-    hold_for(LOOPS, Job::Compare, 600, 30, &["default", "td-dsa,loops", "rotate,indvars,loops"]);
+    let pipelines = ["default", "td-dsa,loops", "rotate,indvars,loops"];
+    for (source, first) in loops_at_each_level().into_iter().zip((600..).step_by(10)) {
+        hold_for(source, Job::Compare, first, 10, &pipelines);
+    }
     hold_for(LOOPS, Job::Compare, 700, 8, &["true:default", "random:default"]);
 }
 
@@ -192,6 +203,9 @@ fn results_of_loops_survive() {
 #[ignore = "takes minutes"]
 fn results_of_10000_loop_programs_survive_and_each_rewrite_fires() {
     let outcome = hold_for(LOOPS, Job::Compare, 100_000, 10_000, &["default"]);
+    for (source, first) in loops_at_each_level().into_iter().zip((120_000..).step_by(2000)) {
+        hold_for(source, Job::Compare, first, 2000, &["default"]);
+    }
     let rewrites = [
         "loops: loops vectorized",
         "loops: loops versioned",
