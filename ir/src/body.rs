@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cranelift_codegen::compat::stack_limit;
 use cranelift_codegen::entity::packed_option::PackedOption;
-use cranelift_codegen::entity::{EntitySet, PrimaryMap, SecondaryMap};
+use cranelift_codegen::entity::{PrimaryMap, SecondaryMap};
 use cranelift_codegen::ir::function::FunctionParameters;
 use cranelift_codegen::ir::{
     ExternalName, FuncRef, Function, GlobalValue, GlobalValueData, Inst, InstructionData, Opcode,
@@ -14,7 +14,7 @@ use cranelift_codegen::ir::{
 use rustc_hash::FxHashMap;
 
 use crate::cache::Cache;
-use crate::{Counts, Edit, Name, Provenance, Symbol, TypeTag};
+use crate::{Counts, Edit, Name, Provenance, Symbol, TypeTag, Visibility};
 
 /// A line of an input file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,8 +71,8 @@ pub struct Body {
     pub(crate) is_rewritten: bool,
     /// Nothing has changed since it was read, so its text keeps even what is unused.
     pub(crate) is_as_read: bool,
-    pub(crate) repeated: EntitySet<Inst>,
-    pub(crate) spared: EntitySet<Inst>,
+    /// What pointer analysis has shown of each access. It lasts for one run of a pipeline.
+    pub(crate) visibility: SecondaryMap<Inst, Visibility>,
     pub(crate) revision: u64,
     pub(crate) counts: Counts,
     pub(crate) cache: Cache,
@@ -96,8 +96,7 @@ impl Body {
             log: Vec::new(),
             is_rewritten: false,
             is_as_read: false,
-            repeated: EntitySet::new(),
-            spared: EntitySet::new(),
+            visibility: SecondaryMap::new(),
             revision: 0,
             counts: Counts::default(),
             cache: Cache::default(),
@@ -171,15 +170,9 @@ impl Body {
         &self.counts
     }
 
-    /// Whether, as the front end gave the module, a loop or a recursion could repeat `access` at one
-    /// address. That loop may be in another function, and may since have gone.
-    pub fn was_repeated(&self, access: Inst) -> bool {
-        self.repeated.contains(access)
-    }
-
-    /// The loads that a loop would repeat, had Cranelift not spared them in the function as it was given.
-    pub fn spared_loads(&self) -> &EntitySet<Inst> {
-        &self.spared
+    /// The class that pointer analysis has proved of `access`, or of the one that it is a copy of.
+    pub fn proved_visibility(&self, access: Inst) -> Visibility {
+        self.visibility[access]
     }
 
     /// The instructions, in layout order.

@@ -24,13 +24,7 @@ impl Counts {
         self.entries == Some(0.0)
     }
 
-    /// Gives `copy` the counts that `original` has in `from`.
-    pub fn copy_from(&mut self, from: &Self, original: Inst, copy: Inst) {
-        self.edges.extend(from.edges.get(&original).map(|edges| (copy, edges.clone())));
-        self.callees.extend(from.callees.get(&original).map(|callees| (copy, callees.clone())));
-    }
-
-    /// The same within one function.
+    /// Gives `copy` the counts of `original`.
     pub fn copy(&mut self, original: Inst, copy: Inst) {
         self.edges.extend(self.edges.get(&original).map(|edges| (copy, edges.clone())));
         self.callees.extend(self.callees.get(&original).map(|callees| (copy, callees.clone())));

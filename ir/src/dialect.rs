@@ -1,9 +1,9 @@
-//! The opcodes and memory flags that the passes were written for. A newer Cranelift has more, such as
-//! the flag `volatile`, and a function that uses one of those is left alone.
+//! The opcodes and memory flags that the passes were written for. A newer Cranelift has more, and a
+//! function that uses one of those is left alone.
 
 use std::sync::LazyLock;
 
-use cranelift_codegen::compat::has_stack_handler;
+use cranelift_codegen::compat::{has_stack_handler, is_volatile};
 use cranelift_codegen::ir::{InstructionData, MemFlags, MemFlagsData, Opcode};
 
 use crate::Body;
@@ -46,6 +46,8 @@ pub enum MemFlag {
     Readonly,
     /// `can_move`.
     CanMove,
+    /// `volatile`, which Cranelift has from 0.138 on.
+    Volatile,
 }
 
 impl MemFlag {
@@ -56,6 +58,7 @@ impl MemFlag {
             Self::Aligned => "aligned",
             Self::Readonly => "readonly",
             Self::CanMove => "can_move",
+            Self::Volatile => "volatile",
         };
         flags.set_by_name(name).expect("these flags go with any others");
         flags
@@ -97,6 +100,7 @@ fn has_only_known_flags(flags: MemFlagsData) -> bool {
         (MemFlag::Aligned, flags.aligned()),
         (MemFlag::Readonly, flags.readonly()),
         (MemFlag::CanMove, flags.can_move()),
+        (MemFlag::Volatile, is_volatile(flags)),
     ];
     let set = plain.into_iter().filter(|&(_, is_set)| is_set);
     set.fold(known, |known, (flag, _)| flag.added_to(known)) == flags

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use cranelift_codegen::ir::{Function, Inst, Signature, TrapCode};
+use cranelift_codegen::ir::{Function, Inst, Signature};
 
 use crate::body::count_srclocs_from_zero;
 use crate::{
     Assumption, Attributes, Body, DataObject, Declaration, Definition, Edit, FunctionAttribute,
     FunctionEditor, Item, LibraryModels, Linkage, Model, Module, Name, Position, Provenance,
-    Symbol, Symbols, Target, TypeTag, memflags_mut,
+    Symbol, Symbols, Target, TypeTag, Visibility,
 };
 
 /// Changes a module, and logs each change.
@@ -218,27 +218,19 @@ impl Editor<'_> {
         (editors, others)
     }
 
-    /// Records what [`Body::was_repeated`] and [`Body::spared_loads`] tell, which changes no code.
-    pub fn mark_repeats(&mut self, function: Symbol, repeated: &[Inst], spared: &[Inst]) {
+    /// Records the class of some accesses of `function`, which changes no code.
+    pub fn prove_visibility(&mut self, function: Symbol, classes: &[(Inst, Visibility)]) {
         if let Some(body) = &mut self.module.bodies[function] {
-            body.repeated.extend(repeated.iter().copied());
-            body.spared.extend(spared.iter().copied());
+            body.visibility.resize(body.func.dfg.num_insts());
+            for &(access, class) in classes {
+                body.visibility[access] = class.min(body.visibility[access]);
+            }
         }
     }
 
-    /// Makes `load` one that may trap, so that no pass deletes it or a copy of it.
-    pub fn pin_load(&mut self, function: Symbol, load: Inst) {
-        let Module { symbols, bodies, lent, .. } = &mut *self.module;
-        // That is as true of compiled code as its old flags were.
-        let body = bodies[function].as_deref_mut().filter(|_| !is_left_alone(symbols, function));
-        let Some(body) = body else { return };
-        lent.push(function);
-        let mut editor = FunctionEditor::new(function, body, symbols);
-        let dfg = &mut editor.func_mut().stencil.dfg;
-        if let Some(flags) = memflags_mut(&mut dfg.insts[load]) {
-            let trapping = dfg.mem_flags[*flags].with_trap_code(Some(TrapCode::HEAP_OUT_OF_BOUNDS));
-            *flags = dfg.mem_flags.insert_unchecked(trapping);
-        }
+    /// Forgets the classes of all accesses, since a later edit may give their memory new observers.
+    pub fn forget_visibility(&mut self) {
+        self.module.bodies.values_mut().flatten().for_each(|body| body.visibility.clear());
     }
 
     /// Adds a `local` copy of a function or data object, under a fresh name.

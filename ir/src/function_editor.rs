@@ -2,13 +2,14 @@
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::{
-    Block, ExtFuncData, FuncRef, Function, GlobalValue, GlobalValueData, Inst, SigRef, Signature,
-    Value,
+    Block, ExtFuncData, FuncRef, Function, GlobalValue, GlobalValueData, Inst, InstructionData,
+    SigRef, Signature, Value,
 };
 use smallvec::SmallVec;
 
 use crate::finder::Finder;
-use crate::{Body, Counts, Edit, Item, Name, Provenance, Symbol, Symbols, TypeTag, labels};
+use crate::riders::Riders;
+use crate::{Body, Counts, Edit, Item, Name, Provenance, Symbol, Symbols, labels};
 
 /// Rewrites one function, and logs what it does.
 ///
@@ -75,11 +76,6 @@ impl<'m> FunctionEditor<'m> {
         &mut self.body.counts
     }
 
-    /// Says that the new `access` is a copy of one that [was repeated](Body::was_repeated).
-    pub fn mark_repeated(&mut self, access: Inst) {
-        self.body.repeated.insert(access);
-    }
-
     /// Runs `edit`, and takes it back unless `is_kept` accepts the outcome. It costs a copy of the body.
     pub fn attempt(
         &mut self,
@@ -100,6 +96,44 @@ impl<'m> FunctionEditor<'m> {
     pub fn before(&mut self, inst: Inst) -> FuncCursor<'_> {
         let srcloc = self.func().srcloc(inst);
         FuncCursor::new(self.func_mut()).with_srcloc(srcloc).at_inst(inst)
+    }
+
+    /// Makes a copy of `original` that [stands in](Self::stand_in) for it. The pass must put the
+    /// copy in the layout, and may change its operands.
+    pub fn copy_inst(&mut self, original: Inst) -> Inst {
+        let copy = self.func_mut().dfg.clone_inst(original);
+        let dfg = &mut self.body.func.stencil.dfg;
+        // Cranelift's copy would share its handlers with the original.
+        if let InstructionData::TryCall { exception, .. }
+        | InstructionData::TryCallIndirect { exception, .. } = &mut dfg.insts[copy]
+        {
+            let handlers = dfg.exception_tables[*exception].deep_clone(&mut dfg.value_lists);
+            *exception = dfg.exception_tables.push(handlers);
+        }
+        self.stand_in(copy, original);
+        copy
+    }
+
+    /// Says that the instruction `new` does the work of `original`, and gives it all that rides on
+    /// that: the source location and line, the class and type tag of an access, the stack map and
+    /// debug tags of a call, and the counts of a profile.
+    pub fn stand_in(&mut self, new: Inst, original: Inst) {
+        let riders = Riders::of(self.body, original);
+        self.func_mut();
+        riders.give_to(self.body, new);
+    }
+
+    /// The same for an instruction of a `callee` that is being inlined. What names a place or a
+    /// slot of the callee is left to the inliner, and the type tag goes only if it `keeps_tag`.
+    pub fn stand_in_for_callee(
+        &mut self,
+        new: Inst,
+        callee: &Body,
+        original: Inst,
+        keeps_tag: bool,
+    ) {
+        self.func_mut();
+        Riders::portable(callee, original, keeps_tag).give_to(self.body, new);
     }
 
     /// Logs that the new value `to` only ever holds what `from` could hold.
@@ -157,12 +191,6 @@ impl<'m> FunctionEditor<'m> {
     /// Logs that `value` is gone, where the pass detached it by other means.
     pub fn delete_value(&mut self, value: Value) {
         self.log(Edit::DeleteValue(Item::Value(self.symbol, value)));
-    }
-
-    /// Gives the new `access` the tag of the one that it is a copy of.
-    pub fn copy_type_tag(&mut self, tag: TypeTag, access: Inst) {
-        self.func_mut();
-        self.body.set_type_tag(access, tag);
     }
 
     /// Forgets the type tags.

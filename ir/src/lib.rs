@@ -34,11 +34,13 @@ mod operands;
 mod provenance;
 #[cfg(feature = "text")]
 mod read;
+mod riders;
 mod symbol;
 mod symbols;
 mod target;
 mod trivia;
 mod verify;
+mod visibility;
 mod write;
 
 pub use assumption::{Assumption, UnknownAssumption};
@@ -67,6 +69,7 @@ pub use symbols::{Declaration, Definition, Symbols};
 pub use target::Target;
 pub use trivia::RunLine;
 pub use verify::VerifyError;
+pub use visibility::Visibility;
 
 /// Functions differ so much in size that longer tasks would leave threads idle at the end.
 const FUNCTIONS_PER_TASK: usize = 16;

@@ -45,6 +45,8 @@ pub enum Contents {
 pub enum Effect {
     /// `allocates(CONTENTS)`: the result is a new object, or null.
     Allocates(Contents),
+    /// `allocates-at(A)`: the address of a new, uninitialized object may be stored at this argument.
+    AllocatesAt(u8),
     /// `size(A)` or `size(A,B)`: the new object's size is the product of these arguments.
     Size(Vec<u8>),
     /// `align(A)`: the new object's alignment.
@@ -97,6 +99,8 @@ pub struct Hosting {
     pub is_standalone: bool,
     /// It imports a function that can read what went to a stream.
     pub reads_streams: bool,
+    /// It imports a function that installs a signal handler.
+    pub installs_handlers: bool,
 }
 
 /// All that a call of a function does. With no clauses (`pure`) it touches no memory and returns.
@@ -164,6 +168,7 @@ impl Effect {
         };
         match self {
             Self::Allocates(contents) => (CONTENTS[*contents as usize].0, vec![]),
+            Self::AllocatesAt(arg) => ("allocates-at", args(&[*arg])),
             Self::Size(factors) => ("size", args(factors)),
             Self::Align(arg) => ("align", args(&[*arg])),
             Self::Collected => ("collected", vec![]),
@@ -208,6 +213,7 @@ impl Effect {
         };
         let positions = || operands.iter().map(position).collect::<Result<Vec<_>, _>>();
         Ok(match (word, operands.as_slice()) {
+            ("allocates-at", [arg]) => Self::AllocatesAt(position(arg)?),
             ("size", [_] | [_, _]) => Self::Size(positions()?),
             ("align", [arg]) => Self::Align(position(arg)?),
             ("collected", []) => Self::Collected,

@@ -28,10 +28,19 @@ cfg_select! {
 /// What clipo needs, and Cranelift spells in more than one way.
 pub mod compat {
     use super::CompiledCode;
-    use super::ir::{Function, GlobalValue};
+    use super::ir::{Function, GlobalValue, MemFlagsData};
 
     /// Whether an instruction that may trap keeps loads from being forwarded past it.
     pub const TRAPS_ARE_FENCES: bool = cfg!(feature = "0-134");
+
+    /// Whether an access has the flag `volatile`.
+    #[inline]
+    pub fn is_volatile(_flags: MemFlagsData) -> bool {
+        cfg_select! {
+            any(feature = "0-138", feature = "0-139") => _flags.volatile(),
+            _ => false,
+        }
+    }
 
     /// What compiled code must be aligned to.
     pub fn alignment(code: &CompiledCode) -> u32 {

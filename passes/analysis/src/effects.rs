@@ -1,7 +1,10 @@
 //! What an instruction may do besides computing its results. Every pass asks here.
 
+use clipo_ir::{Body, Symbols, Visibility};
+use cranelift_codegen::compat::is_volatile;
 use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode};
 
+use crate::memory::{Access, visibility_of};
 use crate::operands::int_constant;
 
 bitflags::bitflags! {
@@ -21,24 +24,30 @@ bitflags::bitflags! {
         /// It may be deleted but not moved: it reads a register or the thread, or Cranelift takes it
         /// for an instruction that traps.
         const PINNED = 1 << 5;
+        /// It touches memory of [unknown origin](Visibility::Unknown), so a device may count its runs.
+        const OBSERVED = 1 << 6;
+        /// It is a call that may run a loop or a recursion, and so give other threads time.
+        const LOOPS = 1 << 7;
     }
 }
 
 impl Effects {
-    /// Those of `inst`.
+    /// Those that `inst` shows by itself, which never include [`OBSERVED`](Self::OBSERVED).
     #[inline]
     pub fn of(func: &Function, inst: Inst) -> Self {
         use Opcode::{Sdiv, Srem, Udiv, Urem};
-        let fault = |flags| match func.dfg.mem_flags[flags].notrap() {
-            true => Self::empty(),
-            false => Self::STOPS,
+        let of_flags = |flags| match func.dfg.mem_flags[flags] {
+            // To Cranelift too it is a fence.
+            flags if is_volatile(flags) => Self::of_opcode(Opcode::AtomicLoad),
+            flags if flags.notrap() => Self::empty(),
+            _ => Self::STOPS,
         };
         match func.dfg.insts[inst] {
             InstructionData::UnaryImm { .. }
             | InstructionData::IntCompare { .. }
             | InstructionData::StackAddr { .. } => Self::empty(),
-            InstructionData::Load { flags, .. } => Self::READS | fault(flags),
-            InstructionData::Store { flags, .. } => Self::WRITES | fault(flags),
+            InstructionData::Load { flags, .. } => Self::READS | of_flags(flags),
+            InstructionData::Store { flags, .. } => Self::WRITES | of_flags(flags),
             InstructionData::Binary { opcode: Udiv | Urem | Sdiv | Srem, args: [_, divisor] } => {
                 match int_constant(func, divisor) {
                     None | Some(0 | -1) => Self::STOPS,
@@ -48,6 +57,16 @@ impl Effects {
             InstructionData::NullAry { opcode } => Self::of_opcode(opcode) | Self::PINNED,
             InstructionData::ExceptionHandlerAddress { .. } => Self::PINNED,
             ref data => Self::of_opcode(data.opcode()),
+        }
+    }
+
+    /// Those of `inst`, with what the class of its memory adds.
+    #[inline]
+    pub fn with_visibility(symbols: &Symbols, body: &Body, inst: Inst) -> Self {
+        let access = Access::of(body.func(), inst);
+        match access.map(|access| visibility_of(symbols, body, access)) {
+            Some(Visibility::Unknown) => Self::of(body.func(), inst) | Self::OBSERVED,
+            _ => Self::of(body.func(), inst),
         }
     }
 
@@ -76,8 +95,22 @@ pub fn is_pure(func: &Function, inst: Inst) -> bool {
     Effects::of(func, inst).is_empty()
 }
 
-/// Whether `inst` may be deleted if nothing uses its results.
+/// Whether `inst` by itself shows that it may be deleted if nothing uses its results. Most loads do
+/// not, and for those there is [`may_drop`].
 #[inline]
 pub fn is_removable(func: &Function, inst: Inst) -> bool {
-    (Effects::READS | Effects::PINNED).contains(Effects::of(func, inst))
+    match Effects::of(func, inst) {
+        Effects::READS => Access::of(func, inst).is_some_and(|it| it.flags.readonly()),
+        effects => Effects::PINNED.contains(effects),
+    }
+}
+
+/// Whether `inst` may be deleted if nothing uses its results, or run once more. Cranelift runs a load
+/// even if its result is unused, and that is how a program reads a device or touches a page.
+#[inline]
+pub fn may_drop(symbols: &Symbols, body: &Body, inst: Inst) -> bool {
+    match Effects::of(body.func(), inst) {
+        Effects::READS => Effects::with_visibility(symbols, body, inst) == Effects::READS,
+        effects => Effects::PINNED.contains(effects),
+    }
 }

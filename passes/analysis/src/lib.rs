@@ -6,6 +6,7 @@
 //! | block order, predecessors, dominators, loops | [`Cfg`] |
 //! | how often a block runs; where a value is live | [`Frequencies`]; [`Liveness`] and [`Registers`] |
 //! | what an instruction may do | [`Effects`], and [`Access`] for the bytes that it touches |
+//! | who can tell how often an access happens | [`visibility_of`], and [`Footprint::visibility`] |
 //! | how an address is put together | [`Pointer`], [`AffineAddress`] |
 //! | where an address goes | [`Places::walk`] |
 //! | whether two accesses overlap | [`Aliasing`] |
@@ -36,15 +37,15 @@ pub use arithmetic::{Arithmetic, Origin};
 pub use constraints::{Changes, FrameConstraints, ModuleConstraints};
 pub use control::*;
 pub use edit::*;
-pub use effects::{Effects, is_pure, is_removable};
+pub use effects::{Effects, is_pure, is_removable, may_drop};
 pub use eval::{Detail, Evaluation, Operation, fits, is_nan, literal, mask, signed};
 pub use induction::*;
 pub use integer::*;
 pub use memory::*;
 pub use models::{
-    LibraryCall, call_returns_twice, calls_back, has_model, is_library_data, is_library_name,
-    is_standalone, model_despite_signature, model_of, model_of_call, returns_twice,
-    uses_float_environment,
+    LibraryCall, call_returns_twice, calls_back, has_model, installs_handlers, is_library_data,
+    is_library_name, is_standalone, model_despite_signature, model_of, model_of_call,
+    returns_twice, uses_float_environment,
 };
 pub use operands::{
     constant_bits, copy_srcloc, defining_block, definition, find_insts, for_each_resolved_operand,

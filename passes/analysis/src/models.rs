@@ -51,7 +51,7 @@ static FLOAT_ENVIRONMENT: Names = Names::new(|| {
 /// What has no row but is used by functions that have one, and what a program may supply.
 static REPLACEABLE: Names = Names::new(|| {
     words(
-        "posix_memalign malloc_usable_size brk sbrk _sbrk mmap munmap matherr \
+        "malloc_usable_size brk sbrk _sbrk mmap munmap matherr \
     _matherr __rg_alloc __rg_alloc_zeroed __rg_realloc __rg_dealloc __rdl_alloc __rdl_alloc_zeroed \
     __rdl_realloc __rdl_dealloc errno",
     )
@@ -62,6 +62,14 @@ static HOOKS: Names = Names::new(|| {
     words(
         "fopencookie funopen funopen2 register_printf_function register_printf_specifier \
     __malloc_hook __realloc_hook __free_hook malloc_zone_register",
+    )
+});
+
+/// What installs a handler of signals or faults, without its leading underscores.
+static HANDLER_INSTALLERS: Names = Names::new(|| {
+    words(
+        "signal sigaction sigaction14 sigset sigvec bsd_signal sysv_signal rt_sigaction ssignal \
+    AddVectoredExceptionHandler SetUnhandledExceptionFilter SetConsoleCtrlHandler",
     )
 });
 
@@ -241,6 +249,7 @@ fn find_hosting(symbols: &Symbols) -> Hosting {
         let row = row_named_like(symbols, symbol);
         if symbols.is_import(symbol) {
             hosting.is_called_back |= HOOKS.contains(name);
+            hosting.installs_handlers |= HANDLER_INSTALLERS.contains(name.trim_start_matches('_'));
             // `setvbuf` makes the program's own memory a stream's buffer.
             hosting.reads_streams |= row.is_some_and(Row::reads_streams) || name == "setvbuf";
             // A host's function or variable may only share its name with the library's.
@@ -271,6 +280,11 @@ pub fn is_library_name(name: &str) -> bool {
 /// modelled part of the C library.
 pub fn is_standalone(symbols: &Symbols) -> bool {
     hosting(symbols).is_standalone
+}
+
+/// Whether the module may make one of its functions a signal handler.
+pub fn installs_handlers(symbols: &Symbols) -> bool {
+    hosting(symbols).installs_handlers
 }
 
 /// Since Rust 1.88 the allocator's entry points are mangled as members of the crate `__rustc`.

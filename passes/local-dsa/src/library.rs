@@ -66,7 +66,8 @@ pub(crate) fn uses_argument(model: &Model, index: usize) -> bool {
     };
     let uses = |effect: &Effect| match effect {
         Effect::Size(_) | Effect::Align(_) => false,
-        Effect::Reallocates(arg) | Effect::Frees(arg) | Effect::Returns(arg) => is(arg),
+        Effect::AllocatesAt(arg) | Effect::Reallocates(arg) => is(arg),
+        Effect::Frees(arg) | Effect::Returns(arg) => is(arg),
         Effect::Copies([to, other, _]) | Effect::Fills([to, other, _]) => is(to) || is(other),
         Effect::Reads(all) | Effect::Writes(all) | Effect::Keeps(all) | Effect::Derives(all) => {
             all.iter().any(names)
@@ -179,6 +180,14 @@ impl Applier<'_> {
                 self.mark_result(allocation_flags(*contents) - Flags::READ_UNWRITTEN)
             }
             Effect::Allocates(contents) => self.mark_result(allocation_flags(*contents)),
+            Effect::AllocatesAt(arg) => {
+                let out = self.arg(*arg);
+                self.touch(out, WRITTEN);
+                let word = self.graph.word() as i32;
+                let block = out.link(self.graph, word, AccessTypes::NONE, None);
+                // A call that fails may store null.
+                self.graph.mark(block, allocation_flags(Contents::Uninitialized) | Flags::NUMBER);
+            }
             Effect::Reallocates(arg) => {
                 let old = self.arg(*arg);
                 self.touch(old, Flags::EFFECTS);

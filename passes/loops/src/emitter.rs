@@ -1,8 +1,8 @@
 //! New code in front of a loop, with the loop's invariants and recurrences computed there.
 
 use clipo_analysis::{
-    Args, Atom, Bound, Comparison, Edge, Evolution, Linear, Recurrence, copy_srcloc,
-    defining_block, low_bits, map_operands, plain_flags, terminator,
+    Args, Atom, Bound, Comparison, Edge, Evolution, Linear, Recurrence, defining_block, low_bits,
+    map_operands, plain_flags, terminator,
 };
 use clipo_ir::{FunctionEditor, memflags_mut};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
@@ -106,10 +106,9 @@ impl<'e, 'm> Emitter<'e, 'm> {
 
     /// A copy of `inst` with these operands. A load does not stay movable, since its checks may be gone.
     pub(crate) fn copy(&mut self, inst: Inst, operands: &[Value]) -> Inst {
+        let copy = self.editor.copy_inst(inst);
         let func = self.editor.func_mut();
-        let copy = func.dfg.clone_inst(inst);
         func.layout.append_inst(copy, self.block);
-        copy_srcloc(func.srcloc(inst), func, copy);
         let mut operands = operands.iter();
         map_operands(func, copy, |_| *operands.next().expect("each operand is given"));
         let dfg = &mut func.stencil.dfg;

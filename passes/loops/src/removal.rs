@@ -11,7 +11,7 @@
 //! finds its values where they were.
 
 use clipo_analysis::{
-    Bound, Condition, Duplicates, Edge, Recurrence, definition, replace_with_jump,
+    Bound, Condition, Duplicates, Edge, Recurrence, Visibility, definition, replace_with_jump,
 };
 use clipo_ir::FunctionEditor;
 use cranelift_codegen::ir::types::I64;
@@ -59,7 +59,9 @@ pub(crate) struct ClosedForm {
 
 impl ClosedForm {
     pub(crate) fn of(func: &Function, survey: &Survey) -> Option<Self> {
-        let is_idle = survey.streams.iter().all(|it| !it.access.writes() && !it.may_trap);
+        let is_idle = survey.streams.iter().all(|it| {
+            !it.access.writes() && !it.may_trap && it.footprint.visibility != Visibility::Unknown
+        });
         if !is_idle || survey.may_stop_early || survey.may_poll {
             return None;
         }

@@ -2,7 +2,7 @@
 
 use clipo_analysis::{
     Access, Aliasing, Condition, Edge, Effects, Evolution, Footprint, LoopBody, Recurrence,
-    edges_of, is_removable, size_of,
+    Visibility, edges_of, is_removable, size_of,
 };
 use clipo_ir::{Assumption, Body, Symbols, TypeTag};
 use cranelift_codegen::entity::EntitySet;
@@ -192,15 +192,12 @@ impl Survey {
         let mut may_be_stale = false;
         for (block, inst) in body.insts(func) {
             if let Some(stream) = this.stream(cx, block, inst) {
-                let may_poll =
-                    cx.aliasing.may_be_volatile(func, &body.cfg, block, &stream.footprint)
-                        || stream.step() == Some(0)
-                            && cx.aliasing.may_be_watched(&stream.footprint);
+                let is_watched = stream.footprint.visibility != Visibility::Private;
                 if !stream.access.loaded.is_some_and(|it| this.evolution.is_invariant(func, it)) {
-                    this.may_poll |= may_poll;
+                    this.may_poll |= is_watched && stream.step() == Some(0);
                     this.extensions.extend(stream.address.iter().flat_map(|it| &it.extensions));
                     this.streams.push(stream);
-                } else if may_poll
+                } else if is_watched
                     || !this.may_load_early(&stream)
                     || may_be_stale && stream.footprint.object.is_none()
                 {

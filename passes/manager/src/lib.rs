@@ -35,7 +35,7 @@ mod schedule;
 mod state;
 mod stats;
 mod transform;
-mod watched;
+mod visibility;
 
 pub use analysis::{FunctionAnalysis, ModuleAnalysis};
 pub use bottom_up::{SccAnalysis, SccContext, SccResults};

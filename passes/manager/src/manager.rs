@@ -15,9 +15,8 @@ use crate::floats::bound_to_float_environment;
 use crate::notes::Gate;
 use crate::pipeline::Step;
 use crate::state::State;
-use crate::watched::mark_repeats;
 use crate::{
-    CallGraph, Context, ModuleAnalysis, Notes, PassContext, PassStats, Pipeline, Registry, Remark,
+    Context, ModuleAnalysis, Notes, PassContext, PassStats, Pipeline, Registry, Remark,
     ReportRequest, RunError, Stats,
 };
 
@@ -153,13 +152,13 @@ impl PassManager {
                     bound.iter().for_each(|&it| editor.set_attribute(it, LeaveAlone))
                 });
             }
-            let calls = Context::new(self.state.session()).analysis::<CallGraph>();
-            mark_repeats(&mut self.state.module, &calls);
-            self.state.synchronize();
         }
-        if self.run_steps(&pipeline.steps, &|_| false, observer)? {
-            self.run_steps(&pipeline.epilogue, &|_| false, observer)?;
-        }
+        let outcome = self.run_steps(&pipeline.steps, &|_| false, observer).and_then(|changed| {
+            Ok(changed && self.run_steps(&pipeline.epilogue, &|_| false, observer)?)
+        });
+        self.state.module.edit().forget_visibility();
+        self.state.is_classified = false;
+        outcome?;
         if names_addresses {
             self.edit(|editor| editor.restore_address_calls());
         }
@@ -203,6 +202,7 @@ impl PassManager {
                     self.run_pass(name, observer, |state, remarks| {
                         state.cache.set_options(name, options);
                         state.preserved.retain(|held| held != *name);
+                        state.is_classified = false;
                         state.cache.change_named(|named| named.push(name));
                         let counters = (analysis.hold)(state, &mut notes);
                         notes.finish(name, &state.module, remarks);

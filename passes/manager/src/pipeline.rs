@@ -71,7 +71,10 @@ pub struct Pipeline {
 impl Pipeline {
     /// Reads a comma-separated list of the passes of `registry`. An empty one runs nothing.
     pub fn parse(text: &str, registry: &Registry) -> Result<Self, PipelineError> {
-        let steps = Parser::parse(text, registry, 0)?;
+        let mut steps = Parser::parse(text, registry, 0)?;
+        if steps.iter().any(Step::rewrites) {
+            steps.splice(..0, Parser::parse(registry.prologue, registry, 0)?);
+        }
         let epilogue = Parser::parse(registry.epilogue, registry, 0)?;
         let mut names = Vec::new();
         steps.iter().for_each(|step| step.list_names(&mut names));

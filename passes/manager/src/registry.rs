@@ -60,6 +60,7 @@ pub struct Registry {
     passes: Vec<(PassInfo, Action)>,
     pub(crate) alias_source: ErasedAliasSource,
     pub(crate) order_rules: Vec<OrderRule>,
+    pub(crate) prologue: &'static str,
     pub(crate) epilogue: &'static str,
 }
 
@@ -127,6 +128,12 @@ impl Registry {
     /// Says that each of `others` undoes the work of `pass`, which should therefore come after them.
     pub fn add_order(&mut self, pass: &'static str, others: &[&'static str]) -> &mut Self {
         self.order_rules.extend(others.iter().map(|&after| OrderRule { pass, after }));
+        self
+    }
+
+    /// Names the passes that start every pipeline which has a transform.
+    pub fn set_prologue(&mut self, text: &'static str) -> &mut Self {
+        self.prologue = text;
         self
     }
 

@@ -14,6 +14,8 @@ pub(crate) struct State {
     pub(crate) module: Module,
     pub(crate) cache: Cache,
     pub(crate) preserved: Preserved,
+    /// The accesses have the classes that the held pointer analysis gives them.
+    pub(crate) is_classified: bool,
     /// The symbols that the current pass has changed.
     pub(crate) changed: Vec<Symbol>,
     /// The first function in which the current pass panicked.

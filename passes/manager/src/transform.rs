@@ -13,6 +13,7 @@ use crate::guard::{Guard, within_limits};
 use crate::parallel::{is_small, map_large_first, weight_of};
 use crate::schedule::Schedule;
 use crate::state::State;
+use crate::visibility::classify_accesses;
 use crate::{Condensation, ModuleAnalysis, Notes, Scc};
 
 /// For [`Transform::may_use`]: whatever analysis is behind [`PassContext::aliasing`].
@@ -78,13 +79,20 @@ impl PassContext<'_> {
 
     /// A result that is true of the module as it stands. After editing, ask again.
     pub fn analysis<A: ModuleAnalysis>(&mut self) -> Arc<A> {
+        if A::NAME == self.aliasing.name {
+            self.aliasing();
+        }
         self.state.hold()
     }
 
     /// The registry's pointer analysis, from which [`Aliasing::of`](clipo_analysis::Aliasing::of) makes the
-    /// answers for each function.
+    /// answers for each function. It also gives each access its [class](clipo_ir::Visibility).
     pub fn aliasing(&mut self) -> Arc<dyn AliasSource> {
-        (self.aliasing.hold)(self.state)
+        let source = (self.aliasing.hold)(self.state);
+        if !std::mem::replace(&mut self.state.is_classified, true) {
+            classify_accesses(&mut self.state.module, &*source);
+        }
+        source
     }
 
     /// Whether the pipeline named `analysis` before this pass, which is how a user turns it on.

@@ -12,7 +12,7 @@ use clipo_trouts::{Trouts, Types};
 /// What `-O` runs. The analyses run again on what inlining exposes, and that round copies no code.
 /// A small module can afford one more, which may. A large one gets pointer analysis only once.
 const DEFAULT: &str = "
-    globaldce, spare-loads, cold-calls, sroa, globalopt,
+    globaldce, cold-calls, sroa, globalopt,
     if<size=100000>(td-dsa, ipsccp, devirt, specialize, deadargs, heap2stack, memopt)
     else(ipsccp, specialize, deadargs),
     globaldce, inline, unbox, globaldce,
@@ -24,12 +24,11 @@ const DEFAULT: &str = "
     rotate, small-copies, widen-loads, hot-paths, spill, layout, anchor";
 
 /// `-O1` has no pointer analysis, and leaves to Cranelift all that it can.
-const QUICK: &str = "spare-loads, cold-calls, inline<quick;no-partial;threshold=4>, globaldce";
+const QUICK: &str = "cold-calls, inline<quick;no-partial;threshold=4>, globaldce";
 
 /// Inlining gives the analyses more to see. Each round takes in only what adds no code, so that the
 /// growth of `default` is not compounded.
 const THOROUGH: &str = "
-    spare-loads,
     repeat<max=3>(
         globaldce, sroa, globalopt, td-dsa, ipsccp, devirt<guards=0>, deadargs, heap2stack, memopt,
         dead-fields, globaldce, inline<threshold=0;no-partial>, unbox),
@@ -37,7 +36,7 @@ const THOROUGH: &str = "
 
 /// Nothing here copies code, but for a callee that is no larger than its call or has only one.
 const SMALL: &str = "
-    globaldce, spare-loads, sroa, globalopt, td-dsa, ipsccp, devirt<guards=0>, deadargs, heap2stack, memopt,
+    globaldce, sroa, globalopt, td-dsa, ipsccp, devirt<guards=0>, deadargs, heap2stack, memopt,
     globaldce, inline<quick;no-partial;threshold=0>, unbox, globaldce, tail-recursion, if-convert, widen-loads";
 
 /// A registry of all of clipo's passes, to which others can be added.
@@ -110,7 +109,7 @@ pub fn registry() -> Registry {
     add_plain::<transforms::SpareLoads>(
         &mut passes,
         "spare-loads",
-        "forwards the loads that Cranelift would, before they look like polling",
+        "merges the accesses that Cranelift would; starts every pipeline",
     );
     passes
         .add_transform("unbox", "moves allocations that go nowhere into registers", &[], |_| {
@@ -196,7 +195,7 @@ pub fn registry() -> Registry {
     add_plain::<transforms::KeepVolatile>(
         &mut passes,
         "keep-volatile",
-        "keeps Cranelift from merging what a loop may poll; ends every pipeline",
+        "keeps Cranelift from merging accesses that others can count; ends every pipeline",
     );
 
     // Loops.
@@ -217,7 +216,7 @@ pub fn registry() -> Registry {
         LoopOptimizer::new,
     );
 
-    passes.set_alias_source::<TdDsa>().set_epilogue("keep-volatile");
+    passes.set_alias_source::<TdDsa>().set_prologue("spare-loads").set_epilogue("keep-volatile");
     let simplifying = ["simplify", "sroa", "inline", "unbox"];
     passes.add_order("anchor", &simplifying).add_order("anchor", &["sccp", "ipsccp"]);
     passes.add_order("layout", &simplifying).add_order("layout", &["spill"]);

@@ -101,7 +101,7 @@ fn small_flushes_optimize_and_start_no_threads() {
 
 /// Where Cranelift has no such flag, the accesses are plain ones, and go.
 #[test]
-fn a_flag_that_clipo_does_not_know_is_kept_with_its_access() {
+fn volatile_accesses_stay_and_their_function_is_still_inlined() {
     let mut flags = MemFlagsData::trusted();
     let has_volatile = flags.set_by_name("volatile") == Ok(true);
     let mut module = jit();
@@ -109,7 +109,8 @@ fn a_flag_that_clipo_does_not_know_is_kept_with_its_access() {
     let grow = define_loop(&mut module, double);
     let text = flush(&mut module);
     let count = |word| text.matches(word).count();
-    let expected = if has_volatile { [2, 1] } else { [0, 0] };
-    assert_eq!([count("volatile"), count("store")], expected, "{text}");
+    // Once in `double`, and once where that is inlined.
+    let expected = if has_volatile { [4, 2, 0] } else { [0, 0, 0] };
+    assert_eq!([count("volatile"), count("store"), count("call")], expected, "{text}");
     assert_eq!(call(&module, grow, 3), 192);
 }

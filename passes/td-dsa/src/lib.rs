@@ -23,6 +23,7 @@ mod report;
 mod target;
 mod upkeep;
 mod view;
+mod visibility;
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 

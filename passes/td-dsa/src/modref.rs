@@ -26,14 +26,19 @@ pub(crate) struct CallEffects<'a> {
 impl<'a> Scope<'a> {
     /// What a call of this function may do to `target`.
     pub(crate) fn own_effects_on(&self, target: &Target<'_>) -> Flags {
+        let direct =
+            if matches!(target.region, Region::Global(_)) { Flags::empty() } else { target.flags };
+        possible_on(target, direct) | self.shared_effects_on(target)
+    }
+
+    /// What it may do to `target`, which may be another function's, through data and unknown code.
+    pub(crate) fn shared_effects_on(&self, target: &Target<'_>) -> Flags {
         let mut footprint = self.program.effects().footprints[self.scc.index()];
         footprint |= &self.through_parameters().0;
         if self.program.replaceable.contains(self.member.function) {
             footprint |= self.program.effects().unknown_code();
         }
-        let direct =
-            if matches!(target.region, Region::Global(_)) { Flags::empty() } else { target.flags };
-        possible_on(target, direct | self.footprint_on(&footprint, target))
+        possible_on(target, self.footprint_on(&footprint, target))
     }
 
     /// The call at position `index` among the function's calls.

@@ -15,6 +15,7 @@ use crate::bounds::ParameterBounds;
 use crate::callers::{CallerFacts, TopDown};
 use crate::effects::Effects;
 use crate::target::{Region, Target};
+use crate::visibility::possible_handlers;
 
 #[derive(Debug)]
 pub(crate) struct Program {
@@ -27,6 +28,7 @@ pub(crate) struct Program {
     pub(crate) replaceable: EntitySet<Symbol>,
     /// Unknown code may call something other than `main`, and so from two threads or a signal handler.
     pub(crate) is_reentered: bool,
+    pub(crate) handlers: Vec<Symbol>,
     address_taken: OnceLock<Arc<[Symbol]>>,
 }
 
@@ -64,6 +66,7 @@ impl Program {
         let is_entry = |&function: &Symbol| graphs.globals.entry_points.contains(function);
         let is_reentered = symbols.functions().filter(is_entry).any(|f| !symbols.is_main(f));
         Self {
+            handlers: possible_handlers(symbols, &graphs),
             graphs,
             top_down,
             effects,

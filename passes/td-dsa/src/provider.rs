@@ -1,6 +1,6 @@
 //! DSA as a provider of the common alias interface.
 
-use clipo_analysis::{Alias, AliasProvider, AliasSource, Location, ModRef};
+use clipo_analysis::{Alias, AliasProvider, AliasSource, Location, ModRef, Visibility};
 use clipo_ir::{Body, Symbol, Symbols};
 use cranelift_codegen::ir::{Inst, Value};
 
@@ -14,6 +14,12 @@ impl AliasSource for TdDsa {
         body: &Body,
     ) -> Box<dyn AliasProvider + 'a> {
         Box::new(self.function(symbols, function, body))
+    }
+
+    fn visibility(&self, function: Symbol, body: &Body, address: Value) -> Visibility {
+        let Some(scope) = self.scope(function) else { return Visibility::Unknown };
+        let found = scope.locate(&self.ancestry, function, body, address);
+        found.map_or(Visibility::Unknown, |(at, _)| self.program.visibility(&scope.anchored(at)))
     }
 }
 

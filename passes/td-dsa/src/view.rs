@@ -169,9 +169,8 @@ impl<'a> FunctionView<'a> {
     /// Whether another thread, a signal handler or a device may touch what `value` points to while
     /// this function runs.
     pub fn is_concurrent(&self, value: Value) -> bool {
-        let is_reentered = self.scope.is_none_or(|scope| scope.program.is_reentered);
-        self.escapes(value)
-            || is_reentered && self.target(value).is_none_or(|it| it.flags.contains(Flags::SHARED))
+        let found = self.scope.zip(self.target(value));
+        found.is_none_or(|(scope, target)| scope.program.is_concurrent(target))
     }
 
     /// Whether an address into what `value` points to may be held in memory.

@@ -6,9 +6,11 @@ mod ipo;
 mod loops;
 mod memory;
 mod scalar;
+mod volatile;
 
-pub use backend::{AliasRegions, Anchor, KeepVolatile, Layout, Spill, WidenLoads};
+pub use backend::{AliasRegions, Anchor, Layout, Spill, WidenLoads};
 pub use ipo::{ColdCalls, DeadArgs, DeadFields, Devirt, GlobalDce, GlobalOpt, Inline, Specialize};
 pub use loops::{HotPaths, Rotate, TailRecursion};
-pub use memory::{HeapToStack, MemOpt, SmallCopies, SpareLoads, Sroa, Unbox};
+pub use memory::{HeapToStack, MemOpt, SmallCopies, Sroa, Unbox};
 pub use scalar::{IfConvert, Simplify, merge_blocks, simplify};
+pub use volatile::{KeepVolatile, SpareLoads};

@@ -75,7 +75,7 @@ fn a_store_stays_in_its_loop_though_another_follows() {
 }
 
 #[test]
-fn the_first_trip_of_a_rotated_loop_still_polls() {
+fn the_first_iteration_of_a_rotated_loop_still_polls() {
     let text = "function %f(i64, i32) {
         fn0 = %wait()
     block0(v0: i64, v1: i32):
@@ -97,7 +97,7 @@ fn the_first_trip_of_a_rotated_loop_still_polls() {
 }
 
 #[test]
-fn a_callee_of_a_loop_makes_each_of_its_stores() {
+fn a_callee_makes_each_of_its_stores() {
     let text = |branch: &str| {
         format!(
             ";! attribute %pulse inline(never)
@@ -120,7 +120,7 @@ fn a_callee_of_a_loop_makes_each_of_its_stores() {
         )
     };
     let stores = |branch| accesses_of_first_argument(&listing(&text(branch), "default"));
-    assert_eq!(["jump block1", "return"].map(stores), [2, 1]);
+    assert_eq!(["jump block1", "return"].map(stores), [2, 2]);
 }
 
 const ACCESSORS: &str = "\
@@ -188,7 +188,7 @@ fn a_callee_of_a_loop_reads_back_what_it_wrote() {
 }
 
 #[test]
-fn a_loop_that_a_constant_ends_after_one_trip_still_reads() {
+fn a_loop_that_a_constant_ends_after_one_iteration_still_reads() {
     let blocks = "v2 = iconst.i32 0
         v3 = call fn2(v0, v2)
         return v3";
@@ -267,4 +267,61 @@ fn a_callee_of_a_loop_makes_no_load_that_cranelift_would_spare() {
         accesses_of_first_argument(&listing(&format!("set opt_level={level}\n{text}"), "O1"))
     };
     assert_eq!(["speed", "none"].map(loads), [1, 2]);
+}
+
+#[test]
+fn a_device_behind_accessors_gets_every_access() {
+    let text = include_str!("../../filetests/visibility/device-writes-through-an-accessor.clif");
+    for level in ["O1", "default", "O3", "Os"] {
+        assert_eq!(accesses_of_first_argument(&listing(text, level)), 3, "{level}");
+    }
+}
+
+#[test]
+fn widened_loads_are_still_read_twice() {
+    let text = include_str!("../../filetests/visibility/polled-bytes-are-read-twice.clif");
+    for level in ["default", "Os"] {
+        assert_eq!(accesses_of_first_argument(&listing(text, level)), 2, "{level}");
+    }
+}
+
+#[test]
+fn a_store_of_what_was_read_stays_where_cranelift_would_fold_it() {
+    let blocks = "v2 = iconst.i32 0
+        v3 = call fn2(v0, v2)
+        return v3";
+    let body = "v2 = load.i32 notrap v0
+        v3 = bor v2, v1
+        store notrap v3, v0
+        return v2";
+    keeps_accesses(2, blocks, &step(body));
+}
+
+#[test]
+fn shared_memory_merges_unless_a_loop_runs_between() {
+    let reloads = |between: &str| {
+        let text = format!(
+            ";! data %flag size=4 align=4
+            function %f(i32) -> i32 {{
+                gv0 = symbol colocated %flag
+                fn0 = colocated %relax()
+            block0(v0: i32):
+                v1 = symbol_value.i64 gv0
+                store notrap v0, v1
+                call fn0()
+                jump block1(v0)
+            block1(v2: i32):
+                v3 = imul v2, v2
+                {between}
+            block2:
+                v4 = load.i32 notrap v1
+                return v4
+            }}\n{RELAX}"
+        );
+        listing(&text, "O1")
+            .iter()
+            .filter(|line| line.contains("(%r") && line.ends_with("%eax"))
+            .count()
+    };
+    assert_eq!(["jump block2", "brif v3, block1(v3), block2"].map(reloads), [0, 1]);
 }

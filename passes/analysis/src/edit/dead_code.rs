@@ -1,12 +1,12 @@
 //! Removal of what cannot run, and of what nothing needs.
 
-use clipo_ir::{FunctionEditor, for_each_operand};
+use clipo_ir::{Body, FunctionEditor, Symbols, for_each_operand};
 use cranelift_codegen::entity::EntityRef;
-use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Value, ValueDef};
 use smallvec::SmallVec;
 
 use crate::control::Cfg;
-use crate::effects::is_removable;
+use crate::effects::{Effects, may_drop};
 
 /// Deletes the blocks that `cfg` does not reach. The function must not take a block's address.
 pub fn remove_unreachable_blocks(editor: &mut FunctionEditor<'_>, cfg: &Cfg) {
@@ -19,7 +19,7 @@ pub fn remove_unreachable_blocks(editor: &mut FunctionEditor<'_>, cfg: &Cfg) {
 /// cycles included. It leaves a function that takes a block's address alone.
 pub fn remove_dead_code(editor: &mut FunctionEditor<'_>) {
     let cfg = Cfg::of(editor.body());
-    DeadCode::find(editor.func(), &cfg).remove(editor, &cfg);
+    DeadCode::find(editor.symbols(), editor.body(), &cfg).remove(editor, &cfg);
 }
 
 /// What [`remove_dead_code`] would delete.
@@ -51,17 +51,11 @@ impl Live {
 }
 
 impl DeadCode {
-    /// Finds it. `cfg` is the graph of `func`.
-    pub fn find(func: &Function, cfg: &Cfg) -> Self {
-        Self::search(func, cfg, true)
-    }
-
-    /// What would be dead if no caller used the function's results. It is not for removing.
-    pub(crate) fn ignoring_results(func: &Function, cfg: &Cfg) -> Self {
-        Self::search(func, cfg, false)
-    }
-
-    fn search(func: &Function, cfg: &Cfg, needs_results: bool) -> Self {
+    /// Finds it. `cfg` is the graph of `body`.
+    pub fn find(symbols: &Symbols, body: &Body, cfg: &Cfg) -> Self {
+        let func = body.func();
+        // Asking for the class of every load would be slow, and nearly all are used.
+        let mut loads = Vec::new();
         let dfg = &func.dfg;
         let count = dfg.num_values();
         let mut live = Live { is_marked: vec![false; count], pending: Vec::with_capacity(count) };
@@ -79,13 +73,15 @@ impl DeadCode {
                         has_unreachable: false,
                     };
                 } else if !cfg.reaches(block) {
-                } else if is_removable(func, inst) {
+                } else if let effects = Effects::of(func, inst)
+                    && (Effects::READS | Effects::PINNED).contains(effects)
+                {
                     insts.push(inst);
+                    loads.extend((effects == Effects::READS).then_some(inst));
                 } else {
                     match dfg.insts[inst] {
                         // What an edge passes is needed only if its parameter is.
                         InstructionData::Jump { .. } => {}
-                        data if data.opcode() == Opcode::Return && !needs_results => {}
                         InstructionData::Brif { arg, .. }
                         | InstructionData::BranchTable { arg, .. } => live.mark(arg),
                         _ => for_each_operand(func, inst, |value| live.mark(value)),
@@ -96,7 +92,15 @@ impl DeadCode {
         // The arguments of a block's edges, one row an edge, decoded when a parameter first needs them.
         let mut rows = vec![None; cfg.order().len()];
         let mut args = Vec::new();
-        while let Some(value) = live.pending.pop() {
+        loop {
+            let Some(value) = live.pending.pop() else {
+                let Some(load) = loads.pop() else { break };
+                let result = dfg.first_result(load);
+                if !live.contains(result) && !may_drop(symbols, body, load) {
+                    live.mark(result);
+                }
+                continue;
+            };
             if dfg.value_is_alias(value) {
                 live.mark(dfg.resolve_aliases(value));
                 continue;

@@ -10,8 +10,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{SsaBuilder, remove_unreachable_blocks};
-use crate::control::{Cfg, Edge, destinations, terminator};
-use crate::operands::{copy_srcloc, defining_block, for_each_resolved_operand, map_operands};
+use crate::control::{Cfg, Edge, destinations};
+use crate::operands::{defining_block, for_each_resolved_operand, map_operands};
 
 /// Smaller functions cannot make the repair of SSA form slow, whatever their shape.
 const FEW_BLOCKS: usize = 4096;
@@ -68,37 +68,24 @@ impl Duplicates {
             pairs.push((param, func.dfg.append_block_param(copy, ty)));
         }
         self.record(block, copy, &pairs);
-        let mut copies = SmallVec::<[(Inst, Inst); 16]>::new();
         for inst in func.layout.block_insts(block).collect::<SmallVec<[Inst; 16]>>() {
-            let new = match taken.filter(|_| func.dfg.insts[inst].opcode().is_terminator()) {
-                Some(index) => {
-                    let edge = destinations(func, inst)[index as usize];
-                    let destination = edge.deep_clone(&mut func.dfg.value_lists);
-                    func.dfg.make_inst(InstructionData::Jump { opcode: Opcode::Jump, destination })
-                }
-                None => func.dfg.clone_inst(inst),
-            };
+            let new = editor.copy_inst(inst);
+            let func = editor.func_mut();
+            if let Some(index) = taken.filter(|_| func.dfg.insts[inst].opcode().is_terminator()) {
+                let edge = destinations(func, inst)[index as usize];
+                let destination = edge.deep_clone(&mut func.dfg.value_lists);
+                func.dfg.insts[new] = InstructionData::Jump { opcode: Opcode::Jump, destination };
+            }
             func.layout.append_inst(new, copy);
-            copies.push((inst, new));
-            copy_srcloc(func.srcloc(inst), func, new);
             map_operands(func, new, |value| self.version_in(copy, value));
             let start = pairs.len();
             let [old, new] = [inst, new].map(|inst| func.dfg.inst_results(inst).iter().copied());
             pairs.extend(old.zip(new));
             self.record(block, copy, &pairs[start..]);
         }
+        let func = editor.func_mut();
         edges.iter().for_each(|edge| edge.redirect(func, copy, &edge.args(func)));
         pairs.into_iter().for_each(|(old, new)| editor.copy_value(old, new));
-        for (old, new) in copies {
-            if let Some(tag) = editor.body().type_tag(old).cloned() {
-                editor.copy_type_tag(tag, new);
-            }
-            if editor.body().was_repeated(old) {
-                editor.mark_repeated(new);
-            }
-        }
-        let [old, new] = [block, copy].map(|block| terminator(editor.func(), block));
-        editor.counts_mut().copy(old, new);
         copy
     }
 

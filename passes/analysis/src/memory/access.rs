@@ -1,5 +1,6 @@
 //! Loads, stores and atomics, in one form.
 
+use cranelift_codegen::compat::is_volatile;
 use cranelift_codegen::ir::{
     Function, Inst, InstructionData, MemFlagsData, Opcode, Type, Value, types,
 };
@@ -8,6 +9,8 @@ use cranelift_codegen::ir::{
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Access {
+    /// The instruction.
+    pub inst: Inst,
     /// The address operand.
     pub address: Value,
     /// The instruction's own offset from it.
@@ -22,7 +25,7 @@ pub struct Access {
     pub stored: Option<Value>,
     /// Its flags.
     pub flags: MemFlagsData,
-    /// It orders accesses between threads.
+    /// It orders other accesses and must stay as it is: it is atomic, or has the flag `volatile`.
     pub is_atomic: bool,
 }
 
@@ -61,15 +64,17 @@ impl Access {
             Opcode::Uload32x2 | Opcode::Sload32x2 => types::I32X2,
             _ => dfg.value_type(loaded.or(stored)?),
         };
+        let flags = dfg.mem_flags[flags];
         Some(Self {
+            inst,
             address: dfg.resolve_aliases(address),
             offset,
             ty,
             size: if ty.is_dynamic_vector() { DYNAMIC_VECTOR_BOUND } else { ty.bytes() },
             loaded,
             stored: stored.map(|value| dfg.resolve_aliases(value)),
-            flags: dfg.mem_flags[flags],
-            is_atomic,
+            flags,
+            is_atomic: is_atomic || is_volatile(flags),
         })
     }
 

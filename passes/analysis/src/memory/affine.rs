@@ -88,6 +88,12 @@ impl AffineAddress {
         self.index.is_none().then_some(self.base)
     }
 
+    /// What it is counted from, if its index is scaled or narrow, and so cannot be the address itself.
+    pub fn array(self) -> Option<Base> {
+        let is_number = |index: Index| index.scale != 1 || index.extend.is_some();
+        self.index.is_none_or(is_number).then_some(self.base)
+    }
+
     /// How many bytes lead from here to `other`, if that is a constant.
     pub fn distance_to(self, other: Self) -> Option<i64> {
         let unused = 64 - self.bits;

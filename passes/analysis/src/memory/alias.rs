@@ -2,10 +2,10 @@
 
 use std::ops::Deref;
 
-use clipo_ir::{Assumption, Body, FunctionEditor, Symbol, Symbols};
+use clipo_ir::{Body, FunctionEditor, Symbol, Symbols, Visibility};
 use cranelift_codegen::ir::{Block, Function, Inst, MemFlagsData, Value};
 
-use super::repeated::{may_be_repeated, tests_for_change};
+use super::visibility::classify;
 use super::{Access, AffineAddress, Alias, Base, Location, ModRef};
 use crate::control::Cfg;
 use crate::effects::Effects;
@@ -75,6 +75,11 @@ pub trait AliasSource: Send + Sync {
         function: Symbol,
         body: &Body,
     ) -> Box<dyn AliasProvider + 'a>;
+
+    /// The class of the memory that `address`, a value of `function`, points to.
+    fn visibility(&self, _function: Symbol, _body: &Body, _address: Value) -> Visibility {
+        Visibility::Unknown
+    }
 }
 
 impl AliasSource for () {
@@ -95,24 +100,28 @@ pub struct Footprint {
     pub object: Option<Base>,
     /// The flags of the access, with the front end's alias region.
     pub flags: MemFlagsData,
+    /// Who can tell how often the access happens.
+    pub visibility: Visibility,
 }
 
 impl Footprint {
     /// That of `access`.
     pub fn of(symbols: &Symbols, body: &Body, access: Access) -> Self {
-        Self::at(symbols, body, access.into(), access.flags)
-    }
-
-    fn at(symbols: &Symbols, body: &Body, location: Location, flags: MemFlagsData) -> Self {
-        let address = AffineAddress::of(body, location.address, location.offset);
-        let object = address.object(symbols, body.func(), location.size);
-        Self { location, address, object, flags }
+        let address = AffineAddress::of(body, access.address, access.offset);
+        Self {
+            location: access.into(),
+            address,
+            object: address.object(symbols, body.func(), access.size),
+            flags: access.flags,
+            visibility: classify(symbols, body, access, || address),
+        }
     }
 
     /// Takes the address apart again, if a value that it was computed from has since been replaced.
     pub fn refresh(&mut self, symbols: &Symbols, body: &Body) {
         if self.address.values().any(|value| body.func().dfg.value_is_alias(value)) {
-            *self = Self::at(symbols, body, self.location, self.flags);
+            self.address = AffineAddress::of(body, self.location.address, self.location.offset);
+            self.object = self.address.object(symbols, body.func(), self.location.size);
         }
     }
 
@@ -177,36 +186,15 @@ impl<'a> Aliasing<'a> {
                 && Access::of(body.func(), inst).is_none_or(overlaps)
     }
 
-    /// Whether an access [may be volatile](Self::may_be_volatile), if a loop repeats it at one address.
-    pub fn may_be_watched(&self, access: &Footprint) -> bool {
-        !self.symbols.assumes(Assumption::NoVolatile)
-            && !access.flags.readonly()
-            && !access.address.is_readonly(self.symbols)
-            && self.is_concurrent(access.location.address)
-    }
-
-    /// Whether an access in `block` may be how the front end says `volatile`: a loop repeats it at one
-    /// address, which another thread, a signal handler or a device may touch. It must then happen on
-    /// each trip, unless the module assumes `no-volatile`.
+    /// Whether an access in `block` must happen on each iteration of the loops round it, since its
+    /// memory is not [private](Visibility::Private).
     pub fn may_be_volatile(
         &self,
-        func: &Function,
+        _func: &Function,
         cfg: &Cfg,
         block: Block,
         access: &Footprint,
     ) -> bool {
-        may_be_repeated(func, cfg, block, access.location.address) && self.may_be_watched(access)
-    }
-
-    /// Whether `inst`, which makes `access`, must stay: it [may be volatile](Self::may_be_volatile) in its
-    /// own loop, or in one that is elsewhere or has gone. A load that is compared with an earlier one
-    /// of its address may be in a loop of unknown code.
-    pub fn must_happen(&self, body: &Body, cfg: &Cfg, inst: Inst, access: &Footprint) -> bool {
-        let func = body.func();
-        let is_repeated = match func.layout.inst_block(inst).filter(|&it| cfg.may_repeat(it)) {
-            Some(block) => may_be_repeated(func, cfg, block, access.location.address),
-            None => body.was_repeated(inst),
-        };
-        (is_repeated || tests_for_change(body, inst, access.address)) && self.may_be_watched(access)
+        cfg.may_repeat(block) && access.visibility != Visibility::Private
     }
 }

@@ -4,6 +4,7 @@
 //! `select`. Rewrites replace those with simpler values, so the flag must go before they start.
 
 use clipo_ir::{FunctionEditor, MemFlag, memflags_mut};
+use cranelift_codegen::compat::is_volatile;
 use cranelift_codegen::ir::{
     Function, Inst, InstructionData, MemFlags, MemFlagsData, Opcode, Value, ValueDef,
 };
@@ -18,6 +19,9 @@ pub fn plain_flags(flags: MemFlagsData) -> MemFlagsData {
     let mut plain = MemFlagsData::new().with_trap_code(flags.trap_code());
     if flags.aligned() {
         plain = MemFlag::Aligned.added_to(plain);
+    }
+    if is_volatile(flags) {
+        plain = MemFlag::Volatile.added_to(plain);
     }
     flags.explicit_endianness().map_or(plain, |order| plain.with_endianness(order))
 }

@@ -8,8 +8,7 @@
 
 use clipo_ir::{Body, FunctionEditor, memflags_mut};
 use cranelift_codegen::ir::{
-    AliasRegion, AliasRegionData, AliasRegionSet, Function, GlobalValueData, Inst, MemFlags,
-    MemFlagsSet,
+    AliasRegion, AliasRegionData, AliasRegionSet, Function, GlobalValueData, MemFlags, MemFlagsSet,
 };
 
 use super::access::Access;
@@ -50,13 +49,6 @@ pub fn has_blind_load(body: &Body) -> bool {
         access.writes() && access.flags.alias_region().is_some_and(|it| !is_own_region(func, it))
     };
     has_foreign_regions(func) && accesses().any(is_blind) && accesses().any(is_tagged_store)
-}
-
-/// Whether `inst` keeps Cranelift from forwarding any load past it.
-pub fn is_fence(func: &Function, inst: Inst) -> bool {
-    let opcode = func.dfg.insts[inst].opcode();
-    let is_untagged = |access: Access| access.writes() && access.flags.alias_region().is_none();
-    opcode.is_call() || opcode.can_store() && Access::of(func, inst).is_some_and(is_untagged)
 }
 
 /// Drops type tags and alias regions. They speak of one object, so a pass that puts several in one

@@ -3,6 +3,7 @@
 use clipo_analysis::{Access, Cfg, IntRange, Operation, is_word, literal};
 use clipo_ir::{Body, Symbol, Symbols};
 use clipo_td_dsa::TdDsa;
+use cranelift_codegen::compat::is_volatile;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::entity::packed_option::ReservedValue;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value, types};
@@ -257,6 +258,8 @@ impl Lowering<'_> {
         let encoding = Encoding::of(&access, self.symbols.target());
         let written = match (access.stored, access.loaded) {
             (Some(value), None) => self.slot(value),
+            // A debugger or a loader may have changed even what the program never writes.
+            (None, Some(_)) if is_volatile(access.flags) => return,
             (None, Some(result)) => {
                 let field = role.and_then(Role::field);
                 return self.load(&access, encoding, field, result);

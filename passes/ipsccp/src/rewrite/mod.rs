@@ -5,7 +5,7 @@ mod control;
 mod results;
 mod values;
 
-use clipo_analysis::{Cfg, DeadCode, is_removable};
+use clipo_analysis::{Cfg, DeadCode, may_drop};
 use clipo_ir::FunctionEditor;
 use clipo_manager::Notes;
 use cranelift_codegen::ir::{Inst, Opcode};
@@ -43,7 +43,7 @@ pub(crate) fn apply(
         rewriter.rewrite_control();
     }
     let has_changed_uses = rewriter.has_changed_uses;
-    let is_idle = |&inst: &Inst| is_removable(editor.func(), inst);
+    let is_idle = |&inst: &Inst| may_drop(symbols, editor.body(), inst);
     let needs_sweep = has_changed_uses || flow.uses.idle.iter().any(is_idle);
     let swept = needs_sweep.then(|| sweep(editor, notes)).flatten();
     if let Some((_, demand)) = module {
@@ -57,7 +57,7 @@ pub(crate) fn apply(
 /// Deletes dead code. Unless bisection forbids that, it tells what is still used.
 fn sweep(editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> Option<DeadCode> {
     let cfg = Cfg::of(editor.body());
-    let dead = DeadCode::find(editor.func(), &cfg);
+    let dead = DeadCode::find(editor.symbols(), editor.body(), &cfg);
     if !dead.is_empty() {
         let describe = || "its unused instructions are deleted".to_owned();
         notes.rewrite("functions swept", editor.symbol(), None, describe).then_some(())?;

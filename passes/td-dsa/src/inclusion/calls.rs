@@ -143,6 +143,14 @@ impl<'m> Linker<'m> {
                 Effect::Allocates(_) => {
                     self.solver.add_member(result, Object::FRESH, StridedInterval::ZERO)
                 }
+                Effect::AllocatesAt(out) => {
+                    let block = self.solver.var();
+                    self.solver.name_fresh_blocks(block);
+                    self.solver.add_member(block, Object::FRESH, StridedInterval::ZERO);
+                    let size = self.symbols.target().pointer_type().bytes().into();
+                    let store = Use::Store(Some(block), Extent { size, ..REST });
+                    self.solver.add_use(arg(out).0.unwrap_or(self.outside), store);
+                }
                 // A block that moves keeps its name, and with that its contents.
                 Effect::Reallocates(old) => {
                     self.solver.add_member(result, Object::FRESH, StridedInterval::ZERO);

@@ -30,7 +30,6 @@ use cranelift_codegen::ir::{Block, Function, InstBuilder, Value, types};
 
 use super::counters::test_stepped_counters;
 use super::hoist::{hoist_invariants, is_made_at_each_use, loops_with_invariants};
-use super::keep_volatile::{keep_apart_if_changed, mark_kept};
 
 /// Hoists invariant arithmetic out of loops, and keeps Cranelift from moving it in or out.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,10 +42,7 @@ impl Transform for Anchor {
             if Cfg::of(editor.body()).has_cycle() {
                 hoist_invariants(editor, notes);
                 test_stepped_counters(editor, notes);
-                // Side doors will hide the loops from that pass too.
-                keep_apart_if_changed(editor, notes);
                 pin(editor, notes);
-                mark_kept(editor.body());
             }
         });
     }

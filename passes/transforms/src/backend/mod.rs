@@ -4,14 +4,12 @@ mod alias_regions;
 mod anchor;
 mod counters;
 mod hoist;
-mod keep_volatile;
 mod layout;
 mod spill;
 mod widen_loads;
 
 pub use alias_regions::AliasRegions;
 pub use anchor::Anchor;
-pub use keep_volatile::KeepVolatile;
 pub use layout::Layout;
 pub use spill::Spill;
 pub use widen_loads::WidenLoads;

@@ -101,6 +101,7 @@ fn widen(editor: &mut FunctionEditor<'_>, load: Inst, opcode: Opcode, ty: Type) 
     let variable = if narrow == types::I32 { cursor.func.dfg.value_type(arg) } else { ty };
     let (inst, dfg) = cursor.ins().Load(opcode, variable, flags, offset, arg);
     let wide = dfg.first_result(inst);
-    cursor.func.replace(load).ireduce(narrow, wide);
+    editor.stand_in(inst, load);
+    editor.func_mut().replace(load).ireduce(narrow, wide);
     wide
 }

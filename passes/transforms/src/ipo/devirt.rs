@@ -20,7 +20,7 @@ use clipo_td_dsa::{Callees, TdDsa};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{Block, BlockArg, Inst, InstBuilder, InstructionData, Value};
+use cranelift_codegen::ir::{Block, BlockArg, Inst, InstBuilder, Value};
 
 /// A guard pays only by letting its target be inlined, so one target must have no more instructions.
 const SMALL_TARGET: usize = 40;
@@ -284,19 +284,9 @@ fn guard(editor: &mut FunctionEditor<'_>, call: Inst, target: Symbol, join: Opti
     let is_target = cursor.ins().icmp(IntCC::Equal, address, expected);
     let branch = cursor.ins().brif(is_target, hit, &[], miss, &[]);
 
-    let direct = func.dfg.clone_inst(call);
+    let direct = editor.copy_inst(call);
+    let func = editor.func_mut();
     func.layout.append_inst(direct, hit);
-    if !srcloc.is_default() {
-        func.set_srcloc(direct, srcloc);
-    }
-    func.debug_tags.clone_tags(call, direct);
-    let dfg = &mut func.stencil.dfg;
-    let stack_map = dfg.user_stack_map_entries(call).unwrap_or_default().to_vec();
-    dfg.append_user_stack_map_entries(direct, stack_map);
-    if let InstructionData::TryCallIndirect { exception, .. } = &mut dfg.insts[direct] {
-        let handlers = dfg.exception_tables[*exception].deep_clone(&mut dfg.value_lists);
-        *exception = dfg.exception_tables.push(handlers);
-    }
     call_directly(func, direct, func_ref);
 
     editor.copy_value(editor.func().dfg.resolve_aliases(address), expected);

@@ -4,7 +4,6 @@ mod allocation;
 mod heap2stack;
 mod memopt;
 mod small_copies;
-mod spare_loads;
 mod sroa;
 mod unbox;
 
@@ -12,7 +11,6 @@ pub use heap2stack::HeapToStack;
 pub use memopt::MemOpt;
 pub use small_copies::SmallCopies;
 pub(crate) use small_copies::{Width, expand_small_copies};
-pub use spare_loads::SpareLoads;
 pub use sroa::Sroa;
 pub(crate) use sroa::{promote_and_simplify, promote_quickly};
 pub use unbox::Unbox;

@@ -32,8 +32,8 @@ use self::plan::Planner;
 use self::schedule::Scheduler;
 use self::webs::Webs;
 use super::hoist::hoist_invariants;
-use super::keep_volatile::keep_apart;
 use super::layout::sink_arguments;
+use crate::volatile::keep_apart;
 
 /// Cranelift's optimizer takes cubic time on loops that are nested very deeply.
 const MAX_DEPTH: u32 = 32;

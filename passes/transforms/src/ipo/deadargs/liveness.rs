@@ -4,8 +4,8 @@
 //! first marks what its own effects need, in parallel. What that says of other functions then spreads
 //! through one worklist, which visits each value once.
 
-use clipo_analysis::is_removable;
-use clipo_ir::{Body, Module, Symbol};
+use clipo_analysis::may_drop;
+use clipo_ir::{Body, Module, Symbol, Symbols};
 use clipo_manager::map_bodies;
 use clipo_trouts::Trouts;
 use cranelift_codegen::entity::{EntityRef, EntitySet, SecondaryMap};
@@ -54,7 +54,8 @@ impl<'m> Liveness<'m> {
         };
         let involved = module.symbols().functions().filter(is_involved);
         let mut functions: Vec<_> = (0..module.symbols().capacity()).map(|_| None).collect();
-        let start = |function, body| FunctionLiveness::new(function, body, changeable);
+        let start =
+            |function, body| FunctionLiveness::new(module.symbols(), function, body, changeable);
         for (function, liveness) in map_bodies(module, involved, start) {
             functions[function.index()] = Some(liveness);
         }
@@ -146,8 +147,12 @@ struct FunctionLiveness<'m> {
 }
 
 impl<'m> FunctionLiveness<'m> {
-    fn new(function: Symbol, body: &'m Body, changeable: &EntitySet<Symbol>) -> Self {
-        let func = body.func();
+    fn new(
+        symbols: &Symbols,
+        function: Symbol,
+        body: &'m Body,
+        changeable: &EntitySet<Symbol>,
+    ) -> Self {
         let dfg = &body.func().dfg;
         let mut this = Self {
             function,
@@ -161,7 +166,7 @@ impl<'m> FunctionLiveness<'m> {
         let mut keeps_all_code = false;
         for inst in body.insts().filter(|&inst| {
             keeps_all_code |= dfg.insts[inst].opcode() == Opcode::GetExceptionHandlerAddress;
-            !is_removable(func, inst)
+            !may_drop(symbols, body, inst)
         }) {
             this.note_effect(inst, changeable);
         }
@@ -175,7 +180,8 @@ impl<'m> FunctionLiveness<'m> {
         this.incoming.sort_unstable_by_key(|&(param, ..)| param);
         this.drain();
         if !changeable.contains(function) {
-            (0..func.signature.returns.len()).for_each(|position| this.mark_result(position));
+            (0..body.func().signature.returns.len())
+                .for_each(|position| this.mark_result(position));
         }
         this
     }

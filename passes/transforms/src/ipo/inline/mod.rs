@@ -27,7 +27,7 @@ use clipo_analysis::{
     Cfg, Changes, Frequencies, ModuleConstraints, cold_blocks, drop_all_regions, drop_unused_slots,
     has_foreign_regions,
 };
-use clipo_ir::{Body, FunctionAttribute, FunctionEditor, Symbol};
+use clipo_ir::{Body, FunctionAttribute, FunctionEditor, Symbol, Symbols};
 use clipo_manager::{CallGraph, Finished, Notes, Options, PassContext, Transform, within_limits};
 use cranelift_codegen::entity::{EntityRef, EntitySet};
 use cranelift_codegen::ir::Inst;
@@ -148,7 +148,8 @@ impl Inliner<'_, '_> {
                 false => self.take_in_callees(editor, notes),
             };
         });
-        let summary = Summary::of(editor.symbol(), editor.body(), height, self.options);
+        let summary =
+            Summary::of(editor.symbols(), editor.symbol(), editor.body(), height, self.options);
         if self.options.is_quick || !summary.is_small_and_recursive() {
             return summary;
         }
@@ -158,7 +159,7 @@ impl Inliner<'_, '_> {
             return summary;
         }
         tidy(editor, 2, notes);
-        Summary::of(editor.symbol(), editor.body(), caller.height, self.options)
+        Summary::of(editor.symbols(), editor.symbol(), editor.body(), caller.height, self.options)
     }
 
     fn caller(&self, editor: &FunctionEditor<'_>) -> Caller {
@@ -306,7 +307,7 @@ impl Inliner<'_, '_> {
                     Err("it is left alone")
                 }
                 Some(own) => Ok(own),
-                None => self.finished(caller, callee),
+                None => self.finished(symbols, caller, callee),
             };
             let verdict = verdict.and_then(|(body, summary)| {
                 legality::check(editor, call, callee, body, summary)?;
@@ -337,7 +338,12 @@ impl Inliner<'_, '_> {
         candidates.into_iter().map(|(_, candidate)| candidate).collect()
     }
 
-    fn finished(&self, caller: &Caller, callee: Symbol) -> Result<(&Body, &Summary), &'static str> {
+    fn finished(
+        &self,
+        symbols: &Symbols,
+        caller: &Caller,
+        callee: Symbol,
+    ) -> Result<(&Body, &Summary), &'static str> {
         let is_awaited = caller.sources.iter().any(|&source| self.order.waits_for(source, callee));
         let body = is_awaited.then(|| self.finished.body(callee)).flatten();
         let body = body.ok_or("it closes a cycle of calls")?;
@@ -348,7 +354,7 @@ impl Inliner<'_, '_> {
         {
             return Err(obstacle);
         }
-        Ok((body, summary.get_or_init(|| Summary::of(callee, body, 0, self.options))))
+        Ok((body, summary.get_or_init(|| Summary::of(symbols, callee, body, 0, self.options))))
     }
 }
 

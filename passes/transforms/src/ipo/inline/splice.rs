@@ -213,9 +213,7 @@ impl Inherited {
         let copy = func.dfg.make_inst(data);
         func.layout.append_inst(copy, block);
         copy_srcloc(srcloc, func, copy);
-        if importer.callee.counts().entries.is_some() {
-            importer.editor.counts_mut().copy_from(importer.callee.counts(), inst, copy);
-        }
+        importer.editor.stand_in_for_callee(copy, importer.callee, inst, self.keeps_type_tags);
         let func = importer.editor.func_mut();
         if leaves.is_some() && data.opcode().is_call() {
             self.return_results(func, copy, block);
@@ -225,12 +223,6 @@ impl Inherited {
             {
                 importer.values[old] = new.into();
             }
-        }
-        if let Some(tag) = importer.callee.type_tag(inst).filter(|_| self.keeps_type_tags) {
-            importer.editor.copy_type_tag(tag.clone(), copy);
-        }
-        if importer.callee.was_repeated(inst) {
-            importer.editor.mark_repeated(copy);
         }
         if data.opcode().is_call() || data.opcode() == Opcode::SequencePoint {
             self.copy_debug_tags(importer, inst, copy);

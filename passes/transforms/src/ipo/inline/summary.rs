@@ -2,9 +2,9 @@
 
 use clipo_analysis::{
     Access, Cfg, cold_blocks, constant_bits, definition, edges_of, for_each_resolved_operand,
-    is_removable, size_of, terminator,
+    may_drop, size_of, terminator,
 };
-use clipo_ir::{Body, Symbol};
+use clipo_ir::{Body, Symbol, Symbols};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value, ValueDef};
 use smallvec::SmallVec;
@@ -69,7 +69,13 @@ pub(super) struct Summary {
 }
 
 impl Summary {
-    pub(super) fn of(function: Symbol, body: &Body, height: u32, options: Options) -> Self {
+    pub(super) fn of(
+        symbols: &Symbols,
+        function: Symbol,
+        body: &Body,
+        height: u32,
+        options: Options,
+    ) -> Self {
         let func = body.func();
         let cfg = Cfg::of(body);
         let cold = cold_blocks(func, &cfg);
@@ -98,7 +104,7 @@ impl Summary {
         }
         if options.is_partial {
             let is_part = |path: &Region| path.blocks.len() < cfg.order().len();
-            summary.fast_path = fast_path(func, &cfg).filter(is_part);
+            summary.fast_path = fast_path(symbols, body, &cfg).filter(is_part);
         }
         summary.whole.blocks = cfg.order().to_vec();
         for region in summary.fast_path.iter_mut().chain([&mut summary.whole]) {
@@ -192,7 +198,8 @@ enum Role {
     Tests,
 }
 
-fn fast_path(func: &Function, cfg: &Cfg) -> Option<Region> {
+fn fast_path(symbols: &Symbols, body: &Body, cfg: &Cfg) -> Option<Region> {
+    let func = body.func();
     // Each block's role, with the size of the shortest way from it to a return.
     let mut roles = SecondaryMap::<Block, (Role, u32)>::new();
     let block_size =
@@ -219,7 +226,7 @@ fn fast_path(func: &Function, cfg: &Cfg) -> Option<Region> {
             if !insts.iter().any(|&inst| func.dfg.insts[inst].opcode().is_call()) {
                 roles[block] = (Role::Finishes, size);
             }
-        } else if insts.iter().all(|&inst| is_removable(func, inst)) {
+        } else if insts.iter().all(|&inst| may_drop(symbols, body, inst)) {
             roles[block] = (Role::Tests, size);
         }
     }

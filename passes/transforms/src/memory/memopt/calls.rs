@@ -1,7 +1,7 @@
-//! Whether a call may stop or synchronize, of which pointer analysis says nothing.
+//! Whether a call may stop, loop, synchronize or touch a device, of which pointer analysis says nothing.
 
-use clipo_analysis::{Cfg, Effects, model_of_call};
-use clipo_ir::{Body, Callee, Effect, Module, Symbol, Symbols};
+use clipo_analysis::{Cfg, Effects, has_model, model_of_call};
+use clipo_ir::{Assumption, Body, Callee, Effect, Module, Symbol, Symbols};
 use clipo_manager::{CallGraph, map_bodies};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::Inst;
@@ -11,16 +11,21 @@ pub(super) struct CallEffects {
     functions: SecondaryMap<Symbol, Effects>,
     /// Those of a call that could reach any function of the module.
     any_function: Effects,
+    /// The program is entered only by `main` and calls no unknown code, so it starts no thread.
+    pub(super) starts_no_thread: bool,
 }
 
-fn stops_if(may_stop: bool) -> Effects {
-    if may_stop { Effects::STOPS } else { Effects::empty() }
+/// What a loop or a recursion may do.
+const CYCLE: Effects = Effects::STOPS.union(Effects::LOOPS);
+
+fn only_if(condition: bool, effects: Effects) -> Effects {
+    if condition { effects } else { Effects::empty() }
 }
 
 /// Whose effects a call has.
 enum Target {
     Defined(Symbol),
-    Library { may_stop: bool },
+    Import(Effects),
     AnyFunction,
 }
 
@@ -31,12 +36,14 @@ impl Target {
             // DSA's answer for unknown code already takes in other threads.
             Callee::Direct(callee) if symbols.is_import(callee) => {
                 let Some(model) = model_of_call(symbols, body, inst) else {
-                    return Self::Library { may_stop: true };
+                    return Self::Import(CYCLE);
                 };
                 if model.effects().iter().any(|effect| matches!(effect, Effect::Calls(_))) {
                     return Self::AnyFunction;
                 }
-                Self::Library { may_stop: model.may_stop() }
+                let may_loop =
+                    !model.effects().is_empty() && !symbols.assumes(Assumption::NoHandlers);
+                Self::Import(only_if(model.may_stop(), CYCLE) | only_if(may_loop, Effects::LOOPS))
             }
             Callee::Direct(callee)
                 if symbols.is_exact(callee)
@@ -54,7 +61,7 @@ impl CallEffects {
     pub(super) fn new(module: &Module, calls: &CallGraph) -> Self {
         let symbols = module.symbols();
         let own = map_bodies(module, symbols.functions(), |_, body| own_effects(symbols, body));
-        let any_function = own.iter().fold(Effects::STOPS, |all, (_, (effects, _))| all | *effects);
+        let any_function = own.iter().fold(CYCLE, |all, (_, (effects, _))| all | *effects);
         let mut functions = SecondaryMap::<Symbol, Effects>::new();
         for (function, (effects, calls_any)) in own {
             functions[function] = if calls_any { any_function } else { effects };
@@ -63,16 +70,24 @@ impl CallEffects {
         for scc in sccs.iter() {
             let below = sccs.below(scc).iter().map(|&below| &sccs.members(below)[0]);
             let reached = sccs.members(scc).iter().chain(below);
-            let all = reached.fold(stops_if(sccs.is_cyclic(scc)), |all, &f| all | functions[f]);
+            let all =
+                reached.fold(only_if(sccs.is_cyclic(scc), CYCLE), |all, &f| all | functions[f]);
             sccs.members(scc).iter().for_each(|&member| functions[member] = all);
         }
-        Self { functions, any_function }
+        let is_sealed = |symbol| match symbols.signature(symbol) {
+            _ if symbols.is_import(symbol) => has_model(symbols, symbol),
+            Some(_) => symbols.is_main(symbol) || !symbols.is_visible_outside(symbol),
+            None => true,
+        };
+        let calls_indirectly = symbols.functions().any(|it| calls.calls_indirectly(it));
+        let starts_no_thread = !calls_indirectly && symbols.iter().all(is_sealed);
+        Self { functions, any_function, starts_no_thread }
     }
 
     pub(super) fn of(&self, symbols: &Symbols, body: &Body, call: Inst) -> Effects {
         match Target::of(symbols, body, call) {
             Target::Defined(callee) => self.functions[callee],
-            Target::Library { may_stop } => stops_if(may_stop),
+            Target::Import(effects) => effects,
             Target::AnyFunction => self.any_function,
         }
     }
@@ -81,16 +96,16 @@ impl CallEffects {
 /// A function's effects without its defined callees, and whether it may call any function at all.
 fn own_effects(symbols: &Symbols, body: &Body) -> (Effects, bool) {
     let func = body.func();
-    let mut own = stops_if(Cfg::of(body).has_cycle());
+    let mut own = only_if(Cfg::of(body).has_cycle(), CYCLE);
     let mut calls_any = false;
     for inst in body.insts() {
         if !func.dfg.insts[inst].opcode().is_call() {
-            own |= Effects::of(func, inst);
+            own |= Effects::with_visibility(symbols, body, inst);
             continue;
         }
         match Target::of(symbols, body, inst) {
             Target::Defined(_) => {}
-            Target::Library { may_stop } => own |= stops_if(may_stop),
+            Target::Import(effects) => own |= effects,
             Target::AnyFunction => calls_any = true,
         }
     }

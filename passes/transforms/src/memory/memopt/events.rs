@@ -40,6 +40,7 @@ pub(super) struct Event {
 pub(super) struct Memory<'a> {
     pub(super) events: SecondaryMap<Block, Vec<Event>>,
     pub(super) aliasing: Aliasing<'a>,
+    pub(super) starts_no_thread: bool,
 }
 
 impl<'a> Memory<'a> {
@@ -55,7 +56,7 @@ impl<'a> Memory<'a> {
             let event = |inst| Event::of(symbols, body, calls, inst);
             events[block] = layout.block_insts(block).filter_map(event).collect();
         }
-        Self { events, aliasing }
+        Self { events, aliasing, starts_no_thread: calls.starts_no_thread }
     }
 
     /// Whether something other than this activation and its calls could look at these bytes.

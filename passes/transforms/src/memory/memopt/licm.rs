@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use clipo_analysis::{Cfg, Edge, Loop, copy_srcloc, edges_of, is_pure, is_removable};
+use clipo_analysis::{Cfg, Edge, Effects, Loop, edges_of, is_pure};
 use clipo_ir::FunctionEditor;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Function, Inst, Value, ValueDef};
@@ -137,10 +137,9 @@ impl Hoist {
             func.layout.remove_inst(inst);
             func.layout.insert_inst(inst, self.entrance.branch);
         }
-        debug_assert!(is_removable(func, load), "a load that may trap stays in its loop");
-        let copy = func.dfg.clone_inst(load);
-        func.layout.insert_inst(copy, self.entrance.branch);
-        copy_srcloc(func.srcloc(load), func, copy);
+        debug_assert!(Effects::of(func, load) == Effects::READS, "a trap stays in its loop");
+        let copy = editor.copy_inst(load);
+        editor.func_mut().layout.insert_inst(copy, self.entrance.branch);
         copy
     }
 }

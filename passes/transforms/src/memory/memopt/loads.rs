@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use clipo_analysis::{Cfg, Edge, is_pure, split_edge};
+use clipo_analysis::{Cfg, Edge, Visibility, is_pure, is_tested_for_change, split_edge};
 use clipo_ir::{Body, FunctionEditor};
 use clipo_manager::Notes;
 use cranelift_codegen::ir::{Block, Inst, InstBuilder, MemFlagsData, Opcode, Type, Value};
@@ -107,9 +107,12 @@ impl Sweep {
         }
         let query =
             Query { block, index, load: &load, entrance: hoist.as_ref().map(|h| h.entrance) };
+        // Such a load stays whatever a search finds, and only a remark needs to know.
+        if load.at.visibility == Visibility::Unknown && !notes.wants_remarks() {
+            return None;
+        }
         let supply =
-            self.searcher.search(editor.symbols(), editor.body(), memory, &self.cfg, query);
-        let supply = supply?;
+            self.searcher.search(editor.symbols(), editor.body(), memory, &self.cfg, query)?;
         if let Some(reason) = self.why_it_stays(editor.body(), memory, event.inst, &load, &supply) {
             notes.missed(editor.symbol(), Some(event.inst), || format!("the load stays: {reason}"));
             return None;
@@ -154,8 +157,11 @@ impl Sweep {
         let is_constant = matches!(supply.source, Source::Value(value) if func.dfg.value_def(value).inst().is_some_and(|inst| is_pure(func, inst) && func.dfg.inst_args(inst).is_empty()));
         let is_crowded =
             |block| self.cfg.is_wide(block) && func.dfg.num_block_params(block) >= MAX_MERGES;
-        if memory.aliasing.must_happen(body, &self.cfg, inst, &load.at) {
-            Some("the loop may be polling it, and the module does not assume `no-volatile`")
+        let may_poll = || supply.crosses_loop || is_tested_for_change(body, inst, load.at.address);
+        if load.at.visibility == Visibility::Unknown {
+            Some("its memory may be a device's or a signal handler's; `no-volatile` rules that out")
+        } else if load.at.visibility == Visibility::Shared && may_poll() {
+            Some("it may be polling for another thread; `no-volatile` rules that out")
         } else if supply.merges.len() > MAX_MERGES
             || supply.merges.iter().any(|merge| is_crowded(merge.0))
         {

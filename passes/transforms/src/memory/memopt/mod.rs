@@ -18,7 +18,7 @@ mod search;
 mod stores;
 
 use clipo_analysis::{
-    Aliasing, Changes, for_each_resolved_operand, has_foreign_regions, remove_dead_code,
+    Aliasing, Changes, Effects, for_each_resolved_operand, has_foreign_regions, remove_dead_code,
 };
 use clipo_ir::FunctionEditor;
 use clipo_manager::{ALIASING, CallGraph, ModuleAnalysis, Notes, PassContext, Transform};
@@ -70,7 +70,8 @@ fn delete_idle_calls(
     let func = editor.func();
     let events = func.layout.blocks().flat_map(|block| &memory.events[block]);
     let idle: Vec<Inst> = events
-        .filter(|event| matches!(event.action, Action::Call) && !event.may_stop())
+        .filter(|event| matches!(event.action, Action::Call))
+        .filter(|event| !event.effects.intersects(Effects::STOPS | Effects::OBSERVED))
         .map(|event| event.inst)
         .filter(|&call| func.dfg.insts[call].opcode() == Opcode::Call)
         .filter(|&call| !memory.aliasing.effects(call).modifies)

@@ -5,7 +5,7 @@
 //! A path that passes a definition of the address's values leads on to the entry, so a search that
 //! succeeds has compared addresses only as they stand at one moment.
 
-use clipo_analysis::{Cfg, Edge};
+use clipo_analysis::{Cfg, Edge, Effects};
 use clipo_ir::{Body, Symbols};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Endianness, Function, Type, Value};
@@ -46,6 +46,8 @@ pub(super) struct Supply {
     pub(super) merges: Vec<Merge>,
     pub(super) uses_entrance: bool,
     pub(super) crosses_call: bool,
+    /// A loop or a recursion may run between a source and the load, here or in a callee.
+    pub(super) crosses_loop: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -72,6 +74,9 @@ struct Scanner<'a, 'v> {
     query: Query<'a>,
     steps: usize,
     has_passed_call: bool,
+    has_passed_loop: bool,
+    has_passed_looping_call: bool,
+    has_met_store: bool,
     ty: Option<Type>,
 }
 
@@ -84,8 +89,18 @@ impl Searcher {
         cfg: &Cfg,
         query: Query<'_>,
     ) -> Option<Supply> {
-        let mut scanner =
-            Scanner { symbols, body, memory, query, steps: 0, has_passed_call: false, ty: None };
+        let mut scanner = Scanner {
+            symbols,
+            body,
+            memory,
+            query,
+            steps: 0,
+            has_passed_call: false,
+            has_passed_loop: false,
+            has_passed_looping_call: false,
+            has_met_store: false,
+            ty: None,
+        };
         if let Some(value) = scanner.scan(query.block, query.index)? {
             let source = Source::Value(value);
             let ty = scanner.ty?;
@@ -95,6 +110,7 @@ impl Searcher {
                 merges: Vec::new(),
                 uses_entrance: false,
                 crosses_call: scanner.has_passed_call,
+                crosses_loop: scanner.may_have_waited(),
             });
         }
         self.count += 1;
@@ -108,10 +124,8 @@ impl Searcher {
             let edges = Some(cfg.preds(block)).filter(|edges| !edges.is_empty())?;
             for &edge in edges {
                 scanner.step()?;
-                // A load that may trap is how front ends say `volatile`, so a loop still repeats it.
-                if !query.load.at.flags.notrap() && cfg.rank(edge.from) >= cfg.rank(block) {
-                    return None;
-                } else if Some(edge) == query.entrance {
+                scanner.has_passed_loop |= cfg.rank(edge.from) >= cfg.rank(block);
+                if Some(edge) == query.entrance {
                     scanner.agree_on(body.func().dfg.value_type(query.load.value))?;
                     uses_entrance = true;
                 } else if self.marks[edge.from].search != self.count {
@@ -130,6 +144,7 @@ impl Searcher {
             merges,
             uses_entrance,
             crosses_call: scanner.has_passed_call,
+            crosses_loop: scanner.may_have_waited(),
         })
     }
 
@@ -172,6 +187,13 @@ impl Scanner<'_, '_> {
         (self.steps <= MAX_STEPS).then_some(())
     }
 
+    /// Whether the program may have given another thread time to write. With no thread of its own,
+    /// only a loop of this function, or a flag that it clears before a long call, shows that it waits.
+    fn may_have_waited(&self) -> bool {
+        self.has_passed_loop
+            || self.has_passed_looping_call && (self.has_met_store || !self.memory.starts_no_thread)
+    }
+
     fn agree_on(&mut self, ty: Type) -> Option<()> {
         (*self.ty.get_or_insert(ty) == ty).then_some(())
     }
@@ -191,6 +213,7 @@ impl Scanner<'_, '_> {
                     other.at.refresh(self.symbols, self.body);
                     if provides(func, self.symbols.target().endianness(), &other, load) {
                         self.agree_on(func.dfg.value_type(other.value))?;
+                        self.has_met_store |= matches!(event.action, Action::Store(_));
                         return Some(Some(func.dfg.resolve_aliases(other.value)));
                     }
                     matches!(event.action, Action::Store(_))
@@ -198,6 +221,7 @@ impl Scanner<'_, '_> {
                 }
                 Action::Call => {
                     self.has_passed_call = true;
+                    self.has_passed_looping_call |= event.effects.contains(Effects::LOOPS);
                     // After an atomic in the callee, another thread's writes may show.
                     (event.synchronizes() && memory.is_shared(load))
                         || memory.aliasing.modref(event.inst, load.at.location).modifies

@@ -1,11 +1,14 @@
 //! Deletes stores that nothing can see.
 //!
-//! A store is dead if, on every path from it, its bytes are overwritten or cease to exist before
-//! anything may read them. Shared memory is also read by whatever runs after a trap, an exception or a
+//! A store is dead if, on every path from it, its bytes are overwritten before anything may read them.
+//! Memory that outlives the frame is also read by whatever runs after a trap, an exception or a
 //! `longjmp`, so for that nothing on the way may stop. This function's own handlers are paths like any other.
+//!
+//! A store just before a `free` or a return is how a secret is wiped, so the end of its object makes
+//! a store dead only under `no-volatile`.
 
-use clipo_analysis::{Base, Cfg, LibraryCall, ModRef, edges_of};
-use clipo_ir::{Body, FunctionEditor, Symbols};
+use clipo_analysis::{Base, Cfg, Effects, LibraryCall, ModRef, Visibility, edges_of};
+use clipo_ir::{Assumption, Body, FunctionEditor, Symbols};
 use clipo_manager::Notes;
 use cranelift_codegen::ir::Block;
 use smallvec::SmallVec;
@@ -33,8 +36,8 @@ pub(super) fn delete_dead(
             let walk = Walk { symbols, body, memory, store: &store, is_shared };
             let describe = || "deleted a store that nothing can see".to_owned();
             if !event.may_stop()
+                && store.at.visibility != Visibility::Unknown
                 && walk.is_dead(&cfg, block, index)
-                && !memory.aliasing.must_happen(body, &cfg, inst, &store.at)
                 && notes.rewrite("stores deleted", editor.symbol(), Some(inst), describe)
             {
                 editor.remove_inst(inst);
@@ -63,8 +66,8 @@ struct Walk<'a, 'v> {
 impl Walk<'_, '_> {
     fn is_dead(&self, cfg: &Cfg, block: Block, index: usize) -> bool {
         let func = self.body.func();
-        let dies_with_frame =
-            !self.is_shared || matches!(self.store.at.object, Some(Base::Slot(_)));
+        let dies_with_frame = self.cannot_be_a_wipe()
+            && (!self.is_shared || matches!(self.store.at.object, Some(Base::Slot(_))));
         // Round a loop the address may change, and the loop may never end.
         let may_loop = !self.is_shared && self.store.at.object.is_some();
         let mut starts = SmallVec::<[(Block, usize); 16]>::from_slice(&[(block, index + 1)]);
@@ -102,6 +105,8 @@ impl Walk<'_, '_> {
         if self.is_shared && event.may_stop() {
             return Some(Fate::Seen);
         }
+        let gives_others_time =
+            store.at.visibility == Visibility::Shared && event.effects.contains(Effects::LOOPS);
         match &event.action {
             Action::Load(load) => {
                 memory.aliasing.may_overlap(&store.at, &load.at).then_some(Fate::Seen)
@@ -111,13 +116,18 @@ impl Walk<'_, '_> {
                 let distance = later.at.address.distance_to(store.at.address)?;
                 (0..=spare).contains(&distance).then_some(Fate::Gone)
             }
+            Action::Call if gives_others_time => Some(Fate::Seen),
             Action::Call => match memory.aliasing.modref(event.inst, store.at.location) {
                 ModRef::NONE => None,
-                _ if self.frees_it(event) => Some(Fate::Gone),
+                _ if self.cannot_be_a_wipe() && self.frees_it(event) => Some(Fate::Gone),
                 _ => Some(Fate::Seen),
             },
             Action::Known(_) | Action::Other => event.synchronizes().then_some(Fate::Seen),
         }
+    }
+
+    fn cannot_be_a_wipe(&self) -> bool {
+        self.symbols.assumes(Assumption::NoVolatile)
     }
 
     fn frees_it(&self, call: &Event) -> bool {

@@ -74,7 +74,7 @@ pub fn simplify(editor: &mut FunctionEditor<'_>, rounds: usize, notes: &mut Note
             cfg = Cfg::of(editor.body());
             remove_unreachable_blocks(editor, &cfg);
         }
-        let dead = DeadCode::find(editor.func(), &cfg);
+        let dead = DeadCode::find(editor.symbols(), editor.body(), &cfg);
         if !dead.is_empty() {
             if !notes
                 .rewrite("dead code sweeps", editor.symbol(), None, || "deleted dead code".into())

@@ -1,10 +1,9 @@
-//! The loads that Cranelift's own optimizer is sure to spare, by forwarding an earlier value.
+//! The accesses that Cranelift's own optimizer is sure to delete.
 //!
-//! This may miss some, but must name no other: a program may poll through any load that stays.
+//! This may miss some, but must name no other: a device may count any access that stays.
 
-use std::sync::Arc;
-
-use clipo_ir::{Body, Derived};
+use clipo_analysis::{Access, Cfg, is_pure};
+use clipo_ir::Body;
 use cranelift_codegen::compat::TRAPS_ARE_FENCES;
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
@@ -14,42 +13,22 @@ use cranelift_codegen::ir::{
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::Access;
-use crate::control::Cfg;
-use crate::effects::is_pure;
-
 /// How many instructions deep two addresses are compared.
 const MAX_DEPTH: u32 = 6;
 /// For how many alias regions loads are followed.
 const MAX_REGIONS: usize = 12;
 
-/// Those loads of one function.
-#[derive(Debug, Default)]
-pub struct SparedLoads {
-    /// Each with the value that it would give, in an order in which that comes first.
-    loads: Vec<(Inst, Value)>,
-    set: EntitySet<Inst>,
+/// Those accesses of one function.
+#[derive(Default)]
+pub(super) struct Redundant {
+    /// Each load with the value that it would give, in an order in which that comes first.
+    pub(super) loads: Vec<(Inst, Value)>,
+    /// The stores that the very next access overwrites, and those of what is there already.
+    pub(super) stores: Vec<Inst>,
 }
 
-impl SparedLoads {
-    /// Those of `body` as it stands.
-    pub fn of(body: &Body) -> Arc<Self> {
-        body.derived()
-    }
-
-    /// Each load, with the value that takes the place of its result.
-    pub fn iter(&self) -> impl Iterator<Item = (Inst, Value)> {
-        self.loads.iter().copied()
-    }
-
-    /// Whether `load` is one.
-    pub fn contains(&self, load: Inst) -> bool {
-        self.set.contains(load)
-    }
-}
-
-impl Derived for SparedLoads {
-    fn derive(body: &Body) -> Self {
+impl Redundant {
+    pub(super) fn find(body: &Body) -> Self {
         let func = body.func();
         let cfg = Cfg::of(body);
         let mut search = Search {
@@ -77,7 +56,7 @@ enum Version {
 }
 
 /// What two accesses must have in common, besides a [`Version`].
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Place {
     address: Value,
     offset: i64,
@@ -91,12 +70,12 @@ struct Search<'a> {
     /// For each value that was asked about, the first that is known to equal it.
     numbers: SecondaryMap<Value, PackedOption<Value>>,
     expressions: FxHashMap<(InstructionData, Type), Value>,
-    found: SparedLoads,
+    found: Redundant,
 }
 
 impl Search<'_> {
     fn run(&mut self, region: Option<AliasRegion>) {
-        let func = self.func;
+        let (func, cfg) = (self.func, self.cfg);
         let changing_loops = self.loops_that_change(region);
         let mut at_end = SecondaryMap::<Block, Version>::with_capacity(func.dfg.num_blocks());
         let mut at_hand = FxHashMap::<(Version, Place), (Block, Value)>::default();
@@ -104,11 +83,18 @@ impl Search<'_> {
         for &block in self.cfg.order() {
             let mut version = self.at_start(block, &at_end, &changing_loops);
             let mut doubtful = None;
+            // The last store, while nothing since could have seen it.
+            let mut unseen: Option<Access> = None;
             for inst in func.layout.block_insts(block) {
+                let before = version;
                 if changes(func, inst, region) {
                     version = Version::After(inst);
                 }
-                let Some(access) = Access::of(func, inst) else { continue };
+                let Some(access) = Access::of(func, inst) else {
+                    unseen = unseen.filter(|_| is_pure(func, inst));
+                    continue;
+                };
+                let previous = unseen.take();
                 // Cranelift deletes a store of what is there already, and later blocks then match nothing.
                 let is_new = shapes.insert((access.offset, access.size));
                 if !is_new && access.writes() && version == Version::After(inst) {
@@ -118,17 +104,36 @@ impl Search<'_> {
                     continue;
                 }
                 let Some((place, value)) = self.place_of(inst, access) else { continue };
+                let dominates = |home| cfg.dominators().dominates(home, block);
+                if access.writes() {
+                    if let Some(dead) = previous.filter(|it| self.is_overwritten(it, &access)) {
+                        self.found.stores.push(dead.inst);
+                    } else if let Some(&(home, held)) = at_hand.get(&(before, place))
+                        && dominates(home)
+                        && self.number(held, MAX_DEPTH) == self.number(value, MAX_DEPTH)
+                    {
+                        self.found.stores.push(inst);
+                        at_hand.insert((version, place), (block, value));
+                        continue;
+                    }
+                    unseen = Some(access);
+                }
                 let (home, earlier) = at_hand.entry((version, place)).or_insert((block, value));
-                if *home != block && !self.cfg.dominators().dominates(*home, block) {
+                if *home != block && !dominates(*home) {
                     (*home, *earlier) = (block, value);
                 } else if *earlier != value {
                     self.numbers[value] = self.number(*earlier, MAX_DEPTH).into();
                     self.found.loads.push((inst, *earlier));
-                    self.found.set.insert(inst);
                 }
             }
             at_end[block] = if doubtful == Some(version) { Version::Local(block) } else { version };
         }
+    }
+
+    fn is_overwritten(&mut self, earlier: &Access, later: &Access) -> bool {
+        let shape = |it: &Access| (it.offset, it.ty, it.flags);
+        shape(earlier) == shape(later)
+            && self.number(earlier.address, MAX_DEPTH) == self.number(later.address, MAX_DEPTH)
     }
 
     /// The headers of the loops in which something changes the memory of `region`.
