@@ -34,7 +34,7 @@ pub(crate) fn add_preheader(func: &mut Function, body: &LoopBody) -> Edge {
     Edge { from: preheader, branch, index: 0 }
 }
 
-/// Sends `entries` through a copy of one trip, which then goes on to the original header. Gives the
+/// Sends `entries` through a copy of one iteration, which then goes on to the original header. Gives the
 /// copy of each of the body's blocks.
 pub(crate) fn peel(
     editor: &mut FunctionEditor<'_>,

@@ -3,14 +3,14 @@
 use clipo_analysis::{Aliasing, Linear};
 
 use crate::Obstacle;
-use crate::survey::Stream;
+use crate::stream::Stream;
 
 /// The most tests before one loop.
 pub(crate) const MAX_OVERLAP_TESTS: usize = 8;
 /// With a larger step, the length of an extent could wrap.
 pub(crate) const MAX_STEP_BITS: u32 = 20;
 
-/// All the bytes that an access touches, over the trips of a guard.
+/// All the bytes that an access touches, over the iterations of a guard.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Extent {
     pub(crate) start: Linear,
@@ -22,7 +22,7 @@ pub(crate) struct Extent {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Overlap {
     /// Two that move together: the later is ahead of the earlier, by less than `lanes` elements. With
-    /// no lanes it is by less than the whole count of trips.
+    /// no lanes it is by less than the whole count of iterations.
     Ahead { distance: Linear, size: i64, lanes: Option<u32> },
     /// Their extents share a byte.
     Anywhere(Extent, Extent),
@@ -56,13 +56,13 @@ impl Overlap {
         let [a, b] = [Extent::of(a)?, Extent::of(b)?];
         let distance = (&b.start - &a.start).as_signed();
         match distance.is_some_and(|distance| (1 - b.size..a.size).contains(&distance)) {
-            true => Err("a trip uses memory that another writes"),
+            true => Err("an iteration uses memory that another writes"),
             false => Ok(Self::Anywhere(a, b)),
         }
     }
 
-    /// The test, if any is needed, that `first` may run for `lanes` trips before `second`, which follows it
-    /// in a trip, runs for any of them. With no lanes that is for all trips.
+    /// The test, if any is needed, that `first` may run for `lanes` iterations before `second`, which follows it
+    /// in an iteration, runs for any of them. With no lanes that is for all iterations.
     pub(crate) fn between(
         aliasing: &Aliasing<'_>,
         first: &Stream,
@@ -81,7 +81,7 @@ impl Overlap {
         match (distance.as_signed(), lanes) {
             (Some(..=0), _) => Ok(None),
             (Some(distance), Some(lanes)) if distance >= a.size * i64::from(lanes) => Ok(None),
-            (Some(_), Some(_)) => Err("a trip uses memory that a recent one writes"),
+            (Some(_), Some(_)) => Err("an iteration uses memory that a recent one writes"),
             _ => Ok(Some(Self::Ahead { distance, size: a.size, lanes })),
         }
     }

@@ -20,7 +20,7 @@ pub(crate) struct Emitter<'e, 'm> {
     /// Where invariants are added, if not there: an open block that dominates all code to come.
     pub(crate) home: Option<Block>,
     /// What a profile says of the loop. New branches then get counts too.
-    pub(crate) mean_trips: Option<f32>,
+    pub(crate) mean_iterations: Option<f32>,
     /// What the header's parameters are on entry, and what the invariants so far computed are.
     values: FxHashMap<Value, Value>,
     srcloc: SourceLoc,
@@ -47,7 +47,15 @@ impl<'e, 'm> Emitter<'e, 'm> {
         let values = params.iter().copied().zip(firsts.iter().copied()).collect();
         let srcloc = func.srcloc(terminator(func, header));
         editor.remove_inst(entry.branch);
-        Self { editor, evolution, block: entry.from, home: None, mean_trips: None, values, srcloc }
+        Self {
+            editor,
+            evolution,
+            block: entry.from,
+            home: None,
+            mean_iterations: None,
+            values,
+            srcloc,
+        }
     }
 
     pub(crate) fn func(&self) -> &Function {
@@ -84,18 +92,18 @@ impl<'e, 'm> Emitter<'e, 'm> {
     pub(crate) fn leave_if(&mut self, tested: Value, to: Block, values: &[Value]) {
         let next = self.new_block(&[]).0;
         let branch = self.cursor().ins().brif(tested, to, &args(values), next, &[]);
-        self.estimate(branch, |trips| [1.0, trips]);
+        self.estimate(branch, |iterations| [1.0, iterations]);
         self.block = next;
     }
 
-    /// With a profile, gives `branch` the counts that follow from the loop's mean trips.
+    /// With a profile, gives `branch` the counts that follow from the loop's mean iterations.
     pub(crate) fn estimate(&mut self, branch: Inst, counts: impl FnOnce(f32) -> [f32; 2]) {
-        if let Some(counts) = self.mean_trips.map(counts) {
+        if let Some(counts) = self.mean_iterations.map(counts) {
             self.editor.counts_mut().edges.insert(branch, counts.map(|it| it.ceil() as u64).into());
         }
     }
 
-    /// Writes code that is the same on every trip.
+    /// Writes code that is the same on every iteration.
     pub(crate) fn at_home<T>(&mut self, write: impl FnOnce(&mut Self) -> T) -> T {
         let block = self.block;
         self.block = self.home.unwrap_or(block);
@@ -228,21 +236,21 @@ impl<'e, 'm> Emitter<'e, 'm> {
         self.resize(value, bits, is_signed)
     }
 
-    /// `step * trips`, where `trips` is an `i64`.
-    pub(crate) fn distance(&mut self, step: &Linear, trips: Value) -> Value {
-        let trips = self.resize(trips, step.bits(), false);
+    /// `step * iterations`, where `iterations` is an `i64`.
+    pub(crate) fn distance(&mut self, step: &Linear, iterations: Value) -> Value {
+        let iterations = self.resize(iterations, step.bits(), false);
         match step.as_signed() {
-            Some(step) => self.with_constant(Opcode::Imul, trips, step),
+            Some(step) => self.with_constant(Opcode::Imul, iterations, step),
             None => {
                 let step = self.linear(step);
-                self.binary(Opcode::Imul, trips, step)
+                self.binary(Opcode::Imul, iterations, step)
             }
         }
     }
 
-    /// `start + step * trips`.
-    pub(crate) fn advanced(&mut self, start: &Linear, step: &Linear, trips: Value) -> Value {
-        let distance = self.distance(step, trips);
+    /// `start + step * iterations`.
+    pub(crate) fn advanced(&mut self, start: &Linear, step: &Linear, iterations: Value) -> Value {
+        let distance = self.distance(step, iterations);
         if let Some(start) = start.as_signed() {
             return self.with_constant(Opcode::Iadd, distance, start);
         }
@@ -250,9 +258,9 @@ impl<'e, 'm> Emitter<'e, 'm> {
         self.binary(Opcode::Iadd, start, distance)
     }
 
-    /// What a recurrence is on the trip of number `trip`.
-    pub(crate) fn on_trip(&mut self, recurrence: &Recurrence, trip: Value) -> Value {
-        self.advanced(&recurrence.start, &recurrence.step, trip)
+    /// What a recurrence is on the iteration of number `iteration`.
+    pub(crate) fn on_iteration(&mut self, recurrence: &Recurrence, iteration: Value) -> Value {
+        self.advanced(&recurrence.start, &recurrence.step, iteration)
     }
 
     pub(crate) fn comparison(&mut self, comparison: &Comparison) -> Value {
@@ -260,15 +268,15 @@ impl<'e, 'm> Emitter<'e, 'm> {
         self.cursor().ins().icmp(comparison.cond, left, right)
     }
 
-    /// The trips that a bound with a constant stride allows, as an `i64`, given that the first passes.
+    /// The iterations that a bound with a constant stride allows, as an `i64`, given that the first passes.
     /// Where their number does not fit the bound's type, it is zero.
-    pub(crate) fn trips(&mut self, bound: &Bound) -> Value {
+    pub(crate) fn iterations(&mut self, bound: &Bound) -> Value {
         let stride = bound.stride.as_unsigned().expect("the stride is a constant");
-        if let Some(trips) = bound.constant_trips() {
-            return self.constant(I64, trips as i64);
+        if let Some(iterations) = bound.constant_iterations() {
+            return self.constant(I64, iterations as i64);
         } else if stride == 1 {
-            let trips = self.linear(&(&bound.room + 1));
-            return self.resize(trips, 64, false);
+            let iterations = self.linear(&(&bound.room + 1));
+            return self.resize(iterations, 64, false);
         }
         let room = self.linear(&bound.room);
         let room = self.resize(room, 64, false);
@@ -277,5 +285,24 @@ impl<'e, 'm> Emitter<'e, 'm> {
             false => self.with_constant(Opcode::Udiv, room, stride as i64),
         };
         self.with_constant(Opcode::Iadd, last, 1)
+    }
+
+    /// The parameters of the header after `iterations`, given those that are no recurrences.
+    pub(crate) fn params_after(
+        &mut self,
+        iterations: Value,
+        carried: &[(Value, Value)],
+    ) -> Vec<Value> {
+        let evolution = self.evolution;
+        let params = self.func().dfg.block_params(evolution.body().header).to_vec();
+        let value = |param| match carried.iter().find(|pair| pair.0 == param) {
+            Some(&(_, value)) => value,
+            None if evolution.is_invariant(self.func(), param) => self.invariant(param),
+            None => {
+                let counter = evolution.recurrence(self.func(), param).expect("it is not carried");
+                self.on_iteration(&counter, iterations)
+            }
+        };
+        params.into_iter().map(value).collect()
     }
 }

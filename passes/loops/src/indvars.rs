@@ -9,8 +9,10 @@
 //!     jump block1(iadd v1, 1)
 //! ```
 //!
-//! Both rest on a *limit*: a test that every trip makes, and that ends the loop on a known trip. No code
+//! Both rest on a *limit*: a test that every iteration makes, and that ends the loop on a known iteration. No code
 //! is copied and nothing is tested at run time, so this applies to any loop, also one with calls.
+
+use std::cell::LazyCell;
 
 use clipo_analysis::{
     Bound, Cfg, Changes, Condition, Edge, Evolution, LoopBody, Recurrence, defining_block,
@@ -25,6 +27,7 @@ use cranelift_codegen::ir::{
 use rustc_hash::FxHashSet;
 
 use crate::payoff::{is_crowded, is_large, seems_hot};
+use crate::sandbox::sandboxing_extensions;
 use crate::survey::Check;
 
 /// How many limits of one loop are used, and how many of its counters are tried.
@@ -65,6 +68,12 @@ fn rewrite_loops(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
             widenings.extend(counters.widenings(editor.func(), word));
         }
     }
+    let sandboxing = LazyCell::new(|| sandboxing_extensions(editor.func()));
+    widenings.retain_mut(|widening| {
+        let stays = |inst| sandboxing.contains(editor.func().dfg.first_result(inst));
+        widening.extensions.retain(|&(inst, _)| !stays(inst));
+        !widening.extensions.is_empty()
+    });
     let symbol = editor.symbol();
     widenings.retain(|widening| {
         let describe = || format!("widened the counter {} to {word}", widening.counter);
@@ -91,7 +100,7 @@ fn rewrite_loops(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
 
 struct Counters {
     evolution: Evolution,
-    /// The checks that every trip makes, each with the exact bounds among its conditions.
+    /// The checks that every iteration makes, each with the exact bounds among its conditions.
     limits: Vec<(Check, Vec<Bound>)>,
 }
 
@@ -118,8 +127,10 @@ struct WideComparison {
 impl Counters {
     fn of(func: &Function, body: &LoopBody) -> Self {
         let evolution = Evolution::new(func, body, &FxHashSet::default());
-        let on_every_trip = body.insts(func).filter(|&(block, _)| body.is_on_every_trip(block));
-        let checks = on_every_trip.filter_map(|(block, inst)| Check::of(func, body, block, inst));
+        let on_every_iteration =
+            body.insts(func).filter(|&(block, _)| body.is_on_every_iteration(block));
+        let checks =
+            on_every_iteration.filter_map(|(block, inst)| Check::of(func, body, block, inst));
         let with_bounds = |check| {
             let mut bounds = bounds_of(func, &evolution, &check).unwrap_or_default();
             bounds.retain(|bound| bound.is_exact);
@@ -129,7 +140,7 @@ impl Counters {
         Self { evolution, limits }
     }
 
-    /// The bounds that the current trip is within when it comes to `inst`.
+    /// The bounds that the current iteration is within when it comes to `inst`.
     fn passed_before(&self, func: &Function, block: Block, inst: Inst) -> Vec<&Bound> {
         // A path that has left the loop does not come back to it, so what a check dominates follows it.
         let has_passed = |check: &Check| match check.block == block {
@@ -251,7 +262,7 @@ impl Counters {
         })
     }
 
-    /// Whether `value`, whose recurrence is `moving`, has not wrapped on any trip that comes to `place`.
+    /// Whether `value`, whose recurrence is `moving`, has not wrapped on any iteration that comes to `place`.
     fn never_wraps(
         &self,
         func: &Function,
@@ -272,7 +283,7 @@ impl Counters {
                 .any(|limit| starts_within(limit, &unwrapped))
     }
 
-    /// Whether each trip that goes round has seen the counter, which moves by one, short of some value
+    /// Whether each iteration that goes round has seen the counter, which moves by one, short of some value
     /// of its type. That value need not be invariant.
     fn is_fenced(
         &self,
@@ -303,7 +314,7 @@ impl Counters {
     }
 }
 
-/// Whether every trip that starts under `limit`, the one that fails it included, is within `bound`.
+/// Whether every iteration that starts under `limit`, the one that fails it included, is within `bound`.
 fn starts_within(limit: &Bound, bound: &Bound) -> bool {
     let spare = low_bits(limit.room.bits()) - limit.most;
     limit.stride.as_unsigned().is_some_and(|stride| stride <= spare)

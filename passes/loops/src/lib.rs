@@ -5,10 +5,12 @@
 //! | `unswitch`, `indvars` | two small passes that rewrite a loop where it stands |
 //! | `payoff` | where a rewrite would cost more than it gains |
 //! | `pass` | the pass `loops`: one decision and one remark for each loop |
-//! | `survey`, `dependence` | what an innermost loop does, and what can be tested before it |
+//! | `survey`, `stream`, `dependence` | what an innermost loop does, and what can be tested before it |
+//! | `sandbox` | the addresses whose form must stay |
+//! | `emitter`, `stage`, `copy` | new code: before a loop, in a counted loop, and by copying |
 //! | `removal` | closed forms and whole unrolling, which leave no loop |
-//! | `fast` | a guard, and a faster way through the trips that it vouches for |
-//! | `vector` | that way in vectors |
+//! | `fast` | a guard, and a fast path through the iterations that it vouches for |
+//! | `vector` | that path in vectors |
 
 mod copy;
 mod dependence;
@@ -18,6 +20,9 @@ mod indvars;
 mod pass;
 mod payoff;
 mod removal;
+mod sandbox;
+mod stage;
+mod stream;
 mod survey;
 mod unswitch;
 mod vector;

@@ -1,4 +1,4 @@
-//! `loops`: each innermost loop is removed, or gets a faster way through most of its trips.
+//! `loops`: each innermost loop is removed, or gets a fast path through most of its iterations.
 //!
 //! One pass makes the choice, so that no rewrite takes the loop that another left behind for a new one.
 //! The modules `removal`, `fast` and `vector` show what each choice does to the code.
@@ -20,8 +20,9 @@ use cranelift_codegen::ir::{Block, Function, Value};
 use crate::Obstacle;
 use crate::copy::add_preheader;
 use crate::fast::{FastPath, Library};
-use crate::payoff::{is_crowded, is_long, is_rare, mean_trips};
+use crate::payoff::{is_crowded, is_long, is_rare, mean_iterations};
 use crate::removal::Removal;
+use crate::sandbox::sandboxing_extensions;
 use crate::survey::{Surroundings, Survey};
 
 /// How many loops of one nest may be removed, each making the next one innermost.
@@ -93,7 +94,7 @@ struct Plan {
     rewrite: Rewrite,
     /// Why it is not vectorized, where that is not plain.
     shortfall: Option<Obstacle>,
-    mean_trips: Option<f32>,
+    mean_iterations: Option<f32>,
 }
 
 impl LoopOptimizer {
@@ -111,6 +112,7 @@ impl LoopOptimizer {
         // Each takes a pass over the function.
         let aliasing = LazyCell::new(|| Aliasing::of(source, editor));
         let escaping = LazyCell::new(|| escaping_values(func, &cfg));
+        let sandboxing = LazyCell::new(|| sandboxing_extensions(func));
         let plan = |body: &LoopBody| {
             if cold.contains(body.header) || is_rare(editor.body(), body) {
                 return Err("it is cold");
@@ -125,6 +127,7 @@ impl LoopOptimizer {
                 code: editor.body(),
                 aliasing: &aliasing,
                 escaping: &escaping,
+                sandboxing: &sandboxing,
                 cold,
             };
             self.plan(&cx, Survey::of(&cx, body), library, may_remove)
@@ -164,12 +167,14 @@ impl LoopOptimizer {
                 Some(obstacle),
             ),
         };
-        let mean_trips = mean_trips(cx.code, survey.body());
-        match (&rewrite, mean_trips) {
-            (Rewrite::Bypass(path), Some(trips)) if trips < path.min_trips() as f32 => {
-                Err("it made too few trips in the profile")
+        let mean_iterations = mean_iterations(cx.code, survey.body());
+        match (&rewrite, mean_iterations) {
+            (Rewrite::Bypass(path), Some(iterations))
+                if iterations < path.min_iterations() as f32 =>
+            {
+                Err("it made too few iterations in the profile")
             }
-            _ => Ok(Plan { survey, rewrite, shortfall, mean_trips }),
+            _ => Ok(Plan { survey, rewrite, shortfall, mean_iterations }),
         }
     }
 }
@@ -224,10 +229,12 @@ fn apply_all(
     let entries: Vec<_> =
         chosen.iter().map(|plan| add_preheader(editor.func_mut(), plan.survey.body())).collect();
     let mut duplicates = Duplicates::default();
-    for (Plan { survey, rewrite, mean_trips, .. }, entry) in chosen.iter().zip(entries) {
+    for (Plan { survey, rewrite, mean_iterations, .. }, entry) in chosen.iter().zip(entries) {
         match rewrite {
             Rewrite::Remove(removal) => removal.apply(editor, &mut duplicates, survey, entry),
-            Rewrite::Bypass(path) => path.emit(editor, &mut duplicates, survey, entry, *mean_trips),
+            Rewrite::Bypass(path) => {
+                path.emit(editor, &mut duplicates, survey, entry, *mean_iterations)
+            }
         }
     }
     duplicates.finish(editor);

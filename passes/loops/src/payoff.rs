@@ -14,10 +14,10 @@ const MAX_FUNCTION_BLOCKS: usize = 1000;
 
 /// The cycles that a load, a multiplication or an operation on floats takes at least.
 const SLOW: u32 = 3;
-const MANY_TRIPS: f32 = 32.0;
+const MANY_ITERATIONS: f32 = 32.0;
 
-/// How many trips a loop makes each time, on average, if a profile has counted them.
-pub(crate) fn mean_trips(code: &Body, body: &LoopBody) -> Option<f32> {
+/// How many iterations a loop makes each time, on average, if a profile has counted them.
+pub(crate) fn mean_iterations(code: &Body, body: &LoopBody) -> Option<f32> {
     let frequencies = code.counts().entries.map(|_| Frequencies::of(code))?;
     let entries: f32 = body.entries.iter().map(|&edge| frequencies.edge(edge)).sum();
     let is_measured = body.blocks.iter().any(|&block| frequencies.is_measured(block));
@@ -29,9 +29,9 @@ pub(crate) fn is_rare(code: &Body, body: &LoopBody) -> bool {
     code.counts().entries.is_some() && Frequencies::of(code).is_rare(code, body.header)
 }
 
-/// Whether a profile shows that a loop makes many trips, which overrules the guesses below.
+/// Whether a profile shows that a loop makes many iterations, which overrules the guesses below.
 pub(crate) fn is_long(code: &Body, body: &LoopBody) -> bool {
-    mean_trips(code, body).is_some_and(|trips| trips >= MANY_TRIPS)
+    mean_iterations(code, body).is_some_and(|iterations| iterations >= MANY_ITERATIONS)
 }
 
 /// Whether a loop has so many blocks that it is taken for an interpreter.
@@ -40,13 +40,14 @@ pub(crate) fn is_large(body: &LoopBody) -> bool {
 }
 
 /// Whether a loop is such a one, or lies in one of its arms. There every new value moves a spill onto
-/// some hotter path, and an inner loop seldom makes more than a few trips.
+/// some hotter path, and an inner loop seldom makes more than a few iterations.
 pub(crate) fn is_crowded(all: &[LoopBody], body: &LoopBody) -> bool {
     let mut around =
         std::iter::successors(body.parent, |&at| all[at].parent).take(3).map(|at| &all[at]);
     let is_vast = body.cfg.order().len() > MAX_FUNCTION_BLOCKS;
     is_large(body)
-        || around.any(|outer| (is_vast || is_large(outer)) && !outer.is_on_every_trip(body.header))
+        || around
+            .any(|outer| (is_vast || is_large(outer)) && !outer.is_on_every_iteration(body.header))
 }
 
 /// Whether anything hints that a loop takes enough of the time to be worth unrolling: its function
@@ -65,9 +66,9 @@ pub(crate) fn is_search(cx: &Surroundings<'_>, survey: &Survey) -> bool {
     exits.any(|exit| !cx.cold.contains(exit.to(func)))
 }
 
-/// Whether each trip waits [`SLOW`] cycles or more for the last. A small loop like that gets no faster
+/// Whether each iteration waits [`SLOW`] cycles or more for the last. A small loop like that gets no faster
 /// with fewer instructions.
-pub(crate) fn waits_for_last_trip(func: &Function, survey: &Survey) -> bool {
+pub(crate) fn waits_for_last_iteration(func: &Function, survey: &Survey) -> bool {
     let carried = survey.carried(func);
     // For each value that depends on a carried one, how long after it it is ready.
     let mut delays: FxHashMap<_, _> = carried.iter().map(|&(_, param)| (param, 0)).collect();

@@ -7,7 +7,7 @@
 //!     jump block1(iadd v1, 1), (iadd v2, 3))   jump block3
 //! ```
 //!
-//! Either way the original blocks stay, and run once: for the trip that leaves. So what follows the loop
+//! Either way the original blocks stay, and run once: for the iteration that leaves. So what follows the loop
 //! finds its values where they were.
 
 use clipo_analysis::{
@@ -21,11 +21,11 @@ use crate::copy::{edges_between, peel};
 use crate::emitter::Emitter;
 use crate::survey::{Step, Survey};
 
-/// A loop is unrolled whole if it has at most this many trips, and they come to at most this size.
-const MAX_TRIPS: u64 = 16;
+/// A loop is unrolled whole if it has at most this many iterations, and they come to at most this size.
+const MAX_ITERATIONS: u64 = 16;
 const MAX_UNROLLED_SIZE: u64 = 64;
 
-/// An exit that every trip may take, and that is taken on a known one.
+/// An exit that every iteration may take, and that is taken on a known one.
 #[derive(Clone, Debug)]
 pub(crate) struct Limit {
     exit: Edge,
@@ -39,30 +39,32 @@ impl Limit {
             Step::Require(inst, _) => Some(survey.decided[inst]),
             Step::Load(_) => None,
         });
-        requirements.filter(|check| survey.body().is_on_every_trip(check.block)).find_map(|check| {
-            let mut extensions = Vec::new();
-            match &check.conditions(func, &survey.evolution, &mut extensions)?[..] {
-                [Condition::Bound(bound)] if bound.is_exact && extensions.is_empty() => {
-                    Some(Self { exit: check.exit?, bound: bound.clone() })
+        requirements.filter(|check| survey.body().is_on_every_iteration(check.block)).find_map(
+            |check| {
+                let mut extensions = Vec::new();
+                match &check.conditions(func, &survey.evolution, &mut extensions)?[..] {
+                    [Condition::Bound(bound)] if bound.is_exact && extensions.is_empty() => {
+                        Some(Self { exit: check.exit?, bound: bound.clone() })
+                    }
+                    _ => None,
                 }
-                _ => None,
-            }
-        })
+            },
+        )
     }
 }
 
 /// A loop that only counts and sums.
 pub(crate) struct ClosedForm {
-    /// For each parameter that is no recurrence, the recurrence that each trip adds to it.
+    /// For each parameter that is no recurrence, the recurrence that each iteration adds to it.
     sums: Vec<(Value, Recurrence)>,
 }
 
 impl ClosedForm {
     pub(crate) fn of(func: &Function, survey: &Survey) -> Option<Self> {
-        let is_idle = survey.streams.iter().all(|it| {
+        let has_no_effect = survey.streams.iter().all(|it| {
             !it.access.writes() && !it.may_trap && it.footprint.visibility != Visibility::Unknown
         });
-        if !is_idle || survey.may_stop_early || survey.may_poll {
+        if !has_no_effect || survey.may_stop_early || survey.may_poll {
             return None;
         }
         let sum = |(position, param)| {
@@ -83,20 +85,20 @@ impl ClosedForm {
         self.sums.iter().flat_map(|(_, term)| term.extensions.iter().copied())
     }
 
-    /// Each parameter that is no recurrence, with what it is after `trips`.
+    /// Each parameter that is no recurrence, with what it is after `iterations`.
     pub(crate) fn sums_after(
         &self,
         emitter: &mut Emitter<'_, '_>,
-        trips: Value,
+        iterations: Value,
     ) -> Vec<(Value, Value)> {
         // `n * (n - 1) / 2`, with the even factor halved first so that no bit is lost.
-        let half = emitter.with_constant(Opcode::Ushr, trips, 1);
-        let previous = emitter.with_constant(Opcode::Iadd, trips, -1);
+        let half = emitter.with_constant(Opcode::Ushr, iterations, 1);
+        let previous = emitter.with_constant(Opcode::Iadd, iterations, -1);
         let odd = emitter.with_constant(Opcode::Bor, previous, 1);
         let triangle = emitter.binary(Opcode::Imul, half, odd);
         let sum = |&(param, ref term): &(Value, Recurrence)| {
             let first = emitter.invariant(param);
-            let starts = emitter.distance(&term.start, trips);
+            let starts = emitter.distance(&term.start, iterations);
             let steps = emitter.distance(&term.step, triangle);
             let total = emitter.binary(Opcode::Iadd, starts, steps);
             (param, emitter.binary(Opcode::Iadd, first, total))
@@ -108,7 +110,7 @@ impl ClosedForm {
 /// A rewrite after which a loop's back edges are never taken.
 pub(crate) enum Removal {
     ClosedForm(ClosedForm, Limit),
-    /// With the number of trips that go round.
+    /// With the number of iterations that go round.
     Unroll(u64, Limit),
 }
 
@@ -121,11 +123,13 @@ impl Removal {
     }
 
     pub(crate) fn by_unrolling(func: &Function, survey: &Survey) -> Option<Self> {
-        let limit = Limit::of(func, survey).filter(|limit| limit.bound.first_trip.is_none())?;
-        let trips = limit.bound.constant_trips().filter(|&trips| trips <= MAX_TRIPS)?;
+        let limit =
+            Limit::of(func, survey).filter(|limit| limit.bound.first_iteration.is_none())?;
+        let iterations =
+            limit.bound.constant_iterations().filter(|&iterations| iterations <= MAX_ITERATIONS)?;
         let size = u64::from(survey.work_size(func)) + survey.steps.len() as u64 - 1;
-        (trips * size <= MAX_UNROLLED_SIZE && !survey.may_poll)
-            .then_some(Self::Unroll(trips, limit))
+        (iterations * size <= MAX_UNROLLED_SIZE && !survey.may_poll)
+            .then_some(Self::Unroll(iterations, limit))
     }
 
     pub(crate) fn apply(
@@ -139,20 +143,20 @@ impl Removal {
         let limit = match self {
             Self::ClosedForm(form, limit) => {
                 let emitter = &mut Emitter::before(editor, &survey.evolution, entry);
-                let mut trips = emitter.trips(&limit.bound);
-                if let Some(first_trip) = &limit.bound.first_trip {
-                    let passes = emitter.comparison(first_trip);
+                let mut iterations = emitter.iterations(&limit.bound);
+                if let Some(first_iteration) = &limit.bound.first_iteration {
+                    let passes = emitter.comparison(first_iteration);
                     let none = emitter.constant(I64, 0);
-                    trips = emitter.cursor().ins().select(passes, trips, none);
+                    iterations = emitter.cursor().ins().select(passes, iterations, none);
                 }
-                let sums = form.sums_after(emitter, trips);
-                let params = crate::fast::params_after(emitter, trips, &sums);
+                let sums = form.sums_after(emitter, iterations);
+                let params = emitter.params_after(iterations, &sums);
                 emitter.jump(body.header, &params);
                 limit
             }
-            Self::Unroll(trips, limit) => {
+            Self::Unroll(iterations, limit) => {
                 let mut entries = vec![entry];
-                for _ in 0..*trips {
+                for _ in 0..*iterations {
                     let copies = peel(editor, duplicates, body, &entries);
                     entries = edges_between(editor.func(), &copies, body.header);
                 }

@@ -1,10 +1,10 @@
-//! What an innermost loop does, and how much of it can be settled before its first trip.
+//! What an innermost loop does, and how much of it can be settled before its first iteration.
 
 use clipo_analysis::{
     Access, Aliasing, Condition, Edge, Effects, Evolution, Footprint, LoopBody, Recurrence,
     Visibility, edges_of, is_removable, size_of,
 };
-use clipo_ir::{Assumption, Body, Symbols, TypeTag};
+use clipo_ir::{Assumption, Body, Symbols};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -12,13 +12,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::Obstacle;
 use crate::copy::copyable_size;
 use crate::dependence::{MAX_OVERLAP_TESTS, Overlap};
+use crate::sandbox::Sandboxed;
+use crate::stream::Stream;
 
 /// Larger loops gain little from anything here, and pairs of accesses are compared.
 const MAX_INSTS: usize = 240;
 const MAX_BLOCKS: usize = 32;
 const MAX_PARAMS: usize = 32;
 
-pub(crate) const UNCOUNTED: Obstacle = "its number of trips is not known when it starts";
+pub(crate) const UNCOUNTED: Obstacle = "its number of iterations is not known when it starts";
 
 /// A branch that may leave a loop, or an instruction that may trap on a test.
 #[derive(Clone, Copy, Debug)]
@@ -65,33 +67,7 @@ impl Check {
     }
 }
 
-/// A load or a store that stays in the loop.
-#[derive(Clone, Debug)]
-pub(crate) struct Stream {
-    pub(crate) block: Block,
-    pub(crate) inst: Inst,
-    pub(crate) access: Access,
-    pub(crate) footprint: Footprint,
-    /// Where its first byte is, if that is a recurrence.
-    pub(crate) address: Option<Recurrence>,
-    pub(crate) may_trap: bool,
-    pub(crate) tag: Option<TypeTag>,
-}
-
-impl Stream {
-    /// How many bytes it moves on each trip, if that is a constant.
-    pub(crate) fn step(&self) -> Option<i64> {
-        self.address.as_ref()?.step.as_signed()
-    }
-
-    /// Whether each trip takes the element next to the last one, upward or downward.
-    pub(crate) fn is_consecutive(&self) -> bool {
-        !self.access.ty.is_dynamic_vector()
-            && self.step().is_some_and(|step| step.unsigned_abs() == u64::from(self.access.size))
-    }
-}
-
-/// What the first trip comes to, in order. A load may be safe only because of the checks before it.
+/// What the first iteration comes to, in order. A load may be safe only because of the checks before it.
 #[derive(Clone, Debug)]
 pub(crate) enum Step {
     /// A load of an unchanging address, which one load before the loop can stand for.
@@ -107,6 +83,8 @@ pub(crate) struct Surroundings<'a> {
     pub(crate) aliasing: &'a Aliasing<'a>,
     /// The values that are used outside the loop that defines them.
     pub(crate) escaping: &'a EntitySet<Value>,
+    /// The extensions that new code must make too.
+    pub(crate) sandboxing: &'a EntitySet<Value>,
     pub(crate) cold: &'a EntitySet<Block>,
 }
 
@@ -117,12 +95,14 @@ pub(crate) struct Survey {
     pub(crate) decided: FxHashMap<Inst, Check>,
     /// The extensions that those checks and the addresses of `streams` take not to wrap.
     pub(crate) extensions: Vec<Value>,
+    /// Those of them that keep an address in its sandbox.
+    sandboxing: Vec<Value>,
     pub(crate) streams: Vec<Stream>,
     /// The tests that no store of the loop changes what a [`Step::Load`] reads.
     pub(crate) overlaps: Vec<Overlap>,
-    /// Something other than an access may end the loop on a trip that cannot be foreseen.
+    /// Something other than an access may end the loop on an iteration that cannot be foreseen.
     pub(crate) may_stop_early: bool,
-    /// An access may be the front end's way to say `volatile`, so trips must not be merged.
+    /// An access may be the front end's way to say `volatile`, so iterations must not be merged.
     pub(crate) may_poll: bool,
     /// The values that are used after the loop.
     pub(crate) live_out: Vec<Value>,
@@ -179,6 +159,7 @@ impl Survey {
             steps: Vec::new(),
             decided: FxHashMap::default(),
             extensions: Vec::new(),
+            sandboxing: Vec::new(),
             streams: Vec::new(),
             overlaps: Vec::new(),
             may_stop_early: false,
@@ -188,7 +169,7 @@ impl Survey {
         let mut fixed = Vec::new();
         let mut refuted = Vec::new();
         // The guard tests for overlaps only after all its loads. Until then, one that follows a store
-        // may give what the first trip would not, and nothing may be loaded on the strength of that.
+        // may give what the first iteration would not, and nothing may be loaded on the strength of that.
         let mut may_be_stale = false;
         for (block, inst) in body.insts(func) {
             if let Some(stream) = this.stream(cx, block, inst) {
@@ -226,6 +207,7 @@ impl Survey {
         }
         this.extensions.sort_unstable();
         this.extensions.dedup();
+        this.sandboxing.extend(this.extensions.iter().filter(|&&it| cx.sandboxing.contains(it)));
         if refuted.is_empty() { Ok(this) } else { Err(refuted) }
     }
 
@@ -242,12 +224,14 @@ impl Survey {
             && footprint.object.is_none_or(|_| access.writes())
             && !cx.symbols.assumes(Assumption::NoFaults);
         let tag = cx.code.type_tag(inst).cloned();
-        Some(Stream { block, inst, access, footprint, address, may_trap, tag })
+        let sandboxed =
+            address.as_ref().and_then(|it| Sandboxed::of(func, &self.evolution, &access, it));
+        Some(Stream { block, inst, access, footprint, address, sandboxed, may_trap, tag })
     }
 
     /// Whether `load`, which follows all that has been surveyed, may run once the steps so far pass.
     fn may_load_early(&self, load: &Stream) -> bool {
-        let is_certain = self.body().is_on_every_trip(load.block)
+        let is_certain = self.body().is_on_every_iteration(load.block)
             && !self.may_stop_early
             && !self.streams.iter().any(|earlier| earlier.may_trap);
         // Its trap must find memory as it would have been.
@@ -284,14 +268,20 @@ impl Survey {
         self.streams.iter().filter(|stream| stream.access.writes())
     }
 
-    /// The recurrence of a value that moves, if it is right on all the trips that a guard allows.
+    /// The recurrence of a value that moves, if it is right on all the iterations that a guard allows.
+    /// What is computed from a sandbox's extension has none, so that new code computes it in the same way.
     pub(crate) fn recurrence(&self, func: &Function, value: Value) -> Option<Recurrence> {
         let found = self.evolution.recurrence(func, value)?;
-        let is_right = found.extensions.iter().all(|it| self.extensions.contains(it));
+        // The sum of a decided `uadd_overflow_trap` has no instruction left to compute it.
+        let maker = func.dfg.value_def(self.evolution.resolve(func, value)).inst();
+        let is_check = || maker.is_some_and(|inst| self.decided.contains_key(&inst));
+        let is_usable =
+            |it| self.extensions.contains(it) && (!self.sandboxing.contains(it) || is_check());
+        let is_right = found.extensions.iter().all(is_usable);
         (is_right && !self.evolution.is_invariant(func, value)).then_some(found)
     }
 
-    /// Whether `value` follows from the number of the trip.
+    /// Whether `value` follows from the number of the iteration.
     pub(crate) fn is_predictable(&self, func: &Function, value: Value) -> bool {
         self.evolution.is_invariant(func, value) || self.recurrence(func, value).is_some()
     }
@@ -302,7 +292,7 @@ impl Survey {
         params.enumerate().filter(|&(_, param)| !self.is_predictable(func, param)).collect()
     }
 
-    /// Whether a guarded trip can do without `inst`.
+    /// Whether a guarded iteration can do without `inst`.
     pub(crate) fn is_settled(&self, func: &Function, inst: Inst) -> bool {
         let results = func.dfg.inst_results(inst);
         let is_invariant = results.first().is_some_and(|&it| self.evolution.is_invariant(func, it));
@@ -311,7 +301,7 @@ impl Survey {
             || is_removable(func, inst) && results.iter().all(|&it| self.is_predictable(func, it))
     }
 
-    /// The instructions that a guarded trip still needs.
+    /// The instructions that a guarded iteration still needs.
     pub(crate) fn work(&self, func: &Function) -> Vec<Inst> {
         let tested = self.decided.values().filter_map(|check| check.tested);
         let tests: Vec<_> =

@@ -1,4 +1,4 @@
-//! `unswitch`: a branch that goes the same way on every trip is taken once, before two copies of the loop.
+//! `unswitch`: a branch that goes the same way on every iteration is taken once, before two copies of the loop.
 //!
 //! ```text
 //!     jump block1                             brif v0, block1, block4
@@ -72,7 +72,7 @@ impl Switch {
                     return None;
                 };
                 let stays = edges_of(func, block).all(|edge| body.contains(edge.to(func)));
-                let is_worthwhile = stays && body.is_on_every_trip(block);
+                let is_worthwhile = stays && body.is_on_every_iteration(block);
                 (is_worthwhile && evolution.is_invariant(func, arg)).then_some((position, arg))
             })?;
         Some(Self { evolution, position, tested })
@@ -112,7 +112,7 @@ fn unswitch_all(editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> bool {
     let cold = cold_blocks(func, &cfg);
     switches.retain(|switch| {
         let block = switch.evolution.body().blocks[switch.position];
-        let describe = || "made a copy of the loop for each way of this branch".into();
+        let describe = || "made a copy of the loop for each outcome of this branch".into();
         !cold.contains(block)
             && notes.rewrite(
                 "loops unswitched",

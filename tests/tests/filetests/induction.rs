@@ -54,20 +54,24 @@ fn a_bound_never_overstates_and_is_exact_where_it_says_so() {
     for &cond in IntCC::all().iter().filter(|&&cond| cond != IntCC::Equal) {
         for step in [1, -1, 2, -2, 3, -7, 127, -128] {
             let bound = bound_of(cond, step).unwrap();
-            let first_trip = bound.first_trip.as_ref().unwrap();
+            let first_iteration = bound.first_iteration.as_ref().unwrap();
             for params in (0..=u8::MAX).flat_map(|start| limits.map(|limit| [start, limit])) {
                 let [start, limit] = params;
-                let passes = |trip: u64| {
-                    holds(cond, start.wrapping_add((trip as u8).wrapping_mul(step as u8)), limit)
+                let passes = |iteration: u64| {
+                    holds(
+                        cond,
+                        start.wrapping_add((iteration as u8).wrapping_mul(step as u8)),
+                        limit,
+                    )
                 };
                 let [left, right] =
-                    [&first_trip.left, &first_trip.right].map(|it| evaluate(it, params));
-                assert_eq!(holds(first_trip.cond, left, right), passes(0));
+                    [&first_iteration.left, &first_iteration.right].map(|it| evaluate(it, params));
+                assert_eq!(holds(first_iteration.cond, left, right), passes(0));
                 let room = u64::from(evaluate(&bound.room, params));
-                let trips = room / u64::from(evaluate(&bound.stride, params)) + 1;
+                let iterations = room / u64::from(evaluate(&bound.stride, params)) + 1;
                 let is_right = room <= bound.most
-                    && (0..trips).all(passes)
-                    && !(bound.is_exact && passes(trips));
+                    && (0..iterations).all(passes)
+                    && !(bound.is_exact && passes(iterations));
                 assert!(is_right || !passes(0), "{cond} from {start} by {step} to {limit}");
             }
         }

@@ -24,6 +24,7 @@ mod induction;
 mod ipsccp;
 mod leave_alone;
 mod linked;
+mod loops;
 mod opcodes;
 mod polling;
 

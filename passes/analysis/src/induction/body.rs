@@ -14,7 +14,7 @@ use crate::control::{Cfg, Edge, Loop};
 pub struct LoopBody {
     /// The snapshot.
     pub cfg: Arc<Cfg>,
-    /// The block that each trip starts in.
+    /// The block that each iteration starts in.
     pub header: Block,
     /// Its blocks, without those of inner loops, in reverse postorder.
     pub blocks: Vec<Block>,
@@ -68,8 +68,8 @@ impl LoopBody {
         loops.innermost(block).is_some_and(|other| !loops.contains(other, self.header))
     }
 
-    /// Whether every trip that goes round again passes `block`.
-    pub fn is_on_every_trip(&self, block: Block) -> bool {
+    /// Whether every iteration that goes round again passes `block`.
+    pub fn is_on_every_iteration(&self, block: Block) -> bool {
         self.back_edges.iter().all(|edge| self.cfg.dominators().dominates(block, edge.from))
     }
 

@@ -1,4 +1,4 @@
-//! For how many trips a test of a recurrence holds.
+//! For how many iterations a test of a recurrence holds.
 
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Function, Value};
@@ -15,21 +15,21 @@ pub struct Comparison {
     pub right: Linear,
 }
 
-/// If `first_trip` holds, a test holds on each trip `k`, from 0, with `k * stride <= room`.
+/// If `first_iteration` holds, a test holds on each iteration `k`, from 0, with `k * stride <= room`.
 ///
-/// That is in unsigned numbers which do not wrap, so it may understate the trips and never overstates.
+/// That is in unsigned numbers which do not wrap, so it may understate the iterations and never overstates.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Bound {
-    /// The test on the first trip, unless that is known to hold.
-    pub first_trip: Option<Comparison>,
+    /// The test on the first iteration, unless that is known to hold.
+    pub first_iteration: Option<Comparison>,
     /// How far the tested value may move.
     pub room: Linear,
-    /// How far it moves on each trip.
+    /// How far it moves on each iteration.
     pub stride: Linear,
     /// What `room` is at most.
     pub most: u64,
-    /// The test fails on the very next trip.
+    /// The test fails on the very next iteration.
     pub is_exact: bool,
 }
 
@@ -91,9 +91,10 @@ impl Bound {
                 i128::from(stride) <= spare + i128::from(is_strict)
             }
         });
-        let first_trip = Comparison { cond, left: start.clone(), right: limit.clone() };
+        let first_iteration = Comparison { cond, left: start.clone(), right: limit.clone() };
         Some(Self {
-            first_trip: Some(first_trip).filter(|it| !it.always_holds(|side| side.range(func))),
+            first_iteration: Some(first_iteration)
+                .filter(|it| !it.always_holds(|side| side.range(func))),
             most: most.min(room.range(func).unsigned_bounds().1),
             room,
             stride,
@@ -125,17 +126,17 @@ impl Bound {
         Some(Self { is_exact: false, ..bound })
     }
 
-    /// The trips on which `moving` has not wrapped, as a signed or an unsigned number.
+    /// The iterations on which `moving` has not wrapped, as a signed or an unsigned number.
     pub fn without_wrapping(func: &Function, moving: &Recurrence, is_signed: bool) -> Self {
         let bits = moving.start.bits();
         let greatest = Linear::constant((low_bits(bits) >> u32::from(is_signed)) as i64, bits);
         let cond =
             if is_signed { IntCC::SignedLessThanOrEqual } else { IntCC::UnsignedLessThanOrEqual };
         let bound = Self::of(func, cond, moving, &greatest).expect("it is an ordering");
-        Self { first_trip: None, is_exact: false, ..bound }
+        Self { first_iteration: None, is_exact: false, ..bound }
     }
 
-    /// The same with one trip more: the trips that start, if the test comes at the end of each.
+    /// The same with one iteration more: the iterations that start, if the test comes at the end of each.
     /// Should `room` wrap, it only understates them.
     pub fn one_more(&self) -> Self {
         let mask = low_bits(self.room.bits());
@@ -148,19 +149,19 @@ impl Bound {
         }
     }
 
-    /// The most trips that it can allow, if its stride is a constant.
-    pub fn most_trips(&self) -> Option<u64> {
+    /// The most iterations that it can allow, if its stride is a constant.
+    pub fn most_iterations(&self) -> Option<u64> {
         Some((self.most / self.stride.as_unsigned()?).saturating_add(1))
     }
 
-    /// The trips that it allows once the first has passed, if they are a constant.
-    pub fn constant_trips(&self) -> Option<u64> {
+    /// The iterations that it allows once the first has passed, if they are a constant.
+    pub fn constant_iterations(&self) -> Option<u64> {
         Some((self.room.as_unsigned()? / self.stride.as_unsigned()?).saturating_add(1))
     }
 
-    /// Whether `other` allows every trip that this one does, provided that both first trips pass.
+    /// Whether `other` allows every iteration that this one does, provided that both first iterations pass.
     pub fn is_within(&self, other: &Self) -> bool {
-        let by_number = self.most_trips().zip(other.constant_trips());
+        let by_number = self.most_iterations().zip(other.constant_iterations());
         let by_room = || {
             let surplus = (&other.room - &self.room).as_unsigned();
             surplus.is_some_and(|surplus| surplus <= low_bits(self.room.bits()) - self.most)
@@ -169,9 +170,9 @@ impl Bound {
             || self.stride == other.stride && by_room()
     }
 
-    /// Whether the test of `other` holds on every trip that this bound allows.
+    /// Whether the test of `other` holds on every iteration that this bound allows.
     pub fn implies(&self, func: &Function, other: &Self) -> bool {
-        // What differs from our room by a constant has a range that our first trip vouches for.
+        // What differs from our room by a constant has a range that our first iteration vouches for.
         let range = |side: &Linear| {
             let is_comparable = side.bits() == self.room.bits() && side.as_unsigned().is_none();
             match is_comparable.then(|| (side - &self.room).as_unsigned()).flatten() {
@@ -180,7 +181,7 @@ impl Bound {
             }
         };
         self.is_within(other)
-            && (other.first_trip == self.first_trip
-                || other.first_trip.as_ref().is_none_or(|test| test.always_holds(range)))
+            && (other.first_iteration == self.first_iteration
+                || other.first_iteration.as_ref().is_none_or(|test| test.always_holds(range)))
     }
 }

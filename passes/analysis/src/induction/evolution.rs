@@ -16,21 +16,21 @@ const MAX_DEPTH: u32 = 8;
 /// The most atoms in a recurrence. Each costs an instruction or two before the loop.
 const MAX_ATOMS: usize = 12;
 
-/// A value that is `start + trip * step` on each trip, from 0.
+/// A value that is `start + iteration * step` on each iteration, from 0.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Recurrence {
-    /// Its value on the first trip.
+    /// Its value on the first iteration.
     pub start: Linear,
     /// Zero for an invariant.
     pub step: Linear,
-    /// The extensions that it was computed through. It is right only on the trips that their
+    /// The extensions that it was computed through. It is right only on the iterations that their
     /// [`Evolution::wrap_bound`]s allow.
     pub extensions: SmallVec<[Value; 2]>,
 }
 
 impl Recurrence {
-    /// Whether it is the same on every trip.
+    /// Whether it is the same on every iteration.
     pub fn is_invariant(&self) -> bool {
         self.step.as_unsigned() == Some(0)
     }
@@ -61,11 +61,11 @@ impl Recurrence {
     }
 }
 
-/// What the values of one loop do from trip to trip. Those of inner loops are not looked at.
+/// What the values of one loop do from iteration to iteration. Those of inner loops are not looked at.
 #[derive(Debug)]
 pub struct Evolution {
     body: LoopBody,
-    /// The values inside the loop that are the same on every trip.
+    /// The values inside the loop that are the same on every iteration.
     invariants: FxHashSet<Value>,
     recurrences: FxHashMap<Value, Recurrence>,
     wrap_bounds: FxHashMap<Value, Bound>,
@@ -75,7 +75,7 @@ pub struct Evolution {
 
 impl Evolution {
     /// Analyses a loop. The caller vouches that each of `fixed_loads` whose address is invariant
-    /// gives the same value on every trip.
+    /// gives the same value on every iteration.
     pub fn new(func: &Function, body: &LoopBody, fixed_loads: &FxHashSet<Inst>) -> Self {
         let mut this = Self {
             body: body.clone(),
@@ -107,7 +107,7 @@ impl Evolution {
         self.copies.get(&value).copied().unwrap_or(value)
     }
 
-    /// Whether `value` is the same on every trip, and can be computed before the first.
+    /// Whether `value` is the same on every iteration, and can be computed before the first.
     pub fn is_invariant(&self, func: &Function, value: Value) -> bool {
         let value = self.resolve(func, value);
         self.invariants.contains(&value) || !self.body.contains(defining_block(func, value))
@@ -122,7 +122,7 @@ impl Evolution {
         })
     }
 
-    /// The trips on which one of a recurrence's [`extensions`](Recurrence::extensions) is right.
+    /// The iterations on which one of a recurrence's [`extensions`](Recurrence::extensions) is right.
     pub fn wrap_bound(&self, extension: Value) -> &Bound {
         &self.wrap_bounds[&extension]
     }
@@ -209,7 +209,7 @@ impl Evolution {
         }
     }
 
-    /// The trips on which `inst`, a checked addition or subtraction of a constant, does not overflow.
+    /// The iterations on which `inst`, a checked addition or subtraction of a constant, does not overflow.
     pub fn overflow_bound(
         &self,
         func: &Function,
@@ -294,7 +294,7 @@ impl Evolution {
         }
     }
 
-    /// The recurrence of a parameter of the header to which every trip adds the same invariant.
+    /// The recurrence of a parameter of the header to which every iteration adds the same invariant.
     fn counter(&self, func: &Function, param: Value, position: usize) -> Option<Recurrence> {
         let ty = func.dfg.value_type(param);
         if !is_word(ty) || self.invariants.contains(&param) {

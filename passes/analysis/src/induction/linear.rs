@@ -14,7 +14,7 @@ const MAX_DEPTH: u32 = 4;
 /// An invariant that a sum does not look into. One that is wider than its sum is truncated.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Atom {
-    /// A value. A parameter of the loop's header stands for what it is on the first trip.
+    /// A value. A parameter of the loop's header stands for what it is on the first iteration.
     Value(Value),
     /// A narrower sum, extended.
     Extended {

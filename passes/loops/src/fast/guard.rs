@@ -1,4 +1,4 @@
-//! The code before a fast path, which counts the trips that it may do.
+//! The code before a fast path, which counts the iterations that it may do.
 
 use clipo_analysis::{Bound, Comparison, Condition, Linear};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
@@ -16,27 +16,28 @@ const MAX_BOUNDS: usize = 8;
 enum Test {
     Load(Inst),
     Invariant(Value, bool),
-    FirstTrip(Comparison),
+    FirstIteration(Comparison),
     /// With a constant stride it limits the count. Any other is tested against the count.
     Bound(Bound),
 }
 
-/// On the trips that it counts every decided check passes, no extension wraps, and no overlap occurs.
+/// On the iterations that it counts every decided check passes, no extension wraps, and no overlap occurs.
 pub(super) struct Guard {
     tests: Vec<Test>,
     overlaps: Vec<Overlap>,
-    /// With fewer trips, the loop does them all.
-    pub(super) min_trips: u64,
+    /// With fewer iterations, the loop does them all.
+    pub(super) min_iterations: u64,
 }
 
 impl Guard {
-    /// The trip that fails `bottom`, its very last check, counts too.
+    /// The iteration that fails `bottom`, its very last check, counts too.
     pub(super) fn of(
         survey: &Survey,
         bottom: Option<Inst>,
         more_extensions: impl IntoIterator<Item = Value>,
     ) -> Result<Self, Obstacle> {
-        let mut this = Self { tests: Vec::new(), overlaps: survey.overlaps.clone(), min_trips: 1 };
+        let mut this =
+            Self { tests: Vec::new(), overlaps: survey.overlaps.clone(), min_iterations: 1 };
         for step in &survey.steps {
             match step {
                 &Step::Load(load) => this.tests.push(Test::Load(load)),
@@ -47,15 +48,16 @@ impl Guard {
                     let is_known = |test: &Comparison| {
                         this.tests
                             .iter()
-                            .any(|it| matches!(it, Test::FirstTrip(same) if same == test))
+                            .any(|it| matches!(it, Test::FirstIteration(same) if same == test))
                     };
-                    let first_trip = bound.first_trip.clone().filter(|test| !is_known(test));
-                    this.tests.extend(first_trip.map(Test::FirstTrip));
+                    let first_iteration =
+                        bound.first_iteration.clone().filter(|test| !is_known(test));
+                    this.tests.extend(first_iteration.map(Test::FirstIteration));
                     this.add(if Some(*check) == bottom { bound.one_more() } else { bound.clone() });
                 }
             }
         }
-        if this.bounds().all(|bound| bound.most_trips().is_none()) {
+        if this.bounds().all(|bound| bound.most_iterations().is_none()) {
             return Err(UNCOUNTED);
         }
         for extension in survey.extensions.iter().copied().chain(more_extensions) {
@@ -87,25 +89,28 @@ impl Guard {
         if is_cheap { Ok(self) } else { Err("too many of its arrays may overlap") }
     }
 
-    pub(super) fn for_at_least(self, min_trips: u64) -> Result<Self, Obstacle> {
-        if self.most_trips() < min_trips {
-            Err("it has too few trips")
+    pub(super) fn for_at_least(self, min_iterations: u64) -> Result<Self, Obstacle> {
+        if self.most_iterations() < min_iterations {
+            Err("it has too few iterations")
         } else {
-            Ok(Self { min_trips, ..self })
+            Ok(Self { min_iterations, ..self })
         }
     }
 
-    pub(super) fn most_trips(&self) -> u64 {
-        self.bounds().filter_map(Bound::most_trips).min().expect("one stride is a constant")
+    pub(super) fn most_iterations(&self) -> u64 {
+        self.bounds().filter_map(Bound::most_iterations).min().expect("one stride is a constant")
     }
 
-    pub(super) fn constant_trips(&self) -> Option<u64> {
-        self.bounds().all(|bound| bound.constant_trips().is_some()).then(|| self.most_trips())
+    pub(super) fn constant_iterations(&self) -> Option<u64> {
+        self.bounds()
+            .all(|bound| bound.constant_iterations().is_some())
+            .then(|| self.most_iterations())
     }
 
     /// A count that fits 16 bits is most often a small one, unless it is a constant.
     pub(super) fn may_be_long(&self) -> bool {
-        self.constant_trips().map_or(self.most_trips() > 1 << 17, |trips| trips >= 32)
+        self.constant_iterations()
+            .map_or(self.most_iterations() > 1 << 17, |iterations| iterations >= 32)
     }
 
     pub(super) fn overlap_tests(&self) -> usize {
@@ -117,10 +122,10 @@ impl Guard {
     pub(super) fn cost(&self) -> u32 {
         let cost = |test: &Test| match test {
             Test::Load(_) => 1,
-            Test::Invariant(..) | Test::FirstTrip(_) => 2,
-            Test::Bound(bound) if bound.constant_trips().is_some() => 0,
+            Test::Invariant(..) | Test::FirstIteration(_) => 2,
+            Test::Bound(bound) if bound.constant_iterations().is_some() => 0,
             Test::Bound(bound) => {
-                if bound.most_trips().is_some() {
+                if bound.most_iterations().is_some() {
                     3
                 } else {
                     6
@@ -130,10 +135,10 @@ impl Guard {
         self.tests.iter().map(cost).chain(self.overlaps.iter().map(Overlap::cost)).sum::<u32>()
     }
 
-    /// Gives the count, which is at least `min_trips`, or goes to `slow` with `args`.
+    /// Gives the count, which is at least `min_iterations`, or goes to `slow` with `args`.
     pub(super) fn emit(&self, emitter: &mut Emitter<'_, '_>, slow: Block, args: &[Value]) -> Value {
         let mut writer = Writer { emitter, slow, args };
-        let mut trips = None;
+        let mut iterations = None;
         let mut is_enough = false;
         let mut tests = self.tests.iter().peekable();
         while let Some(test) = tests.next() {
@@ -143,50 +148,53 @@ impl Guard {
                     writer.emitter.invariant(loaded);
                 }
                 &Test::Invariant(value, wanted) => writer.require_invariant(value, wanted),
-                Test::FirstTrip(test) => match tests.peek() {
+                Test::FirstIteration(test) => match tests.peek() {
                     Some(Test::Bound(bound))
-                        if trips.is_none()
-                            && let Some(both) = self.with_enough_trips(test, bound) =>
+                        if iterations.is_none()
+                            && let Some(both) = self.with_enough_iterations(test, bound) =>
                     {
                         writer.require(&both);
                         is_enough = true;
                     }
                     _ => writer.require(test),
                 },
-                Test::Bound(bound) if bound.most_trips().is_some() => {
-                    let allowed = writer.emitter.trips(bound);
-                    let is_constant = bound.constant_trips().is_some_and(|it| it >= self.min_trips);
+                Test::Bound(bound) if bound.most_iterations().is_some() => {
+                    let allowed = writer.emitter.iterations(bound);
+                    let is_constant =
+                        bound.constant_iterations().is_some_and(|it| it >= self.min_iterations);
                     // Each is tested alone, so that a short loop soon learns that it is one.
                     if !std::mem::take(&mut is_enough) && !is_constant {
                         writer.require_constant(
                             IntCC::UnsignedGreaterThanOrEqual,
                             allowed,
-                            self.min_trips,
+                            self.min_iterations,
                         );
                     }
-                    let least = |trips| writer.emitter.binary(Opcode::Umin, trips, allowed);
-                    trips = Some(trips.map_or(allowed, least));
+                    let least =
+                        |iterations| writer.emitter.binary(Opcode::Umin, iterations, allowed);
+                    iterations = Some(iterations.map_or(allowed, least));
                 }
                 Test::Bound(_) => {}
             }
         }
-        let trips = trips.expect("one stride is a constant");
-        let strided: Vec<_> = self.bounds().filter(|bound| bound.most_trips().is_none()).collect();
+        let iterations = iterations.expect("one stride is a constant");
+        let strided: Vec<_> =
+            self.bounds().filter(|bound| bound.most_iterations().is_none()).collect();
         let has_lengths =
             self.overlaps.iter().any(|it| !matches!(it, Overlap::Ahead { lanes: Some(_), .. }));
         // The products of the count with strides and steps must not wrap.
         let bits = if strided.is_empty() { 62 - MAX_STEP_BITS } else { 32 };
-        if (has_lengths || !strided.is_empty()) && self.most_trips() >> bits != 0 {
-            writer.require_fits(trips, bits);
+        if (has_lengths || !strided.is_empty()) && self.most_iterations() >> bits != 0 {
+            writer.require_fits(iterations, bits);
         }
-        strided.into_iter().for_each(|bound| writer.require_room(bound, trips));
-        self.overlaps.iter().for_each(|overlap| writer.forbid(overlap, trips));
-        trips
+        strided.into_iter().for_each(|bound| writer.require_room(bound, iterations));
+        self.overlaps.iter().for_each(|overlap| writer.forbid(overlap, iterations));
+        iterations
     }
 
-    /// One comparison that shows both `test` and that `bound` allows enough trips. For `i < n` from 0 it
-    /// is `min_trips - 1 < n`.
-    fn with_enough_trips(&self, test: &Comparison, bound: &Bound) -> Option<Comparison> {
+    /// One comparison that shows both `test` and that `bound` allows enough iterations. For `i < n` from 0 it
+    /// is `min_iterations - 1 < n`.
+    fn with_enough_iterations(&self, test: &Comparison, bound: &Bound) -> Option<Comparison> {
         let bits = test.left.bits();
         let is_plain = test.cond.unsigned() == IntCC::UnsignedLessThan
             && bound.stride == Linear::constant(1, bits)
@@ -194,7 +202,7 @@ impl Guard {
         let is_small = |number: &i64| (0..1024).contains(number);
         let first = test.left.as_signed().filter(|first| is_plain && is_small(first))?;
         let surplus = (&test.right - &(&bound.room + 1)).as_signed().filter(is_small)?;
-        let least = Some(self.min_trips as i64).filter(is_small)? + surplus - 1;
+        let least = Some(self.min_iterations as i64).filter(is_small)? + surplus - 1;
         Some(Comparison { left: Linear::constant(first.max(least), bits), ..test.clone() })
     }
 }
@@ -236,32 +244,32 @@ impl Writer<'_, '_, '_> {
         self.emitter.leave_if(excess, self.slow, self.args);
     }
 
-    /// `(trips - 1) * stride <= room`.
-    fn require_room(&mut self, bound: &Bound, trips: Value) {
+    /// `(iterations - 1) * stride <= room`.
+    fn require_room(&mut self, bound: &Bound, iterations: Value) {
         let [stride, room] =
             [&bound.stride, &bound.room].map(|part| self.emitter.linear(&part.extended(false, 64)));
         if bound.stride.bits() > 32 {
             self.require_fits(stride, 32);
         }
-        let last = self.emitter.with_constant(Opcode::Iadd, trips, -1);
+        let last = self.emitter.with_constant(Opcode::Iadd, iterations, -1);
         let distance = self.emitter.binary(Opcode::Imul, last, stride);
         self.require_values(IntCC::UnsignedLessThanOrEqual, distance, room);
     }
 
     /// Differences of addresses are compared as unsigned numbers, so one that is negative counts as far.
-    fn forbid(&mut self, overlap: &Overlap, trips: Value) {
+    fn forbid(&mut self, overlap: &Overlap, iterations: Value) {
         let enough = IntCC::UnsignedGreaterThanOrEqual;
         match overlap {
             Overlap::Ahead { distance, size, lanes } => {
                 let elements =
-                    lanes.map_or(trips, |lanes| self.emitter.constant(I64, lanes.into()));
+                    lanes.map_or(iterations, |lanes| self.emitter.constant(I64, lanes.into()));
                 let window = self.emitter.with_constant(Opcode::Imul, elements, *size);
                 let window = self.emitter.with_constant(Opcode::Iadd, window, -1);
                 let gap = self.emitter.linear(&(distance + -1));
                 self.require_values(enough, gap, window);
             }
             Overlap::Anywhere(a, b) => {
-                let [a, b] = [a, b].map(|extent| self.start_and_length(extent, trips));
+                let [a, b] = [a, b].map(|extent| self.start_and_length(extent, iterations));
                 for ((from, length), (to, _)) in [(a, b), (b, a)] {
                     let gap = self.emitter.binary(Opcode::Isub, to, from);
                     self.require_values(enough, gap, length);
@@ -270,14 +278,17 @@ impl Writer<'_, '_, '_> {
         }
     }
 
-    fn start_and_length(&mut self, extent: &Extent, trips: Value) -> (Value, Value) {
+    fn start_and_length(&mut self, extent: &Extent, iterations: Value) -> (Value, Value) {
         let constant = |number| Linear::constant(number, 64);
         let fall = extent.step.min(0);
         let start = match fall {
             0 => self.emitter.linear(&extent.start),
-            _ => self.emitter.advanced(&(&extent.start + -fall), &constant(fall), trips),
+            _ => self.emitter.advanced(&(&extent.start + -fall), &constant(fall), iterations),
         };
         let stride = extent.step.abs();
-        (start, self.emitter.advanced(&constant(extent.size - stride), &constant(stride), trips))
+        (
+            start,
+            self.emitter.advanced(&constant(extent.size - stride), &constant(stride), iterations),
+        )
     }
 }

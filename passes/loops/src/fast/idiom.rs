@@ -7,10 +7,11 @@ use cranelift_codegen::ir::{AbiParam, Function, InstBuilder, LibCall, Opcode, Si
 use cranelift_codegen::isa::CallConv;
 use target_lexicon::OperatingSystem;
 
-use super::Progress;
 use crate::dependence::Overlap;
 use crate::emitter::Emitter;
-use crate::survey::{Stream, Surroundings, Survey};
+use crate::stage::Progress;
+use crate::stream::Stream;
+use crate::survey::{Surroundings, Survey};
 
 /// A loop does fewer bytes in less time than a call takes.
 const MIN_BYTES: u64 = 16;
@@ -81,7 +82,7 @@ impl Idiom {
             let value = stream.access.loaded.or(stream.access.stored);
             stream.is_consecutive()
                 && !stream.may_trap
-                && survey.body().is_on_every_trip(stream.block)
+                && survey.body().is_on_every_iteration(stream.block)
                 && (stream.access.size == 1
                     || value.is_some_and(|it| func.dfg.value_type(it) == stream.access.ty))
         };
@@ -122,14 +123,18 @@ impl Idiom {
         FUNCTIONS[self.function].0
     }
 
-    pub(super) fn min_trips(&self) -> u64 {
+    pub(super) fn min_iterations(&self) -> u64 {
         MIN_BYTES.div_ceil(self.step.unsigned_abs()).max(8)
     }
 
-    pub(super) fn emit(&self, emitter: &mut Emitter<'_, '_>, trips: Value) -> Progress {
+    pub(super) fn emit(&self, emitter: &mut Emitter<'_, '_>, iterations: Value) -> Progress {
         let lowest = |emitter: &mut Emitter<'_, '_>, first: &Linear| match self.step {
             0.. => emitter.linear(first),
-            _ => emitter.advanced(&(first + -self.step), &Linear::constant(self.step, 64), trips),
+            _ => emitter.advanced(
+                &(first + -self.step),
+                &Linear::constant(self.step, 64),
+                iterations,
+            ),
         };
         let target = lowest(emitter, &self.target);
         let (source, param) = match &self.source {
@@ -143,13 +148,13 @@ impl Idiom {
                 (emitter.resize(byte, I32.bits(), false), AbiParam::new(I32).uext())
             }
         };
-        let length = emitter.with_constant(Opcode::Imul, trips, self.step.abs());
+        let length = emitter.with_constant(Opcode::Imul, iterations, self.step.abs());
         let mut signature = Signature::new(c_convention(emitter.editor.symbols()));
         signature.params = vec![AbiParam::new(I64), param, AbiParam::new(I64)];
         signature.returns = vec![AbiParam::new(I64)];
         let callee = emitter.editor.import_function(self.callee, &signature);
         emitter.cursor().ins().call(callee, &[target, source, length]);
-        Progress { trips, carried: Vec::new() }
+        Progress { iterations, carried: Vec::new() }
     }
 }
 

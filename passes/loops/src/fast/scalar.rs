@@ -7,16 +7,16 @@ use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, InstructionData, Opcode, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::stage::needs_no_cursor;
-use super::{Progress, Stage, leave};
+use super::exit::leave;
 use crate::emitter::{Emitter, args};
-use crate::payoff::{is_long, waits_for_last_trip};
+use crate::payoff::{is_long, waits_for_last_iteration};
+use crate::stage::{Progress, Stage, needs_no_cursor};
 use crate::survey::{Step, Surroundings, Survey};
 
 /// The size that unrolling may give a body.
 const MAX_UNROLLED_SIZE: u32 = 24;
 const MAX_UNROLLING: u32 = 4;
-/// The instructions that count a trip and go round.
+/// The instructions that count an iteration and go round.
 const OVERHEAD: u32 = 3;
 /// With more cursors, some would be spilled.
 const MAX_CURSORS: usize = 4;
@@ -25,7 +25,7 @@ const HIDDEN_BY_WAITING: u32 = 16;
 
 pub(super) struct ScalarLoop {
     unrolling: u32,
-    /// The instructions that each trip saves, in quarters.
+    /// The instructions that each iteration saves, in quarters.
     saving: u32,
 }
 
@@ -47,16 +47,16 @@ impl ScalarLoop {
         let size = survey.work_size(func).max(1);
         // Copies of a branch take much code, and each must be predicted on its own.
         let branches = work.iter().any(|&inst| func.dfg.insts[inst].opcode() == Opcode::Brif);
-        // Each copy of a trip that may stop would need its own exit. A loop in vectors is already unrolled.
+        // Each copy of an iteration that may stop would need its own exit. A loop in vectors is already unrolled.
         let may_unroll = unrolls
             && (!branches || is_long(cx.code, survey.body()))
             && !survey.may_poll
             && !survey.may_stop_early
             && !operands.clone().any(is_vector);
         let settled = settled_cost(func, survey);
-        // Trips that are left over run in the loop as it was, so there must be few if that is much dearer.
+        // Iterations that are left over run in the loop as it was, so there must be few if that is much more expensive.
         let most = if settled >= size { MAX_UNROLLING / 2 } else { MAX_UNROLLING };
-        let waits = waits_for_last_trip(func, survey);
+        let waits = waits_for_last_iteration(func, survey);
         let unrolling = match may_unroll && !waits {
             true => 1 << (MAX_UNROLLED_SIZE / size).clamp(1, most).ilog2(),
             false => 1,
@@ -70,8 +70,8 @@ impl ScalarLoop {
         Some(Self { unrolling, saving })
     }
 
-    /// The fewest trips that pay for a guard of this `cost`.
-    pub(super) fn min_trips(&self, cost: u32) -> u64 {
+    /// The fewest iterations that pay for a guard of this `cost`.
+    pub(super) fn min_iterations(&self, cost: u32) -> u64 {
         (4 * (cost + 6)).div_ceil(self.saving).next_multiple_of(self.unrolling).into()
     }
 
@@ -87,27 +87,34 @@ impl ScalarLoop {
         emitter: &mut Emitter<'_, '_>,
         duplicates: &mut Duplicates,
         survey: &Survey,
-        trips: Value,
+        iterations: Value,
     ) -> Progress {
-        let trips = emitter.rounded_down(trips, self.unrolling);
+        let iterations = emitter.rounded_down(iterations, self.unrolling);
         let (positions, params): (Vec<_>, Vec<_>) =
             survey.carried(emitter.func()).into_iter().unzip();
         let firsts: Vec<_> = params.iter().map(|&param| emitter.invariant(param)).collect();
         let zero = emitter.constant(I64, 0);
-        let (mut stage, mut carried) = Stage::open(emitter, [zero, trips], self.unrolling, &firsts);
+        let (mut stage, mut carried) =
+            Stage::open(emitter, [zero, iterations], self.unrolling, &firsts);
         for ahead in 0..self.unrolling {
             let values = params.iter().copied().zip(carried).collect();
             let blocks = FxHashMap::default();
-            let trip =
-                Trip { survey, stage: &mut stage, ahead, positions: &positions, values, blocks };
-            carried = trip.emit(emitter, duplicates);
+            let iteration = Iteration {
+                survey,
+                stage: &mut stage,
+                ahead,
+                positions: &positions,
+                values,
+                blocks,
+            };
+            carried = iteration.emit(emitter, duplicates);
         }
         stage.close(emitter, &carried);
-        Progress { trips, carried: params.into_iter().zip(carried).collect() }
+        Progress { iterations, carried: params.into_iter().zip(carried).collect() }
     }
 }
 
-/// The instructions of a trip that a guard makes needless, apart from those of [`OVERHEAD`] and those
+/// The instructions of an iteration that a guard makes needless, apart from those of [`OVERHEAD`] and those
 /// that would be folded into an address.
 fn settled_cost(func: &Function, survey: &Survey) -> u32 {
     let moves = |inst| survey.recurrence(func, func.dfg.first_result(inst)).is_some();
@@ -127,20 +134,20 @@ fn settled_cost(func: &Function, survey: &Survey) -> u32 {
 }
 
 /// One copy of the body.
-struct Trip<'a> {
+struct Iteration<'a> {
     survey: &'a Survey,
     stage: &'a mut Stage,
-    /// How many trips it comes after the stage's index.
+    /// How many iterations it comes after the stage's index.
     ahead: u32,
     /// Those of the header's parameters that are carried.
     positions: &'a [usize],
     values: FxHashMap<Value, Value>,
-    /// Where the copy of each block goes, and what its parameters are. The header stands for the next trip.
+    /// Where the copy of each block goes, and what its parameters are. The header stands for the next iteration.
     blocks: FxHashMap<Block, (Block, Vec<Value>)>,
 }
 
-impl Trip<'_> {
-    /// Gives what the next trip carries, in the block where that starts.
+impl Iteration<'_> {
+    /// Gives what the next iteration carries, in the block where that starts.
     fn emit(mut self, emitter: &mut Emitter<'_, '_>, duplicates: &mut Duplicates) -> Vec<Value> {
         let body = self.survey.body();
         for &block in &body.blocks {
@@ -248,14 +255,14 @@ impl Trip<'_> {
         let survey = self.survey;
         let to = edge.to(emitter.func());
         if !survey.body().contains(to) {
-            // A cursor would cost something on every trip, for the sake of one exit.
+            // A cursor would cost something on every iteration, for the sake of one exit.
             let value = &mut |emitter: &mut Emitter<'_, '_>, value| match survey
                 .recurrence(emitter.func(), value)
             {
                 Some(recurrence) => {
-                    let trip =
+                    let iteration =
                         emitter.with_constant(Opcode::Iadd, self.stage.index, self.ahead.into());
-                    emitter.on_trip(&recurrence, trip)
+                    emitter.on_iteration(&recurrence, iteration)
                 }
                 None => self.value(emitter, value),
             };

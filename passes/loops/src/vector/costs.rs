@@ -5,7 +5,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Opcode, Type};
 use target_lexicon::{Architecture, OperatingSystem};
 
-use super::kernel::{Op, Register};
+use super::kernel::{Kernel, Op, Register};
 
 /// A target with 128-bit vectors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +38,11 @@ impl Machine {
 
     pub(super) fn is_x86(self) -> bool {
         matches!(self, Self::X86 { .. })
+    }
+
+    /// Roughly the machine instructions of a round. `None` if Cranelift cannot compile one of them.
+    pub(super) fn cost_of_round(self, kernel: &Kernel) -> Option<u32> {
+        kernel.ops.values().map(|(op, ty)| self.cost(op, *ty, &|it| kernel.ops[it].1)).sum()
     }
 
     /// `None` if `op`, whose result has the type `ty`, is not lowered or becomes a call.

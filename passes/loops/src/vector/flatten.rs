@@ -9,11 +9,12 @@ use rustc_hash::FxHashMap;
 
 use super::graph::{Expr, Graph, Node};
 use crate::Obstacle;
-use crate::survey::{Stream, Survey};
+use crate::stream::Stream;
+use crate::survey::Survey;
 
 const NO_VECTOR_FORM: Obstacle = "one of its instructions has no vector form";
 
-/// A load or a store that every trip makes.
+/// A load or a store that every iteration makes.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Effect {
     pub(super) stream: usize,
@@ -37,7 +38,7 @@ struct Flattener<'a> {
     nodes: FxHashMap<Value, Node>,
     /// The lanes that come to each block, unless all do.
     masks: FxHashMap<Block, Option<Node>>,
-    /// Stores to one element in blocks that only some trips come to, until they cover all trips.
+    /// Stores to one element in blocks that only some iterations come to, until they cover all iterations.
     partial_stores: Vec<(usize, Node)>,
 }
 
@@ -63,7 +64,7 @@ impl Flattened {
             this.access(index, stream)?;
         }
         if !this.partial_stores.is_empty() {
-            return Err("only some trips store");
+            return Err("only some iterations store");
         }
         let nexts =
             carried.iter().map(|&(position, _)| this.merge(&survey.body().back_edges, position));
@@ -81,7 +82,7 @@ impl Flattened {
             let is_whole = streams[stream].access.ty == self.graph[node].ty;
             Ok((
                 stream,
-                carried.filter(|_| is_whole).ok_or("each trip stores to the same address")?,
+                carried.filter(|_| is_whole).ok_or("each iteration stores to the same address")?,
             ))
         };
         self.effects.extract_if(.., |it| streams[it.stream].step() == Some(0)).map(saved).collect()
@@ -112,17 +113,17 @@ fn can_merge(a: &Stream, b: &Stream) -> bool {
 
 impl Flattener<'_> {
     fn access(&mut self, index: usize, stream: &Stream) -> Result<(), Obstacle> {
-        let is_certain = |stream: &Stream| self.survey.body().is_on_every_trip(stream.block);
+        let is_certain = |stream: &Stream| self.survey.body().is_on_every_iteration(stream.block);
         let is_final_store =
             stream.step() == Some(0) && stream.access.writes() && is_certain(stream);
         if !stream.is_consecutive() && !is_final_store {
             return Err("an access does not go from one element to the next");
         }
         let Some(loaded) = stream.access.loaded else { return self.store(index, stream) };
-        // A lane may be loaded for a trip that does not want it, if that trip is sure to touch it anyway.
+        // A lane may be loaded for an iteration that does not want it, if that iteration is sure to touch it anyway.
         let streams = &self.survey.streams;
         if !streams.iter().any(|other| is_certain(other) && is_same_element(other, stream)) {
-            return Err("only some trips load an element, which for the others may not exist");
+            return Err("only some iterations load an element, which for the others may not exist");
         }
         let ty = stream.access.ty;
         let recent = self.effects.iter().rev().take_while(|it| streams[it.stream].access.reads());
@@ -140,7 +141,7 @@ impl Flattener<'_> {
     }
 
     /// No target can store under a mask, and to write back what was there could undo another thread's
-    /// store. So stores in the arms of a branch must add up to one that every trip makes.
+    /// store. So stores in the arms of a branch must add up to one that every iteration makes.
     fn store(&mut self, index: usize, stream: &Stream) -> Result<(), Obstacle> {
         let body = self.survey.body();
         let streams = &self.survey.streams;
@@ -151,7 +152,7 @@ impl Flattener<'_> {
             .first()
             .is_some_and(|&(first, _)| !can_merge(&streams[first], stream))
         {
-            return Err("only some trips store");
+            return Err("only some iterations store");
         }
         self.partial_stores.push((index, node));
         let storing: Vec<_> =
@@ -159,22 +160,22 @@ impl Flattener<'_> {
         if self.reaches(body.header, &storing, |to| to == body.header) {
             return Ok(());
         }
-        // The one store takes the place of the last, so no trip may access anything after its own.
+        // The one store takes the place of the last, so no iteration may access anything after its own.
         self.partial_stores.pop();
         for (earlier, value) in std::mem::take(&mut self.partial_stores) {
             let block = streams[earlier].block;
             let is_later = |to| streams[earlier + 1..=index].iter().any(|it| it.block == to);
             if is_later(block) || self.reaches(block, &[], |to| to != body.header && is_later(to)) {
-                return Err("only some trips store");
+                return Err("only some iterations store");
             }
-            let mask = self.mask(block)?.expect("not every trip comes to it");
+            let mask = self.mask(block)?.expect("not every iteration comes to it");
             node = self.graph.select(mask, value, node);
         }
         self.effects.push(Effect { stream: index, node });
         Ok(())
     }
 
-    /// Whether a trip can go from `from` along an edge to a block that `is_goal`, and pass none of `avoided`.
+    /// Whether an iteration can go from `from` along an edge to a block that `is_goal`, and pass none of `avoided`.
     fn reaches(&self, from: Block, avoided: &[Block], is_goal: impl Fn(Block) -> bool) -> bool {
         let mut reached = vec![from];
         for &block in self.survey.body().blocks.iter().filter(|block| !avoided.contains(block)) {
@@ -190,7 +191,7 @@ impl Flattener<'_> {
 
     fn mask(&mut self, block: Block) -> Result<Option<Node>, Obstacle> {
         let body = self.survey.body();
-        if body.is_on_every_trip(block) {
+        if body.is_on_every_iteration(block) {
             return Ok(None);
         } else if let Some(&known) = self.masks.get(&block) {
             return Ok(known);
@@ -229,7 +230,7 @@ impl Flattener<'_> {
         Ok(self.graph.is_set(node))
     }
 
-    /// What `edges` pass at `position`. The value that comes by the most ways needs no mask.
+    /// What `edges` pass at `position`. The value that comes by the most paths needs no mask.
     fn merge(&mut self, edges: &[Edge], position: usize) -> Result<Node, Obstacle> {
         let mut choices: Vec<(Node, Vec<Edge>)> = Vec::new();
         for &edge in edges {
@@ -241,9 +242,9 @@ impl Flattener<'_> {
             }
         }
         let cfg = &self.survey.body().cfg;
-        let ways =
+        let paths =
             |edge: &Edge| if cfg.starts_cycle(edge.from) { 1 } else { cfg.preds(edge.from).len() };
-        choices.sort_by_key(|(_, edges)| edges.iter().map(ways).sum::<usize>());
+        choices.sort_by_key(|(_, edges)| edges.iter().map(paths).sum::<usize>());
         let mut merged = choices.pop().expect("a block has an edge into it").0;
         for (node, edges) in choices {
             merged = self

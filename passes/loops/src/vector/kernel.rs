@@ -1,4 +1,4 @@
-//! The vector instructions for one round of trips, as a list that can be costed and then written many times.
+//! The vector instructions for one round of iterations, as a list that can be costed and then written many times.
 
 use clipo_analysis::Linear;
 use cranelift_codegen::entity::{PrimaryMap, entity_impl};
@@ -6,7 +6,6 @@ use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{I8X16, I32};
 use cranelift_codegen::ir::{Endianness, InstBuilder, MemFlagsData, Opcode, Type, Value};
 
-use super::costs::Machine;
 use crate::emitter::Emitter;
 
 pub(super) const VECTOR_BYTES: u32 = 16;
@@ -23,7 +22,7 @@ pub(super) enum Amount {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Op {
-    /// At `offset` bytes from the element of the round's first trip.
+    /// At `offset` bytes from the element of the round's first iteration.
     Load {
         stream: usize,
         offset: i64,
@@ -64,18 +63,11 @@ pub(super) struct Carried {
 }
 
 pub(super) struct Kernel {
-    /// How many trips a round does.
+    /// How many iterations a round does.
     pub(super) lanes: u32,
     pub(super) ops: PrimaryMap<Register, (Op, Type)>,
     /// The accumulators come first, in the order of their reductions.
     pub(super) carried: Vec<Carried>,
-}
-
-impl Kernel {
-    /// Roughly the machine instructions of a round. `None` if Cranelift cannot compile one of them.
-    pub(super) fn cost(&self, machine: Machine) -> Option<u32> {
-        self.ops.values().map(|(op, ty)| machine.cost(op, *ty, &|it| self.ops[it].1)).sum()
-    }
 }
 
 pub(super) fn vector_of(lane: Type) -> Type {

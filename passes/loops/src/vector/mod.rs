@@ -8,10 +8,10 @@
 //!                                              block6:  add up the lanes of v8; go on in block1
 //! ```
 //!
-//! `flatten` makes a trip one `graph` without branches, whose values are as narrow as they can be.
+//! `flatten` makes an iteration one `graph` without branches, whose values are as narrow as they can be.
 //! `reduction` finds the sums and the like in it, and `kernel` chooses vector instructions, at the `costs`
 //! of the target. Here they are repeated into a wide loop and a narrow one. No lane is ever loaded or
-//! stored for a trip that the original would not have made.
+//! stored for an iteration that the original would not have made.
 
 mod costs;
 mod flatten;
@@ -33,8 +33,9 @@ use self::reduction::Reduction;
 use crate::Obstacle;
 use crate::dependence::Overlap;
 use crate::emitter::Emitter;
-use crate::fast::{Progress, Stage};
-use crate::survey::{Stream, Surroundings, Survey};
+use crate::stage::{Progress, Stage};
+use crate::stream::Stream;
+use crate::survey::{Surroundings, Survey};
 
 /// The cost that unrolling may give a kernel.
 const MAX_UNROLLED_COST: u32 = 32;
@@ -52,11 +53,11 @@ pub(crate) struct VectorLoop {
 }
 
 impl VectorLoop {
-    /// The loop, and the tests that its accesses need. It is unrolled to no more than `most_trips`.
+    /// The loop, and the tests that its accesses need. It is unrolled to no more than `most_iterations`.
     pub(crate) fn of(
         cx: &Surroundings<'_>,
         survey: &Survey,
-        most_trips: u64,
+        most_iterations: u64,
     ) -> Result<(Self, Vec<Overlap>), Obstacle> {
         let func = cx.code.func();
         let machine =
@@ -79,13 +80,14 @@ impl VectorLoop {
                 overlaps.extend(Overlap::between(cx.aliasing, first, second, Some(kernel.lanes))?);
             }
         }
-        let cost =
-            kernel.cost(machine).ok_or("the target lacks an instruction for it in vectors")?;
+        let cost = machine
+            .cost_of_round(&kernel)
+            .ok_or("the target lacks an instruction for it in vectors")?;
         let scalar_cost = kernel.lanes * (survey.work_size(func) + 1);
         if 5 * cost > 4 * scalar_cost {
             return Err("vectors would be no faster on this target");
         }
-        let rounds = u32::try_from(most_trips / u64::from(kernel.lanes)).unwrap_or(u32::MAX);
+        let rounds = u32::try_from(most_iterations / u64::from(kernel.lanes)).unwrap_or(u32::MAX);
         let unrolling =
             1 << (MAX_UNROLLED_COST / cost.max(1)).min(rounds).clamp(1, MAX_UNROLLING).ilog2();
         let saving = scalar_cost + kernel.lanes * 2 * survey.decided.len() as u32 - cost;
@@ -93,22 +95,22 @@ impl VectorLoop {
         Ok((Self { kernel, streams, reductions, final_stores, unrolling, saving }, overlaps))
     }
 
-    /// The fewest trips that pay for a guard of this `cost`.
-    pub(crate) fn min_trips(&self, cost: u32) -> u64 {
+    /// The fewest iterations that pay for a guard of this `cost`.
+    pub(crate) fn min_iterations(&self, cost: u32) -> u64 {
         let overhead = cost + 6 * self.reductions.len() as u32;
         (overhead.div_ceil(self.saving).max(1) * self.kernel.lanes).into()
     }
 
     pub(crate) fn describe(&self) -> String {
-        format!("vectorized the loop, {} trips at a time", self.kernel.lanes)
+        format!("vectorized the loop, {} iterations at a time", self.kernel.lanes)
     }
 
-    pub(crate) fn emit(&self, emitter: &mut Emitter<'_, '_>, trips: Value) -> Progress {
+    pub(crate) fn emit(&self, emitter: &mut Emitter<'_, '_>, iterations: Value) -> Progress {
         let mut carried: Vec<_> =
             self.kernel.carried.iter().map(|it| it.first_value(emitter)).collect();
         let mut done = emitter.constant(I64, 0);
         for unrolling in [self.unrolling].into_iter().filter(|&it| it > 1).chain([1]) {
-            let until = emitter.rounded_down(trips, self.kernel.lanes * unrolling);
+            let until = emitter.rounded_down(iterations, self.kernel.lanes * unrolling);
             // The guard vouches for one round only, and the wide loop may leave none.
             let skip = (self.unrolling > 1).then(|| {
                 let (after, params) = emitter.new_block(&carried);
@@ -137,13 +139,13 @@ impl VectorLoop {
             let total = emitter.resize(carried[reduction].1, bits, false);
             emitter.copy(stream.inst, &[total, address]);
         }
-        Progress { trips: done, carried }
+        Progress { iterations: done, carried }
     }
 
     fn emit_stage(
         &self,
         emitter: &mut Emitter<'_, '_>,
-        trips: [Value; 2],
+        iterations: [Value; 2],
         unrolling: u32,
         carried: &[Value],
     ) -> Vec<Value> {
@@ -154,7 +156,7 @@ impl VectorLoop {
             firsts.extend(self.kernel.carried[..count].iter().map(|it| it.first_value(emitter)));
         }
         let (mut stage, mut values) =
-            Stage::open(emitter, trips, unrolling * self.kernel.lanes, &firsts);
+            Stage::open(emitter, iterations, unrolling * self.kernel.lanes, &firsts);
         let (shared, others) = values.split_at_mut(carried.len());
         for copy in 0..unrolling {
             let mut swap = |shared: &mut [Value]| {
@@ -174,7 +176,7 @@ impl VectorLoop {
         values
     }
 
-    /// Writes the kernel once, for the trips from `ahead` on, and advances `carried`.
+    /// Writes the kernel once, for the iterations from `ahead` on, and advances `carried`.
     fn emit_round(
         &self,
         emitter: &mut Emitter<'_, '_>,
@@ -186,7 +188,7 @@ impl VectorLoop {
         for (register, &(ref op, ty)) in &self.kernel.ops {
             let mut place = |emitter: &mut Emitter<'_, '_>, stream: usize, offset| {
                 let stream = &self.streams[stream];
-                let (base, offset) = stage.address(emitter, recurrence_of(stream), ahead, offset);
+                let (base, offset) = stage.element(emitter, stream, ahead, offset);
                 (vector_flags(stream.access.flags), base, offset)
             };
             values[register] = match *op {
@@ -229,7 +231,7 @@ fn vector_flags(flags: MemFlagsData) -> MemFlagsData {
     ordered.with_alias_region(flags.alias_region())
 }
 
-/// Fails if anything could tell that several trips ran side by side.
+/// Fails if anything could tell that several iterations ran side by side.
 fn check_order(survey: &Survey) -> Result<(), Obstacle> {
     let codes =
         survey.streams.iter().filter(|it| it.may_trap).map(|it| it.access.flags.trap_code());
@@ -240,9 +242,9 @@ fn check_order(survey: &Survey) -> Result<(), Obstacle> {
     if survey.may_stop_early {
         Err("what it loads or computes decides when it ends or traps")
     } else if survey.may_poll {
-        Err("another thread may be watching an address that it uses on each trip")
+        Err("another thread may be watching an address that it uses on each iteration")
     } else if !codes.is_empty() && !is_any_trap_alike {
-        Err("an access may trap, and memory must then be as the earlier trips left it")
+        Err("an access may trap, and memory must then be as the earlier iterations left it")
     } else {
         Ok(())
     }

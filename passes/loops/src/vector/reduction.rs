@@ -1,4 +1,4 @@
-//! Reductions: values to which each trip adds a term, by an operation whose order does not matter.
+//! Reductions: values to which each iteration adds a term, by an operation whose order does not matter.
 
 use clipo_analysis::low_bits;
 use clipo_ir::{Assumption, Symbols};
@@ -17,9 +17,9 @@ pub(super) struct Reduction {
     pub(super) param: Value,
     pub(super) ty: Type,
     pub(super) opcode: Opcode,
-    /// What one trip adds, which depends on nothing that is carried.
+    /// What one iteration adds, which depends on nothing that is carried.
     pub(super) term: Node,
-    /// What the parameter becomes if any term is not zero, where it is a flag that some trips set.
+    /// What the parameter becomes if any term is not zero, where it is a flag that some iterations set.
     found: Option<Expr>,
 }
 
@@ -44,7 +44,8 @@ impl Reduction {
         }
         let mut search = Search { graph, param, opcode: None, steps: MAX_STEPS };
         let found = search.term(next).flatten().zip(search.opcode);
-        let (term, opcode) = found.ok_or("a trip needs a value that the one before it computes")?;
+        let (term, opcode) =
+            found.ok_or("an iteration needs a value that the one before it computes")?;
         if matches!(opcode, Opcode::Fadd | Opcode::Fmul)
             && !symbols.assumes(Assumption::ReassociateFloats)
         {
@@ -142,7 +143,7 @@ impl Search<'_> {
             Expr::Carried(param) if param == self.param => return Some(None),
             Expr::Select(mask, a, b) if is_free(self.graph, mask) => {
                 let terms = [self.term(a)?, self.term(b)?];
-                // Their identities would quiet a NaN that no trip has touched.
+                // Their identities would quiet a NaN that no iteration has touched.
                 if matches!(self.opcode?, Fmin | Fmax) && terms.contains(&None) {
                     return None;
                 }

@@ -1,7 +1,7 @@
 //! Instruction selection: each node of a graph becomes as many vectors as its lanes need.
 //!
 //! The narrowest type sets the number of lanes, so a wider one takes several *parts*. Lanes are in the
-//! order of memory for most of the accesses: in a loop that runs downward, the last trip comes first.
+//! order of memory for most of the accesses: in a loop that runs downward, the last iteration comes first.
 
 use clipo_analysis::{IntRange, Linear, low_bits};
 use cranelift_codegen::entity::{EntitySet, PrimaryMap, SecondaryMap};
@@ -48,7 +48,7 @@ pub(super) fn kernel(
     effects.retain(|effect| live.contains(effect.node));
     let live: Vec<_> = live.iter().map(|node| graph[node]).collect();
     if live.iter().any(|data| data.is_carried) {
-        return Err("it uses a running total on each trip");
+        return Err("it uses a running total on each iteration");
     }
     let narrowest =
         live.iter().map(|data| data.ty.bytes()).min().ok_or("it has nothing to do in vectors")?;
@@ -297,10 +297,11 @@ impl Selector<'_> {
         let recurrence = self.survey.recurrence(self.func, value).expect("a ramp is a recurrence");
         let step = recurrence.step.offset() as u64;
         let lanes = u64::from(self.kernel.lanes);
-        let (first_trip, trips_per_lane) =
+        let (first_iteration, iterations_per_lane) =
             if self.runs_downward { (lanes - 1, u64::MAX) } else { (0, 1) };
-        let rise = |count: u64| count.wrapping_mul(trips_per_lane).wrapping_mul(step);
-        let offset = |index: u32| first_trip.wrapping_mul(step).wrapping_add(rise(index.into()));
+        let rise = |count: u64| count.wrapping_mul(iterations_per_lane).wrapping_mul(step);
+        let offset =
+            |index: u32| first_iteration.wrapping_mul(step).wrapping_add(rise(index.into()));
         let first = self.carry(lane, offset, Some(recurrence.start.truncated(lane.bits())));
         let plus = |this: &mut Self, amount| {
             let amount = this.constant(lane, amount);

@@ -6,10 +6,12 @@ mod counters;
 mod hoist;
 mod layout;
 mod spill;
+mod unaligned;
 mod widen_loads;
 
 pub use alias_regions::AliasRegions;
 pub use anchor::Anchor;
 pub use layout::Layout;
 pub use spill::Spill;
+pub(crate) use unaligned::hide_unaligned_loads;
 pub use widen_loads::WidenLoads;

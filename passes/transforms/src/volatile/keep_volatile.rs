@@ -38,7 +38,10 @@ pub struct KeepVolatile;
 
 impl Transform for KeepVolatile {
     fn run(&self, cx: &mut PassContext<'_>) {
-        cx.edit_functions(keep_apart_if_changed);
+        cx.edit_functions(|editor, notes| {
+            keep_apart_if_changed(editor, notes);
+            crate::backend::hide_unaligned_loads(editor);
+        });
     }
 
     fn may_use(&self, _analysis: &str) -> bool {

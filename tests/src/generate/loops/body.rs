@@ -1,4 +1,4 @@
-//! The statements of one trip of a kernel.
+//! The statements of one iteration of a kernel.
 
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F32, F64, I8, I16, I32, I64, I128};
@@ -6,53 +6,57 @@ use cranelift_codegen::ir::{Type, Value};
 
 use super::super::builder::Builder;
 use super::super::types::Kind;
-use super::kernel::Trip;
+use super::kernel::Iteration;
 use super::{ARRAYS, Counter, Purpose, TOTAL};
 
 impl Builder<'_> {
-    pub(super) fn write_trip(&mut self, trip: &mut Trip) {
-        let element = trip.design.arrays[0].element;
-        match trip.design.purpose {
+    pub(super) fn write_iteration(&mut self, iteration: &mut Iteration) {
+        let element = iteration.design.arrays[0].element;
+        match iteration.design.purpose {
             Purpose::Fill => {
                 let byte = self.dice().pick(&[0, 0, -1, 0x0101_0101_0101_0101, 7]);
                 let value =
                     if element == I8 { self.number(I8) } else { self.constant(element, byte) };
-                let place = self.element_of(trip, 0);
-                emit!(self, "store {}{value}, {place}", flags(trip));
+                let place = self.element_of(iteration, 0);
+                emit!(self, "store {}{value}, {place}", flags(iteration));
             }
             Purpose::Copy => {
                 let source = self.dice().pick(&[0, 1, 1, 1]);
-                let value =
-                    op!(self, "load.{element} {}{}", flags(trip), self.element_of(trip, source));
-                emit!(self, "store {}{value}, {}", flags(trip), self.element_of(trip, 0));
+                let value = op!(
+                    self,
+                    "load.{element} {}{}",
+                    flags(iteration),
+                    self.element_of(iteration, source)
+                );
+                emit!(self, "store {}{value}, {}", flags(iteration), self.element_of(iteration, 0));
             }
             Purpose::Count => {
                 if self.dice().chance(25) {
-                    self.check_index(trip, trip.index);
+                    self.check_index(iteration, iteration.index);
                 }
-                for (total, ty) in &mut trip.totals {
+                for (total, ty) in &mut iteration.totals {
                     let term = match self.dice().chance(50) {
-                        true => self.convert(trip.index.0, trip.index.1, *ty),
+                        true => self.convert(iteration.index.0, iteration.index.1, *ty),
                         false => self.number(*ty),
                     };
                     *total = op!(self, "iadd {total}, {term}");
                 }
             }
-            Purpose::Anything | Purpose::Vectors => self.compute(trip),
+            Purpose::Anything | Purpose::Vectors => self.compute(iteration),
         }
     }
 
-    fn compute(&mut self, trip: &mut Trip) {
-        let is_wild = trip.design.purpose == Purpose::Anything;
+    fn compute(&mut self, iteration: &mut Iteration) {
+        let is_wild = iteration.design.purpose == Purpose::Anything;
         for _ in 0..self.dice().between(1, 2) {
-            self.load_element(trip);
+            self.load_element(iteration);
         }
         for _ in 0..self.dice().below(5) {
             match self.dice().below(20) {
-                0..3 => self.load_element(trip),
-                3..6 => self.choose_by_branch(trip),
-                6 => self.store_element(trip),
-                11 | 12 => self.combine_elements(trip),
+                0..3 => self.load_element(iteration),
+                3..6 => self.choose_by_branch(iteration),
+                6 => self.store_element(iteration),
+                11 | 12 => self.combine_elements(iteration),
                 7 | 8 if is_wild => {
                     let tested = self.lane_condition();
                     let rarely = op!(self, "icmp eq {}, {}", self.index(9), self.word(1));
@@ -62,7 +66,7 @@ impl Builder<'_> {
                         op!(self, "band {tested}, {rarely}"),
                         self.constant(I8, 0)
                     );
-                    self.leave_unless(trip, stays);
+                    self.leave_unless(iteration, stays);
                 }
                 9 | 10 if is_wild => {
                     let sum = self.sum;
@@ -74,18 +78,18 @@ impl Builder<'_> {
                 _ => self.lane_arithmetic(),
             }
         }
-        for at in 0..trip.totals.len() {
-            self.accumulate(trip, at);
+        for at in 0..iteration.totals.len() {
+            self.accumulate(iteration, at);
         }
-        if trip.totals.is_empty() || self.dice().chance(30) {
-            self.store_element(trip);
+        if iteration.totals.is_empty() || self.dice().chance(30) {
+            self.store_element(iteration);
         }
     }
 
     /// What C does with two small elements: a saturating sum or difference, an average, or a product.
-    fn combine_elements(&mut self, trip: &Trip) {
-        let ty = trip.design.arrays[0].element;
-        if !matches!(ty, I8 | I16) || trip.design.arrays[1].element != ty {
+    fn combine_elements(&mut self, iteration: &Iteration) {
+        let ty = iteration.design.arrays[0].element;
+        if !matches!(ty, I8 | I16) || iteration.design.arrays[1].element != ty {
             return;
         }
         let form = self.dice().below(4);
@@ -95,8 +99,8 @@ impl Builder<'_> {
                 self,
                 "{sign}load{}.i32 {}{}",
                 ty.bits(),
-                flags(trip),
-                self.element_of(trip, number)
+                flags(iteration),
+                self.element_of(iteration, number)
             )
         });
         let slip = self.dice().pick(&[0, 0, 0, 0, 1, -1]);
@@ -118,23 +122,25 @@ impl Builder<'_> {
     }
 
     /// The parameter at `position`, or its copy in the record.
-    fn parameter(&mut self, trip: &Trip, position: usize) -> Value {
-        match trip.reloads {
-            true => op!(self, "load.i64 {}{}+{}", flags(trip), trip.params[6], 8 * position),
-            false => trip.params[position],
+    fn parameter(&mut self, iteration: &Iteration, position: usize) -> Value {
+        match iteration.reloads {
+            true => {
+                op!(self, "load.i64 {}{}+{}", flags(iteration), iteration.params[6], 8 * position)
+            }
+            false => iteration.params[position],
         }
     }
 
-    /// The operand of an access to this trip's element of an array, or to one a little past it.
-    fn element_of(&mut self, trip: &Trip, number: usize) -> String {
-        let array = trip.design.arrays[number];
+    /// The operand of an access to this iteration's element of an array, or to one a little past it.
+    fn element_of(&mut self, iteration: &Iteration, number: usize) -> String {
+        let array = iteration.design.arrays[number];
         let size = i64::from(array.element.bytes());
         let past = self.dice().pick(&[0, array.reach, array.reach, array.reach / 2]);
-        if let Some(cursor) = trip.cursors[number] {
+        if let Some(cursor) = iteration.cursors[number] {
             return format!("{cursor}+{}", past * size);
         }
-        let (mut index, mut ty) = trip.index;
-        if trip.design.counter == Counter::Byte {
+        let (mut index, mut ty) = iteration.index;
+        if iteration.design.counter == Counter::Byte {
             index = match self.dice().chance(50) {
                 true => op!(self, "uextend.i64 {index}"),
                 false => op!(self, "iadd {}, {}", op!(self, "sextend.i64 {index}"), self.word(128)),
@@ -142,14 +148,19 @@ impl Builder<'_> {
             ty = I64;
         }
         if self.dice().chance(8) {
-            let last =
-                op!(self, "iadd {}, {}", self.convert(trip.count, I64, ty), self.constant(ty, -1));
+            let last = op!(
+                self,
+                "iadd {}, {}",
+                self.convert(iteration.count, I64, ty),
+                self.constant(ty, -1)
+            );
             index = op!(self, "isub {last}, {index}");
         }
         if array.stride > 1 {
             // Half of the time it is not known to be a constant.
             let stride = self.word(array.stride);
-            let hidden = op!(self, "select {}, {stride}, {}", trip.params[6], trip.params[3]);
+            let hidden =
+                op!(self, "select {}, {stride}, {}", iteration.params[6], iteration.params[3]);
             let stride = self.dice().pick(&[stride, hidden]);
             index = op!(self, "imul {index}, {}", self.convert(stride, I64, ty));
         }
@@ -158,7 +169,7 @@ impl Builder<'_> {
             index = op!(self, "iadd {index}, {}", self.constant(ty, in_index));
         }
         if self.dice().chance(30) {
-            self.check_index(trip, (index, ty));
+            self.check_index(iteration, (index, ty));
         }
         let index = self.convert(index, ty, I64);
         let distance = match self.dice().chance(50) {
@@ -167,20 +178,23 @@ impl Builder<'_> {
         };
         format!(
             "{}+{}",
-            op!(self, "iadd {}, {distance}", self.parameter(trip, number)),
+            op!(self, "iadd {}, {distance}", self.parameter(iteration, number)),
             (past - in_index) * size
         )
     }
 
     /// A bounds check, in one of the ways that front ends write it.
-    fn check_index(&mut self, trip: &Trip, (index, ty): (Value, Type)) {
-        let is_plain =
-            (index, ty) == trip.index && matches!(trip.design.counter, Counter::Index { .. });
+    fn check_index(&mut self, iteration: &Iteration, (index, ty): (Value, Type)) {
+        let is_plain = (index, ty) == iteration.index
+            && matches!(iteration.design.counter, Counter::Index { .. });
         if ty == I8 {
             return;
         }
-        let length =
-            if is_plain && self.dice().chance(30) { trip.count } else { self.parameter(trip, 4) };
+        let length = if is_plain && self.dice().chance(30) {
+            iteration.count
+        } else {
+            self.parameter(iteration, 4)
+        };
         let (index, ty) =
             if self.dice().chance(40) { (self.convert(index, ty, I64), I64) } else { (index, ty) };
         let length = self.convert(length, I64, ty);
@@ -192,11 +206,11 @@ impl Builder<'_> {
             }
             1 => op!(self, "icmp ne {index}, {length}"),
             2 => op!(self, "icmp sge {length}, {index}"),
-            4 if !trip.design.traps => {
+            4 if !iteration.design.traps => {
                 let cond = self.dice().pick(IntCC::all());
                 op!(self, "icmp {cond} {index}, {}", op!(self, "isub {length}, {index}"))
             }
-            3 if !trip.design.traps && !self.world.is_riscv() => {
+            3 if !iteration.design.traps && !self.world.is_riscv() => {
                 let (opcode, most) =
                     self.dice().pick(&[("sadd", i64::MAX >> (64 - ty.bits())), ("uadd", -1)]);
                 let near = op!(self, "iadd {index}, {}", self.constant(ty, most - 70));
@@ -207,36 +221,40 @@ impl Builder<'_> {
             }
             _ => op!(self, "icmp ult {index}, {length}"),
         };
-        match trip.design.traps {
+        match iteration.design.traps {
             true => emit!(self, "trapz {passes}, user{}", self.dice().between(5, 6)),
-            false => self.leave_unless(trip, passes),
+            false => self.leave_unless(iteration, passes),
         }
     }
 
-    /// The way out shows how far the loop had come.
-    fn leave_unless(&mut self, trip: &Trip, stays: Value) {
+    /// The exit shows how far the loop had come.
+    fn leave_unless(&mut self, iteration: &Iteration, stays: Value) {
         let [next, out] = [(); 2].map(|()| self.new_block());
         emit!(self, "brif {stays}, {next}, {out}");
         let mark = self.dice().pick(&["", " cold", " cold"]);
         self.line(&format!("{out}{mark}:"));
         let sum = self.sum;
-        trip.totals.iter().chain([&trip.index]).for_each(|&(value, ty)| self.observe(value, ty));
-        emit!(self, "jump {}({})", trip.failure, self.sum);
+        iteration
+            .totals
+            .iter()
+            .chain([&iteration.index])
+            .for_each(|&(value, ty)| self.observe(value, ty));
+        emit!(self, "jump {}({})", iteration.failure, self.sum);
         self.sum = sum;
         self.start(next, &[]);
     }
 
-    fn load_element(&mut self, trip: &Trip) {
+    fn load_element(&mut self, iteration: &Iteration) {
         let number = self.dice().below(ARRAYS as u32) as usize;
-        let ty = trip.design.arrays[number].element;
-        let place = self.element_of(trip, number);
+        let ty = iteration.design.arrays[number].element;
+        let place = self.element_of(iteration, number);
         let (load, ty) = match ty {
             I8 | I16 if self.dice().chance(25) => {
                 (format!("{}load{}.i32", self.dice().pick(&['s', 'u']), ty.bits()), I32)
             }
             _ => (format!("load.{ty}"), ty),
         };
-        let value = op!(self, "{load} {}{place}", flags(trip));
+        let value = op!(self, "{load} {}{place}", flags(iteration));
         self.hold(value, Kind::Number(ty));
         if matches!(ty, I8 | I16) && self.dice().chance(60) {
             let promoted = self.convert(value, ty, I32);
@@ -244,21 +262,21 @@ impl Builder<'_> {
         }
     }
 
-    fn store_element(&mut self, trip: &Trip) {
+    fn store_element(&mut self, iteration: &Iteration) {
         let number = self.dice().pick(&[0, 1, 2, 2, 2]);
-        let place = self.element_of(trip, number);
-        self.store_newest(trip, number, &place);
+        let place = self.element_of(iteration, number);
+        self.store_newest(iteration, number, &place);
     }
 
-    fn store_newest(&mut self, trip: &Trip, number: usize, place: &str) {
-        let ty = trip.design.arrays[number].element;
+    fn store_newest(&mut self, iteration: &Iteration, number: usize, place: &str) {
+        let ty = iteration.design.arrays[number].element;
         let (value, from) = self.newest();
         if matches!(ty, I8 | I16)
             && from.is_int()
             && ty.bits() < from.bits()
             && self.dice().chance(30)
         {
-            return emit!(self, "istore{} {}{value}, {place}", ty.bits(), flags(trip));
+            return emit!(self, "istore{} {}{value}, {place}", ty.bits(), flags(iteration));
         }
         let mut value = self.lane_conversion(value, from, ty);
         if ty.is_float() {
@@ -266,7 +284,7 @@ impl Builder<'_> {
             let is_number = op!(self, "fcmp ord {value}, {value}");
             value = op!(self, "select {is_number}, {value}, {}", self.constant(ty, 0));
         }
-        emit!(self, "store {}{value}, {place}", flags(trip));
+        emit!(self, "store {}{value}, {place}", flags(iteration));
     }
 
     fn newest(&self) -> (Value, Type) {
@@ -403,22 +421,22 @@ impl Builder<'_> {
     }
 
     /// A diamond whose arms compute a value, and may branch again, load, or store to one element.
-    fn choose_by_branch(&mut self, trip: &Trip) {
+    fn choose_by_branch(&mut self, iteration: &Iteration) {
         let [first, second, join] = [(); 3].map(|()| self.new_block());
         let ty = self.newest().1;
-        let place = self.dice().chance(25).then(|| self.element_of(trip, 2));
+        let place = self.dice().chance(25).then(|| self.element_of(iteration, 2));
         emit!(self, "brif {}, {first}, {second}", self.lane_condition());
         for arm in [first, second] {
             self.start(arm, &[]);
             self.scoped(|this| {
                 match this.dice().below(12) {
-                    0 => this.load_element(trip),
-                    1 | 2 if this.context.nesting < 2 => this.choose_by_branch(trip),
+                    0 => this.load_element(iteration),
+                    1 | 2 if this.context.nesting < 2 => this.choose_by_branch(iteration),
                     1..6 => {}
                     _ => this.lane_arithmetic(),
                 }
                 if let Some(place) = place.as_ref().filter(|_| this.dice().chance(90)) {
-                    this.store_newest(trip, 2, place);
+                    this.store_newest(iteration, 2, place);
                 }
                 let (value, from) = this.newest();
                 emit!(this, "jump {join}({})", this.lane_conversion(value, from, ty));
@@ -428,8 +446,8 @@ impl Builder<'_> {
         self.hold(chosen, Kind::Number(ty));
     }
 
-    fn accumulate(&mut self, trip: &mut Trip, at: usize) {
-        let (total, ty) = trip.totals[at];
+    fn accumulate(&mut self, iteration: &mut Iteration, at: usize) {
+        let (total, ty) = iteration.totals[at];
         // C computes in `int`, and narrows the result again.
         let wide = if matches!(ty, I8 | I16) && self.dice().chance(40) { I32 } else { ty };
         let (term, from) = self.newest();
@@ -456,7 +474,7 @@ impl Builder<'_> {
                 op!(self, "{opcode} {x}, {y}")
             ),
             3 if self.dice().chance(50) => {
-                let found = self.dice().pick(&[trip.params[5], trip.params[3]]);
+                let found = self.dice().pick(&[iteration.params[5], iteration.params[3]]);
                 let found = if self.dice().chance(50) {
                     self.constant(wide, 1)
                 } else {
@@ -475,15 +493,15 @@ impl Builder<'_> {
             _ => op!(self, "{opcode} {x}, {y}"),
         };
         let new = self.convert(new, wide, ty);
-        trip.totals[at].0 = new;
+        iteration.totals[at].0 = new;
         if ty.is_int() && self.dice().chance(15) {
-            emit!(self, "store {}{new}, {}+{TOTAL}", flags(trip), trip.params[6]);
+            emit!(self, "store {}{new}, {}+{TOTAL}", flags(iteration), iteration.params[6]);
         } else if self.dice().chance(5) {
             self.hold(new, Kind::Number(ty));
         }
     }
 }
 
-fn flags(trip: &Trip) -> &'static str {
-    if trip.design.may_fault { "" } else { "notrap " }
+fn flags(iteration: &Iteration) -> &'static str {
+    if iteration.design.may_fault { "" } else { "notrap " }
 }

@@ -7,8 +7,8 @@ use super::super::builder::{Builder, list};
 use super::super::types::Kind;
 use super::{ARRAYS, Counter, Design, Purpose};
 
-/// What the statements of one trip can use.
-pub(super) struct Trip {
+/// What the statements of one iteration can use.
+pub(super) struct Iteration {
     pub(super) design: Design,
     /// The kernel's parameters.
     pub(super) params: Vec<Value>,
@@ -24,7 +24,7 @@ pub(super) struct Trip {
     pub(super) failure: Block,
 }
 
-/// A parameter of the header, and what each trip adds to it.
+/// A parameter of the header, and what each iteration adds to it.
 struct Variable {
     first: Value,
     ty: Type,
@@ -36,13 +36,14 @@ impl Builder<'_> {
         let design = self.world.designs[number].clone();
         let [entry, header, body, done, failure, nothing] = [(); 6].map(|()| self.new_block());
         let params = self.start(entry, &[I64; 7]);
-        let trips = design.fixed_trips.map_or(params[3], |trips| self.word(trips));
+        let iterations =
+            design.fixed_iterations.map_or(params[3], |iterations| self.word(iterations));
         self.sum = params[5];
         for ty in [I8, I32, design.arrays[0].element] {
             let invariant = self.convert(params[5], I64, ty);
             self.hold(invariant, Kind::Number(ty));
         }
-        let (variables, end) = self.variables(&design, &params, trips);
+        let (variables, end) = self.variables(&design, &params, iterations);
         let total_types = self.total_types(&design);
         let mut firsts: Vec<_> = variables.iter().map(|it| it.first).collect();
         firsts.extend(total_types.iter().map(|&ty| self.number(ty)));
@@ -50,9 +51,9 @@ impl Builder<'_> {
             variables.iter().map(|it| it.ty).chain(total_types.iter().copied()).collect();
 
         let tests_at_top = self.dice().chance(50);
-        match tests_at_top || design.fixed_trips.is_some() {
+        match tests_at_top || design.fixed_iterations.is_some() {
             true => emit!(self, "jump {header}({})", list(&firsts)),
-            false => emit!(self, "brif {trips}, {header}({}), {nothing}", list(&firsts)),
+            false => emit!(self, "brif {iterations}, {header}({}), {nothing}", list(&firsts)),
         }
         let current = self.start(header, &types);
         let Variable { ty, step, .. } = variables[0];
@@ -73,18 +74,18 @@ impl Builder<'_> {
         if cursors[0].is_none() && self.dice().chance(40) {
             self.hold(current[0], Kind::Number(ty));
         }
-        let mut trip = Trip {
+        let mut iteration = Iteration {
             reloads: self.dice().chance(30),
             index: (used(index), variables[index].ty),
-            count: if design.counter == Counter::Byte { self.word(256) } else { trips },
+            count: if design.counter == Counter::Byte { self.word(256) } else { iterations },
             totals: current[variables.len()..].iter().copied().zip(total_types).collect(),
             design: design.clone(),
             params,
             cursors,
             failure,
         };
-        self.write_trip(&mut trip);
-        nexts.extend(trip.totals.iter().map(|total| total.0));
+        self.write_iteration(&mut iteration);
+        nexts.extend(iteration.totals.iter().map(|total| total.0));
         let again = format!("{header}({})", list(&nexts));
         match tests_at_top {
             true => emit!(self, "jump {again}"),
@@ -109,7 +110,7 @@ impl Builder<'_> {
         let code = self.start(failure, &[I64])[0];
         emit!(self, "return {code}");
         self.start(nothing, &[]);
-        emit!(self, "return {trips}");
+        emit!(self, "return {iterations}");
     }
 
     /// The counter, an index if that is none, and perhaps a pointer into the second array. Also where the
@@ -118,10 +119,10 @@ impl Builder<'_> {
         &mut self,
         design: &Design,
         params: &[Value],
-        trips: Value,
+        iterations: Value,
     ) -> (Vec<Variable>, Value) {
         let index = |this: &mut Self, ty, falls| match falls {
-            true => Variable { first: this.convert(trips, I64, ty), ty, step: -1 },
+            true => Variable { first: this.convert(iterations, I64, ty), ty, step: -1 },
             false => Variable { first: this.constant(ty, 0), ty, step: 1 },
         };
         let pointer = |this: &mut Self, number: usize, falls| {
@@ -131,7 +132,7 @@ impl Builder<'_> {
                 this,
                 "iadd {}, {}",
                 params[number],
-                op!(this, "imul {trips}, {}", this.word(step))
+                op!(this, "imul {iterations}, {}", this.word(step))
             );
             Variable {
                 first: if falls { end } else { params[number] },
@@ -159,13 +160,13 @@ impl Builder<'_> {
         let Variable { first, ty, step } = variables[0];
         let end = match design.counter {
             Counter::Index { falls: true, .. } => self.constant(ty, 0),
-            Counter::Index { .. } => self.convert(trips, I64, ty),
+            Counter::Index { .. } => self.convert(iterations, I64, ty),
             _ => {
-                let trips = self.convert(trips, I64, ty);
+                let iterations = self.convert(iterations, I64, ty);
                 op!(
                     self,
                     "iadd {first}, {}",
-                    op!(self, "imul {trips}, {}", self.constant(ty, step))
+                    op!(self, "imul {iterations}, {}", self.constant(ty, step))
                 )
             }
         };
@@ -218,7 +219,7 @@ impl Builder<'_> {
             end = op!(self, "iadd {end}, {}", self.constant(ty, -step));
         }
         let cond = if step < 0 { cond.swap_args() } else { cond };
-        let (cond, ways) = match self.dice().chance(70) {
+        let (cond, successors) = match self.dice().chance(70) {
             true => (cond, format!("{again}, {done}")),
             false => (cond.complement(), format!("{done}, {again}")),
         };
@@ -226,6 +227,6 @@ impl Builder<'_> {
             true => op!(self, "icmp {cond} {counter}, {end}"),
             false => op!(self, "icmp {} {end}, {counter}", cond.swap_args()),
         };
-        emit!(self, "brif {tested}, {ways}");
+        emit!(self, "brif {tested}, {successors}");
     }
 }

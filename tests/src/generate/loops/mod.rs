@@ -4,8 +4,8 @@
 //! lengths round every vector width, with arrays that end or start at an unmapped page, or that overlap.
 //! Last it runs one so that a check or an access fails in mid-loop. The next call hashes what that left.
 //!
-//! A kernel is `(a, b, c, n, length, k, record) -> checksum`. It makes at most `n` trips. The record holds
-//! the first five again, for a kernel that loads them on each trip, and then a total.
+//! A kernel is `(a, b, c, n, length, k, record) -> checksum`. It makes at most `n` iterations. The record holds
+//! the first five again, for a kernel that loads them on each iteration, and then a total.
 
 mod body;
 mod kernel;
@@ -62,8 +62,8 @@ pub(super) struct Design {
     counter: Counter,
     purpose: Purpose,
     arrays: [Array; ARRAYS],
-    /// It ignores `n`, and makes this many trips.
-    fixed_trips: Option<i64>,
+    /// It ignores `n`, and makes this many iterations.
+    fixed_iterations: Option<i64>,
     /// Its accesses are not `notrap`, so it may be run off the end of an array.
     may_fault: bool,
     /// Its checks trap, and do not just leave the loop.
@@ -94,12 +94,12 @@ impl Design {
             },
             reach: dice.pick(&[0, 0, 0, 1, 4, 17]),
         });
-        let fixed_trips = dice.chance(15).then(|| dice.pick(&LENGTHS[1..20]).into());
+        let fixed_iterations = dice.chance(15).then(|| dice.pick(&LENGTHS[1..20]).into());
         Self {
             counter,
             purpose,
             arrays,
-            fixed_trips,
+            fixed_iterations,
             may_fault: dice.chance(15),
             traps: dice.chance(50),
         }
@@ -126,8 +126,8 @@ impl Builder<'_> {
             let [from, to] = [0, LENGTHS.len() as i64].map(|it| self.word(it));
             self.count(from, to, 1, LENGTHS.len() as u32, |this, round| {
                 let place = op!(this, "iadd {}, {round}", this.data_address("%lengths"));
-                let trips = op!(this, "uload8.i64 notrap {place}");
-                this.run_kernel(number, regions, trips, false);
+                let iterations = op!(this, "uload8.i64 notrap {place}");
+                this.run_kernel(number, regions, iterations, false);
                 regions.into_iter().for_each(|region| this.hash_and_stir(region));
             });
         }
@@ -141,9 +141,9 @@ impl Builder<'_> {
         let is_last = op!(self, "icmp eq {argument}, {}", self.word(2));
         let goes_wrong = op!(self, "bxor {is_last}, {}", self.constant(I8, 1));
         self.when(goes_wrong, |this| {
-            let trips = this.dice().pick(&LENGTHS[9..]);
-            let trips = this.word(trips);
-            this.run_kernel(number, regions, trips, true);
+            let iterations = this.dice().pick(&LENGTHS[9..]);
+            let iterations = this.word(iterations);
+            this.run_kernel(number, regions, iterations, true);
         });
         emit!(self, "return {}", self.sum);
     }
@@ -187,12 +187,13 @@ impl Builder<'_> {
         &mut self,
         number: usize,
         regions: [Value; ARRAYS],
-        trips: Value,
+        iterations: Value,
         goes_wrong: bool,
     ) {
         let design = self.world.designs[number].clone();
-        let trips = design.fixed_trips.map_or(trips, |trips| self.word(trips));
-        let elements = if design.counter == Counter::Byte { self.word(256) } else { trips };
+        let iterations =
+            design.fixed_iterations.map_or(iterations, |iterations| self.word(iterations));
+        let elements = if design.counter == Counter::Byte { self.word(256) } else { iterations };
         let overlaps = self.dice().chance(35);
         let mut args = Vec::new();
         for (array, region) in design.arrays.into_iter().zip(regions) {
@@ -231,7 +232,7 @@ impl Builder<'_> {
                 op!(self, "select {}, {ample}, {scarce}", op!(self, "band {}, {bits}", self.sum))
             }
         };
-        args.extend([trips, length]);
+        args.extend([iterations, length]);
         let record = self.new_slot(TOTAL as u32 + 8);
         for (index, arg) in args.iter().chain([&self.sum.clone()]).enumerate() {
             emit!(self, "store notrap {arg}, {record}+{}", 8 * index);

@@ -6,6 +6,16 @@ use cranelift_codegen::ir::{Block, InstBuilder, Opcode, Value};
 use target_lexicon::Architecture;
 
 use crate::emitter::{Emitter, args};
+use crate::sandbox::Sandboxed;
+use crate::stream::Stream;
+
+/// What a fast path has done.
+pub(crate) struct Progress {
+    /// How many iterations, as an `i64`.
+    pub(crate) iterations: Value,
+    /// Each parameter of the header that is no recurrence, with its value for the next iteration.
+    pub(crate) carried: Vec<(Value, Value)>,
+}
 
 /// A parameter that follows a recurrence.
 struct Cursor {
@@ -14,14 +24,14 @@ struct Cursor {
     param: Value,
 }
 
-/// A loop, under construction, that does `width` trips of the original at a time.
+/// A loop, under construction, that does `width` iterations of the original at a time.
 pub(crate) struct Stage {
     /// The block before it, which stays open for the first values of cursors.
     entry: Block,
     header: Block,
-    /// The first values of the header's parameters: the number of the trip, then what is carried.
+    /// The first values of the header's parameters: the number of the iteration, then what is carried.
     firsts: Vec<Value>,
-    /// The number of the trip.
+    /// The number of the iteration.
     pub(crate) index: Value,
     until: Value,
     width: u32,
@@ -30,7 +40,7 @@ pub(crate) struct Stage {
 }
 
 /// Whether a recurrence costs no parameter, because it is the index or an address can scale that.
-pub(super) fn needs_no_cursor(step: &Linear, architecture: Option<Architecture>) -> bool {
+pub(crate) fn needs_no_cursor(step: &Linear, architecture: Option<Architecture>) -> bool {
     match step.as_signed() {
         Some(0 | 1) => true,
         Some(2 | 4 | 8) => architecture == Some(Architecture::X86_64) && step.bits() == 64,
@@ -39,7 +49,7 @@ pub(super) fn needs_no_cursor(step: &Linear, architecture: Option<Architecture>)
 }
 
 impl Stage {
-    /// Starts a loop from the trip `from` up to `until`, which is a multiple of `width` later, and at
+    /// Starts a loop from the iteration `from` up to `until`, which is a multiple of `width` later, and at
     /// least one. Gives the parameters that start as `carried`.
     pub(crate) fn open(
         emitter: &mut Emitter<'_, '_>,
@@ -68,7 +78,7 @@ impl Stage {
         )
     }
 
-    /// What `recurrence` is `ahead` trips after the index, as a value and a constant to add to it.
+    /// What `recurrence` is `ahead` iterations after the index, as a value and a constant to add to it.
     fn split(
         &mut self,
         emitter: &mut Emitter<'_, '_>,
@@ -120,6 +130,26 @@ impl Stage {
         }
     }
 
+    /// The same for the element of `stream` that is `more` bytes from the one of that iteration.
+    pub(crate) fn element(
+        &mut self,
+        emitter: &mut Emitter<'_, '_>,
+        stream: &Stream,
+        ahead: u32,
+        more: i64,
+    ) -> (Value, i32) {
+        let Some(Sandboxed { base, index }) = &stream.sandboxed else {
+            let address = stream.address.as_ref().expect("its address is a recurrence");
+            return self.address(emitter, address, ahead, more);
+        };
+        // The loop comes to that element too, and the guard vouches that no index wraps until then.
+        let (index, offset) = self.split(emitter, index, ahead);
+        let index = emitter.with_constant(Opcode::Iadd, index, offset.wrapping_add(more));
+        let index = emitter.resize(index, base.bits(), false);
+        let base = emitter.linear(base);
+        (emitter.binary(Opcode::Iadd, base, index), 0)
+    }
+
     fn cursor(&mut self, emitter: &mut Emitter<'_, '_>, start: &Linear, step: &Linear) -> Value {
         if let Some(known) = self.cursors.iter().find(|it| it.start == *start && it.step == *step) {
             return known.param;
@@ -141,7 +171,7 @@ impl Stage {
         let after = emitter.new_block(&[]).0;
         let goes_on = emitter.cursor().ins().icmp(IntCC::NotEqual, index, self.until);
         let branch = emitter.cursor().ins().brif(goes_on, self.header, &args(&nexts), after, &[]);
-        emitter.estimate(branch, |trips| [trips / self.width as f32, 1.0]);
+        emitter.estimate(branch, |iterations| [iterations / self.width as f32, 1.0]);
 
         emitter.block = self.entry;
         for cursor in &self.cursors {

@@ -1,0 +1,69 @@
+//! What must hold of rewritten loops, and cannot be said in a file's comments.
+
+use clipo::Optimizer;
+use clipo::analysis::{Access, Cfg, definition};
+use clipo::ir::{Body, Module};
+use cranelift_codegen::ir::{InstructionData, Opcode, Value, ValueDef};
+
+use crate::compiled::listing;
+
+/// Whether `value` is a sum with a `uextend`, on every path. A cursor, which goes round, is too deep.
+fn has_narrow_index(body: &Body, value: Value, depth: u32) -> bool {
+    let func = body.func();
+    let recur = |value| depth > 0 && has_narrow_index(body, value, depth - 1);
+    match (func.dfg.value_def(value), definition(func, value)) {
+        (ValueDef::Param(block, position), _) => {
+            let edges = Cfg::of(body).preds(block).to_vec();
+            !edges.is_empty()
+                && edges.iter().all(|it| it.arg(func, position).as_value().is_some_and(recur))
+        }
+        (_, Some(&InstructionData::Binary { opcode: Opcode::Iadd, args })) => {
+            args.into_iter().any(recur)
+        }
+        (_, data) => data.is_some_and(|it| it.opcode() == Opcode::Uextend),
+    }
+}
+
+#[test]
+fn an_access_that_may_trap_keeps_its_index_of_32_bits() {
+    let text = include_str!("../../filetests/loops/wasm-index-keeps-its-32-bits.clif");
+    for passes in ["default", "indvars", "loops", "O3"] {
+        let module = Module::parse("test.clif", text).unwrap();
+        let module = Optimizer::new(passes).unwrap().run(module).unwrap();
+        let mut seen = 0;
+        for (_, body) in module.bodies() {
+            let func = body.func();
+            let accesses = body.insts().filter_map(|inst| Access::of(func, inst));
+            for access in accesses.filter(|access| !access.flags.notrap()) {
+                let address = access.address;
+                assert!(has_narrow_index(body, address, 6), "{address} after {passes}:\n{func}");
+                seen += 1;
+            }
+        }
+        assert!(seen > if passes == "indvars" { 3 } else { 4 }, "{passes} copied no loop");
+    }
+}
+
+#[test]
+fn no_comparison_takes_an_unaligned_operand_in_memory() {
+    // The store keeps the load from being folded, until it goes.
+    let text = "function %f(i64, f32x4) -> i32x4 {
+        ss0 = explicit_slot 8
+    block0(v0: i64, v1: f32x4):
+        v2 = load.f32x4 notrap v0
+        v3 = stack_addr.i64 ss0
+        store notrap v0, v3
+        v4 = fcmp lt v1, v2
+        return v4
+    }";
+    let comparison = |text: &str, passes| {
+        listing(text, passes)
+            .into_iter()
+            .find(|line| line.starts_with("cmp") && line.contains("ps"))
+    };
+    assert!(!comparison(text, "sroa").unwrap().contains('('));
+    let text =
+        include_str!("../../filetests/vectorize/float-comparison-of-an-unaligned-vector.clif")
+            .replace("target x86_64", "");
+    assert!(!comparison(&text, "loops").unwrap().contains('('));
+}
