@@ -10,7 +10,9 @@ mod training;
 mod trial;
 #[cfg(test)]
 mod upkeep;
+mod watch;
 
 pub use machine::{Arch, Features};
 pub use training::profile_of;
 pub use trial::random_pipeline;
+pub use watch::compare_accesses;

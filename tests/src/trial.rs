@@ -64,7 +64,15 @@ impl Trial<'_> {
         let module = Module::parse(&format!("seed-{}.clif", self.seed), &program.module)?;
         (self.tell)(Event::Count("programs".into(), 1));
         (self.tell)(Event::Count("instructions".into(), module.inst_count() as u64));
-        let expected = self.machine.checksums(&module, &program.outside)?;
+        let (expected, bounds) = match self.campaign.source.device {
+            true => {
+                self.machine.bounds(&module).map(|(results, bounds)| (results, Some(bounds)))?
+            }
+            false => (self.machine.checksums(&module, &program.outside)?, None),
+        };
+        if let Some(bounds) = &bounds {
+            (self.tell)(Event::Count("accesses".into(), bounds.most.len() as u64));
+        }
         let mut texts = BTreeSet::from([module.to_text()]);
 
         for pipeline in self.campaign.pipelines.iter().flat_map(|word| expand(word, self.seed)) {
@@ -75,7 +83,13 @@ impl Trial<'_> {
                 match self.campaign.job {
                     Job::Compare if texts.insert(text.clone()) => {
                         let output = Module::parse("output", &text)?;
-                        let found = self.machine.checksums(&output, &program.outside)?;
+                        let found = match &bounds {
+                            Some(bounds) => {
+                                let run = self.machine.watch(&output)?;
+                                bounds.check(&run.accesses).map(|()| run.results)?
+                            }
+                            None => self.machine.checksums(&output, &program.outside)?,
+                        };
                         let complaint = || format!("it gives {found:?}, not {expected:?}").into();
                         (found == expected).then_some(()).ok_or_else(complaint)
                     }
@@ -111,6 +125,9 @@ impl Trial<'_> {
     }
 
     fn profile(&self, module: &Module, kind: &str) -> Fallible<Profile> {
+        if self.campaign.source.device {
+            return Err("a program that drives a device cannot be trained".into());
+        }
         let outside = self.campaign.source.program(self.seed).outside;
         let (results, counters) = train(module, &outside)?;
         if results != Machine::Jit.checksums(module, &outside)? {

@@ -30,6 +30,8 @@ enum Command {
     Bisect(Campaign),
     /// Like `run`, in this process, where a debugger can see it
     Work(Campaign),
+    /// Compare the accesses of a program that drives the device with those of its optimized text
+    Accesses { original: PathBuf, optimized: PathBuf },
     /// Run a C program with probes, and check its promises and what `td-dsa` says of it
     Trace {
         /// A module with a `%main(argc, argv)`
@@ -69,12 +71,19 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
             );
         }
         Command::Work(campaign) => campaign.work()?,
+        Command::Accesses { original, optimized } => {
+            clipo_tests::compare_accesses(&read(&original)?, &read(&optimized)?)?;
+        }
         Command::Trace { file, argument, pipeline, full } => {
             let coverage = if full { Coverage::Full } else { Coverage::Sampled };
             return trace(&file, &argument, &pipeline, coverage);
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn read(file: &Path) -> Result<Module, Box<dyn Error>> {
+    Ok(Module::parse(&file.to_string_lossy(), &std::fs::read_to_string(file)?)?)
 }
 
 /// Reports on standard error, since the program has standard output.
@@ -84,8 +93,7 @@ fn trace(
     pipeline: &str,
     coverage: Coverage,
 ) -> Result<ExitCode, Box<dyn Error>> {
-    let module = Module::parse(&file.to_string_lossy(), &std::fs::read_to_string(file)?)?;
-    let mut manager = PassManager::new(module);
+    let mut manager = PassManager::new(read(file)?);
     manager.run(&Pipeline::parse(pipeline, &clipo::registry())?)?;
     let (analysis, module) = manager.analysis::<TdDsa>();
     let trace = Trace::of_command(module, argument, coverage)?;

@@ -31,6 +31,7 @@ macro_rules! emit {
 mod builder;
 mod calls;
 mod control;
+mod device;
 mod dice;
 mod disguise;
 mod library;
@@ -60,11 +61,26 @@ pub struct Source {
     /// Programs of loops over arrays, for the loop optimizer
     #[arg(long)]
     pub loops: bool,
+    /// Programs that drive a device; `compare` then compares their accesses too. It needs x86-64 Linux
+    #[arg(long, conflicts_with_all = ["on", "loops"])]
+    pub device: bool,
 }
 
 impl Source {
     /// The program of `seed`.
     pub fn program(self, seed: u64) -> Program {
+        let mut program = if self.device { device::program(seed) } else { self.general(seed) };
+        let level = match seed % 12 {
+            // It is so compiled in any case, but the passes are not always told.
+            0 | 3 | 6 | 9 => "",
+            1 | 7 if self.device => "set opt_level=none\n",
+            _ => "set opt_level=speed\n",
+        };
+        program.module.insert_str(0, &(level.to_owned() + &self.header(seed)));
+        program
+    }
+
+    fn general(self, seed: u64) -> Program {
         let mut world = world::World::new(seed, self.on.or(Arch::host()));
         if self.loops {
             world.start_with(world::Role::Arrays);
@@ -72,11 +88,7 @@ impl Source {
         while let Some(function) = world.next_unwritten() {
             builder::Builder::write(&mut world, function);
         }
-        let mut program = world.finish();
-        // It is so compiled in any case, but the passes are not always told.
-        let level = if seed.is_multiple_of(3) { "" } else { "set opt_level=speed\n" };
-        program.module.insert_str(0, &(level.to_owned() + &self.header(seed)));
-        program
+        world.finish()
     }
 
     /// The arguments of `fuzz` that stand for this.
@@ -87,6 +99,7 @@ impl Source {
             .into_iter()
             .chain(features.map(|value| format!("--features={}", value.get_name())))
             .chain(self.loops.then(|| "--loops".into()))
+            .chain(self.device.then(|| "--device".into()))
     }
 
     /// For this machine some programs name no target, and some one with more features.

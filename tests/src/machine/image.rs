@@ -9,12 +9,13 @@ use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData, UserExternalName};
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
-use cranelift_codegen::settings::{self, Configurable};
+use cranelift_codegen::settings::{self, Configurable, OptLevel};
 use cranelift_codegen::{
     CompiledCode, Context, FinalizedMachExceptionHandler, FinalizedRelocTarget, binemit,
 };
 
 use super::Fallible;
+use crate::watch::HANDLERS_DATA;
 
 /// No page is larger.
 const PAGE: usize = 1 << 16;
@@ -35,9 +36,9 @@ struct Image {
 }
 
 /// The image of `module`, which asks for `%main` to be called with each of `arguments`.
-pub(super) fn of(module: &Module, arguments: &[i64]) -> Fallible<Vec<u8>> {
+pub(super) fn of(module: &Module, arguments: &[i64], level: OptLevel) -> Fallible<Vec<u8>> {
     let symbols = module.symbols();
-    let isa = isa(module)?;
+    let isa = isa(module, level)?;
     let mut image = Image::default();
     for (symbol, body) in module.bodies() {
         let mut context = Context::for_function(with_far_references(body));
@@ -71,7 +72,7 @@ pub(super) fn of(module: &Module, arguments: &[i64]) -> Fallible<Vec<u8>> {
     Ok([sizes.as_bytes(), &image.bytes, image.tables.as_bytes()].concat())
 }
 
-fn isa(module: &Module) -> Fallible<OwnedTargetIsa> {
+fn isa(module: &Module, level: OptLevel) -> Fallible<OwnedTargetIsa> {
     let target = module.symbols().target();
     let mut builder = match target.triple() {
         Some(triple) => isa::lookup_by_name(&format!("{}-linux-gnu", triple.architecture))?,
@@ -79,7 +80,7 @@ fn isa(module: &Module) -> Fallible<OwnedTargetIsa> {
     };
     target.apply_features(&mut builder);
     let mut flags = settings::builder();
-    flags.set("opt_level", "speed")?;
+    flags.set("opt_level", &level.to_string())?;
     flags.set("enable_verifier", "false")?;
     flags.enable("preserve_frame_pointers")?;
     flags.enable("enable_llvm_abi_extensions")?;
@@ -166,7 +167,9 @@ impl Image {
 
     fn add_data(&mut self, module: &Module, readonly: bool) {
         for (symbol, data) in module.symbols().data_objects() {
-            if data.readonly == readonly {
+            // The runner keeps that one in the device, so to the image it is an import.
+            let is_in_device = module.symbols().link_name(symbol) == Some(HANDLERS_DATA);
+            if data.readonly == readonly && !is_in_device {
                 let start = self.place(symbol, data.size as usize, data.align as usize);
                 data.read_bytes(0, &mut self.bytes[start..]);
                 self.pointers.extend(data.relocs().iter().map(|reloc| {

@@ -9,11 +9,13 @@ use std::error::Error;
 use clipo::ir::{DataObject, Module, Name, Reloc};
 use clipo_driver::Jit;
 use cranelift_codegen::data_value::DataValue;
+use cranelift_codegen::settings::{self, Configurable, Flags, OptLevel};
 
 pub use arch::{Arch, Features};
 
 use crate::exceptions;
-use runner::Runner;
+use crate::watch::Bounds;
+use runner::{Run, Runner};
 
 pub(crate) type Fallible<T> = Result<T, Box<dyn Error>>;
 
@@ -66,6 +68,38 @@ impl Machine {
             }
         }
     }
+
+    /// Runs a program that drives the device, at the level that its header says.
+    pub(crate) fn watch(&self, module: &Module) -> Fallible<Run> {
+        self.watcher()?.watch(module, opt_level(module)?)
+    }
+
+    /// The results of such a program, and the bounds on its accesses.
+    pub(crate) fn bounds(&self, module: &Module) -> Fallible<(Vec<DataValue>, Bounds)> {
+        let Run { results, accesses: least } = self.watch(module)?;
+        let most = match opt_level(module)? {
+            OptLevel::None => least.clone(),
+            _ => self.watcher()?.watch(module, OptLevel::None)?.accesses,
+        };
+        let bounds = Bounds { most, least };
+        bounds.check(&bounds.least).map_err(|cause| format!("under stock Cranelift, {cause}"))?;
+        Ok((results, bounds))
+    }
+
+    fn watcher(&self) -> Fallible<&Runner> {
+        match self {
+            Self::Runner(runner) if Arch::host() == Some(Arch::X86_64) => Ok(runner),
+            _ => Err("only `compare` watches a device, and only on x86-64 Linux".into()),
+        }
+    }
+}
+
+/// It is `speed` unless the module says otherwise.
+fn opt_level(module: &Module) -> Fallible<OptLevel> {
+    let mut builder = settings::builder();
+    builder.set("opt_level", "speed")?;
+    module.symbols().target().apply_settings(&mut builder);
+    Ok(Flags::new(builder).opt_level())
 }
 
 /// Calls the `%main` of a generated program a few times.

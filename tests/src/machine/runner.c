@@ -1,8 +1,11 @@
 /* A run-time system for generated programs: it catches traps, unwinds to Cranelift's handlers, and
    has a collector that moves every object at every allocation. It reads an image (see image.rs)
-   from standard input, and prints the result and the trap code of each call. */
+   from standard input, and prints the result and the trap code of each call. With an argument it
+   also gives the program a device, and prints its accesses. */
 
 #define _GNU_SOURCE
+#include "device.c"
+
 #include <math.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -60,6 +63,7 @@ static void fail(const char *cause) {
 }
 
 static void on_signal(int signal, siginfo_t *info, void *context) {
+    if (is_device_signal(signal, info, context)) return;
     long at = (char *)TRAP_PC((ucontext_t *)context, signal) - image;
     for (int i = 0; i < trap_count; i++)
         if (traps[i].at == at) siglongjmp(after_trap, traps[i].code);
@@ -118,7 +122,8 @@ static char *map_between_guards(long size) {
 
 #define IMPORT(name) {#name, name}
 #define MATH(name) IMPORT(name), IMPORT(name##f)
-static const struct { const char *name; void *address; } imports[] = {
+typedef struct { const char *name; void *address; } Import;
+static const Import imports[] = {
     IMPORT(unwind), IMPORT(collect_and_allocate), IMPORT(map_between_guards),
     IMPORT(malloc), IMPORT(calloc), IMPORT(realloc), IMPORT(free),
     IMPORT(memcpy), IMPORT(memmove), IMPORT(memset), IMPORT(memcmp), IMPORT(qsort),
@@ -126,7 +131,16 @@ static const struct { const char *name; void *address; } imports[] = {
     MATH(ceil), MATH(floor), MATH(trunc), MATH(nearbyint), MATH(fma),
 };
 
+/* With a device, these take the place of any others. */
+static const Import device_imports[] = {
+    {"mmap", device_mmap}, {"memcpy", device_memmove}, {"memmove", device_memmove}, {"memset", device_memset},
+    {"handlers_data", DEVICE + HANDLERS_DATA}, IMPORT(signal), IMPORT(labs),
+};
+static int has_device;
+
 static char *find_import(const char *name) {
+    for (unsigned i = 0; has_device && i < sizeof device_imports / sizeof *device_imports; i++)
+        if (!strcmp(device_imports[i].name, name)) return device_imports[i].address;
     for (unsigned i = 0; i < sizeof imports / sizeof *imports; i++)
         if (!strcmp(imports[i].name, name)) return imports[i].address;
     printf("%s: ", name);
@@ -138,11 +152,11 @@ static void set_pointer(long at, char *pointer) { memcpy(image + at, &pointer, s
 
 static void call(long at, long argument) {
     int trap = sigsetjmp(after_trap, 1);
-    long result = trap ? 0 : ((long (*)(long))(image + at))(argument);
+    long result = trap ? 0 : ((long (*)(long, void *))(image + at))(argument, DEVICE);
     printf("%ld %d\n", result, trap);
 }
 
-int main(void) {
+int main(int argument_count, char **arguments) {
     long code_size, constant_size, at, x;
     char kind[16], name[64];
     if (scanf("%ld %ld %ld:", &code_size, &constant_size, &image_size) != 3) fail("no image");
@@ -155,6 +169,7 @@ int main(void) {
     int signals[] = {SIGILL, SIGFPE, SIGSEGV, SIGBUS, SIGTRAP};
     for (unsigned i = 0; i < sizeof signals / sizeof *signals; i++) sigaction(signals[i], &action, 0);
     alarm(15);
+    if ((has_device = argument_count > 1)) map_device();
 
     while (scanf("%15s %ld %ld", kind, &at, &x) == 3) {
         Handler handler = {at, x};
@@ -170,5 +185,6 @@ int main(void) {
             call(at, x);
         } else fail("a table is malformed");
     }
+    if (has_device) report_device();
     return 0;
 }

@@ -6,9 +6,14 @@ use std::process::Stdio;
 
 use clipo::ir::Module;
 use cranelift_codegen::data_value::DataValue;
+use cranelift_codegen::settings::OptLevel;
 use tempfile::TempDir;
 
 use super::{ARGUMENTS, Arch, Fallible, image, link};
+use crate::watch::Access;
+
+/// Each access to the device costs two signals, so its programs are called less often.
+const DEVICE_ARGUMENTS: [i64; 2] = [2, 5];
 
 /// The imports that `runner.c` does for real. Two must tell it where their callers' frames are.
 const RUNTIME: &str = "
@@ -34,6 +39,12 @@ block0(v0: i64):
 }
 ";
 
+/// What a program gave, and what it did to the device.
+pub(crate) struct Run {
+    pub(crate) results: Vec<DataValue>,
+    pub(crate) accesses: Vec<Access>,
+}
+
 /// `runner.c`, built for one processor.
 #[derive(Debug)]
 pub(crate) struct Runner {
@@ -44,6 +55,7 @@ pub(crate) struct Runner {
 impl Runner {
     pub(crate) fn build(arch: Arch) -> Fallible<Self> {
         let runner = Self { arch, folder: TempDir::new()? };
+        std::fs::write(runner.folder.path().join("device.c"), include_str!("device.c"))?;
         arch.build(include_str!("runner.c"), &[], &runner.executable())?;
         Ok(runner)
     }
@@ -54,18 +66,33 @@ impl Runner {
 
     /// The result and the trap code of each call of `%main`.
     pub(crate) fn run(&self, module: &Module) -> Fallible<Vec<DataValue>> {
-        let image = image::of(&link(module, RUNTIME)?, &ARGUMENTS)?;
+        let image = image::of(&link(module, RUNTIME)?, &ARGUMENTS, OptLevel::Speed)?;
+        Ok(self.execute(&image, &[])?.results)
+    }
+
+    /// Runs a program that drives the device. Its results end with a hash of the device's memory.
+    pub(crate) fn watch(&self, module: &Module, level: OptLevel) -> Fallible<Run> {
+        self.execute(&image::of(module, &DEVICE_ARGUMENTS, level)?, &["device"])
+    }
+
+    fn execute(&self, image: &[u8], args: &[&str]) -> Fallible<Run> {
         let mut command = self.arch.command(&self.executable());
-        let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        let child = command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut child = child.map_err(|error| format!("{command:?}: {error}"))?;
         // If it has died early, its output says why.
-        _ = child.stdin.take().expect("it is piped").write_all(&image);
+        _ = child.stdin.take().expect("it is piped").write_all(image);
         let output = child.wait_with_output()?;
         let text = String::from_utf8(output.stdout)?;
         if !output.status.success() {
             let cause = text.lines().last().unwrap_or_default();
             return Err(format!("the program ended with {}: {cause}", output.status).into());
         }
-        text.split_whitespace().map(|number| Ok(DataValue::I64(number.parse()?))).collect()
+        let (accesses, results): (Vec<_>, Vec<_>) =
+            text.lines().partition(|line| line.starts_with(char::is_alphabetic));
+        let results = results.into_iter().flat_map(str::split_whitespace).map(str::parse);
+        Ok(Run {
+            results: results.map(|number| number.map(DataValue::I64)).collect::<Result<_, _>>()?,
+            accesses: accesses.into_iter().map(str::parse).collect::<Result<_, _>>()?,
+        })
     }
 }

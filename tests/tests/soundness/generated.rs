@@ -6,7 +6,7 @@ use clipo_tests::campaign::{Campaign, Job, Outcome};
 use clipo_tests::generate::{Program, Source};
 use clipo_tests::{Arch, Features};
 
-const LOOPS: Source = Source { on: None, features: None, loops: true };
+const LOOPS: Source = Source { on: None, features: None, loops: true, device: false };
 
 /// Loops for each set of this machine's vector instructions.
 fn loops_at_each_level() -> Vec<Source> {
@@ -219,5 +219,26 @@ fn results_of_10000_loop_programs_survive_and_each_rewrite_fires() {
     ];
     for rewrite in rewrites {
         assert!(outcome.counts.contains_key(rewrite), "no program gave {rewrite}");
+    }
+}
+
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod devices {
+    use super::*;
+
+    const DEVICE: Source = Source { on: None, features: None, loops: false, device: true };
+    const LEVELS: [&str; 4] = ["O1", "O2", "O3", "Os"];
+
+    #[test]
+    fn accesses_survive_each_level() {
+        let outcome = hold_for(DEVICE, Job::Compare, 0, 40, &LEVELS[..1]);
+        assert!(outcome.counts["accesses"] > 10 * outcome.counts["programs"], "{outcome}");
+    }
+
+    #[test]
+    #[ignore = "takes minutes"]
+    fn accesses_of_10000_programs_survive_each_level() {
+        hold_for(DEVICE, Job::Compare, 200_000, 10_000, &LEVELS);
+        hold_for(DEVICE, Job::Compare, 210_000, 500, &["each", "random"]);
     }
 }
