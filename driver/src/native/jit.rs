@@ -22,6 +22,9 @@ use super::define::{Ids, MAX_DATA_BYTES, define_all};
 use super::error::{CompileError, catch_panic};
 use super::settings::flags;
 
+/// Functions that keep a handler for as long as the process lives, so that its code must stay.
+const TAKE_HANDLERS: [&str; 2] = ["atexit", "pthread_atfork"];
+
 /// The place of one argument or result, which holds any value.
 #[derive(Clone, Copy, Default)]
 #[repr(align(16))]
@@ -30,7 +33,8 @@ struct Slot([u8; 16]);
 /// Calls the function at an address with the arguments in some slots, and leaves its results there.
 type Trampoline = unsafe extern "C" fn(*const u8, *mut Slot);
 
-/// A module's code and data in memory, which are freed when it is dropped.
+/// A module's code and data in memory, which are freed when it is dropped, unless it may have
+/// registered a handler with `atexit` or `pthread_atfork`.
 ///
 /// The code runs unchecked in this process, as any native program would.
 pub struct Jit<'m> {
@@ -64,6 +68,7 @@ impl<'m> Jit<'m> {
         let mut builder = JITBuilder::with_isa(isa(module)?, default_libcall_names());
         #[cfg(target_arch = "x86_64")]
         builder.symbol("__cranelift_x86_pshufb", pshufb as *const u8);
+        builder.symbols(static_part_of_c_library());
         builder.symbols(imports.iter().copied());
         let missing = Arc::new(Mutex::new(Vec::new()));
         builder.symbol_lookup_fn(Box::new({
@@ -162,6 +167,12 @@ impl<'m> Jit<'m> {
 
 impl Drop for Jit<'_> {
     fn drop(&mut self) {
+        let symbols = self.module.symbols();
+        let is_lasting =
+            |it| symbols.link_name(it).is_some_and(|name| TAKE_HANDLERS.contains(&name));
+        if symbols.iter().any(is_lasting) {
+            std::mem::forget(self.output.take());
+        }
         if let Some(output) = self.output.take() {
             // SAFETY: no call is under way, and the trampolines go with `self`.
             unsafe { output.free_memory() };
@@ -251,6 +262,21 @@ fn trampoline_code(output: &JITModule, callee: &Signature) -> Function {
     }
     cursor.ins().return_(&[]);
     func
+}
+
+/// What the linker puts into each program, and `dlsym` therefore cannot find.
+fn static_part_of_c_library() -> Vec<(&'static str, *const u8)> {
+    cfg_select! {
+        unix => {
+            static HANDLE: usize = 0;
+            vec![
+                ("__dso_handle", (&raw const HANDLE).cast()),
+                ("atexit", libc::atexit as *const u8),
+                ("pthread_atfork", libc::pthread_atfork as *const u8),
+            ]
+        }
+        _ => Vec::new(),
+    }
 }
 
 #[cfg(unix)]

@@ -1,9 +1,11 @@
 //! `--profile-generate` and `--profile-use`.
 
 use std::fs;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
-use crate::{Folder, Outcome, driver_on};
+use clipo::profile::Profile;
+
+use crate::{Folder, Outcome, driver_on, finish};
 
 const PROGRAM: &str = include_str!("profiles.clif");
 /// What one run of that program wrote, in the first format.
@@ -64,7 +66,94 @@ fn instrumented_text_writes_its_profile_on_return_and_on_exit() {
 
 #[test]
 fn a_file_that_cannot_be_written_leaves_the_program_running() {
-    driver_on(PROGRAM, &["--profile-generate=no/such/folder", "--run"]).succeeds();
+    let outcome = driver_on(PROGRAM, &["--profile-generate=no/such/folder", "--run"]).succeeds();
+    outcome.says("clipo: cannot write the profile no/such/folder: ");
+}
+
+/// A folder with `text` as `p.clif`, and as `p.o` that counts into `p.profile`.
+fn instrumented(text: &str, flags: &[&str]) -> Folder {
+    let folder = Folder::new();
+    folder.write("p.clif", text);
+    let common = ["--profile-generate=p.profile", "--emit=obj", "-o", "p.o", "p.clif"];
+    folder.driver(&[&common, flags].concat()).succeeds();
+    folder
+}
+
+fn shell(folder: &Folder, script: &str) -> Outcome {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", script]).current_dir(&folder.0);
+    finish(shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()), "")
+}
+
+#[test]
+fn a_failed_write_is_reported_and_leaves_the_old_profile() {
+    let folder = instrumented(PROGRAM, &[]);
+    folder.write("p.profile", VERSION_1);
+    let outcome = shell(&folder, "cc p.o -o p && trap '' XFSZ && ulimit -f 0 && ./p");
+    assert_eq!(outcome.says("clipo: cannot write the profile p.profile: ").status, Some(16));
+    assert_eq!(fs::read(folder.path("p.profile")).unwrap(), VERSION_1);
+    assert_eq!(shell(&folder, "ls p.profile*").stdout, "p.profile\n");
+}
+
+#[test]
+fn runs_that_end_together_leave_a_whole_profile() {
+    let folder = instrumented(PROGRAM, &[]);
+    shell(&folder, "cc p.o -o p && for run in 1 2 3 4 5 6 7 8; do ./p & done; wait").succeeds();
+    use_profile(&folder, &[]).succeeds().says("was entered 56 times");
+}
+
+#[test]
+fn a_forked_worker_adds_its_counts() {
+    let text = include_str!("cases/forked-worker-loses-its-counts.clif");
+    let leaves_suddenly = text
+        .replace("    fn2 =", "    fn3 = %_exit(i32) system_v\n    fn2 =")
+        .replace("v3 = call fn2(v2)\n", "v3 = call fn2(v2)\n    call fn3(v1)\n");
+    for (text, level) in [(text, "--passes="), (text, "-O"), (&leaves_suddenly, "-O")] {
+        let folder = instrumented(text, &[level]);
+        shell(&folder, "cc p.o -o p && ./p").succeeds();
+        let profile = fs::read(folder.path("p.profile")).unwrap();
+        // One entry of each function, the edges of the loop, and both edges after the fork.
+        assert_eq!(Profile::from_file_bytes(&profile).unwrap().total(), 2 + 1000 + 2);
+    }
+}
+
+#[test]
+fn workers_that_a_host_forks_add_up_and_so_do_their_targets() {
+    let text = "function %one() -> i32 system_v {\nblock0:\nv0 = iconst.i32 1\nreturn v0\n}\n\
+        function %two() -> i32 system_v {\nblock0:\nv0 = iconst.i32 2\nreturn v0\n}\n\
+        function %apply(i64) -> i32 system_v {\nsig0 = () -> i32 system_v\n\
+        block0(v0: i64):\nv1 = call_indirect sig0, v0()\nreturn v1\n}";
+    let folder = instrumented(text, &[]);
+    let host = "#include <sys/wait.h>\n#include <unistd.h>\nint one(void), two(void), apply(int (*)(void));\n\
+        int main(void) { apply(one); for (int w = 0; w < 8; w++) if (!fork()) {\n\
+        for (int i = 0; i < 100; i++) apply(two); return 0; } while (wait(0) > 0); }";
+    folder.write("host.c", host);
+    shell(&folder, "cc host.c p.o -o p && ./p").succeeds();
+    let outcome = use_profile(&folder, &["--passes=devirt"]).says("%apply: was entered 801 times");
+    outcome.says("%one: was entered 1 times").says("calls %two behind");
+}
+
+#[test]
+fn a_library_writes_its_profile_when_it_is_unloaded() {
+    let folder = instrumented(include_str!("cases/plugin-is-unloaded.clif"), &[]);
+    folder.write("host.c", include_str!("cases/plugin-is-unloaded.c"));
+    shell(&folder, "cc -shared p.o -o p.so && cc host.c -ldl -o host && ./host").succeeds();
+    use_profile(&folder, &[]).succeeds().says("was entered 1 times");
+}
+
+#[test]
+fn a_local_function_may_have_the_name_of_one_that_the_writer_calls() {
+    let text = format!(";! linkage %rename local\n{}", PROGRAM.replace("%often", "%rename"));
+    let folder = instrumented(&text, &[]);
+    shell(&folder, "cc p.o -o p && ./p; test -f p.profile").succeeds();
+}
+
+#[test]
+fn a_profile_of_another_program_draws_a_warning() {
+    let folder = trained();
+    assert!(!use_profile(&folder, &[]).succeeds().stderr.contains("warning"));
+    folder.write("p.clif", crate::PROGRAM);
+    use_profile(&folder, &[]).succeeds().says("warning: the profile fits 0 of the 2 functions");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use clipo_analysis::{Cfg, Edge, set_of};
-use clipo_ir::{Counts, FunctionEditor, Symbol};
+use clipo_ir::{Body, Counts, FunctionEditor, Module, Symbol, Symbols};
 use clipo_manager::{Notes, PassContext, Transform};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -13,6 +13,23 @@ use crate::sites::{Sites, key, shape};
 
 /// An edge that was never taken is cold only if its branch ran this often.
 const LEAST_RUNS: u64 = 16;
+
+/// A profile that fits no more than one function in this many was probably made of other code.
+const MISFIT_ONE_IN: usize = 10;
+
+/// A profile fits almost none of a module's functions.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "the profile fits {fitting} of the {functions} functions; it was made of another program, \
+     of an older version of this one, or of its optimized text"
+)]
+#[non_exhaustive]
+pub struct Misfit {
+    /// How many it has counts for.
+    pub fitting: usize,
+    /// How many the module defines.
+    pub functions: usize,
+}
 
 /// The pass that hands a profile to those after it.
 #[derive(Clone, Debug)]
@@ -32,8 +49,10 @@ impl Transform for ProfileUse {
         cx.edit_functions(|editor, notes| {
             let function = editor.symbol();
             let sites = Sites::of(editor.body());
-            let record =
-                if total > 0 { self.record(editor, &sites) } else { Err("the profile is empty") };
+            let record = match total {
+                0 => Err("the profile is empty"),
+                _ => self.0.record(editor.symbols(), function, editor.body(), &sites),
+            };
             match record {
                 Ok(record) => {
                     if notes.rewrite("functions profiled", function, None, || {
@@ -54,14 +73,30 @@ impl Transform for ProfileUse {
     }
 }
 
-impl ProfileUse {
-    fn record(&self, editor: &FunctionEditor<'_>, sites: &Sites) -> Result<&Record, &'static str> {
-        let key = key(editor.symbols(), editor.symbol());
+impl Profile {
+    /// Checks that the profile says something of `module`, which no pass may have changed yet.
+    pub fn check_fit(&self, module: &Module) -> Result<(), Misfit> {
+        let fits = |&(function, body): &(Symbol, &Body)| {
+            self.record(module.symbols(), function, body, &Sites::of(body)).is_ok()
+        };
+        let (fitting, functions) = (module.bodies().filter(fits).count(), module.bodies().count());
+        let is_misfit = functions > 0 && fitting * MISFIT_ONE_IN <= functions;
+        if is_misfit { Err(Misfit { fitting, functions }) } else { Ok(()) }
+    }
+
+    fn record(
+        &self,
+        symbols: &Symbols,
+        function: Symbol,
+        body: &Body,
+        sites: &Sites,
+    ) -> Result<&Record, &'static str> {
+        let key = key(symbols, function);
         let fits = |it: &&Record| {
             it.edges.len() == sites.edge_count() && it.calls.len() == sites.calls.len()
         };
-        self.0.records.get(&(key, shape(editor.body()))).filter(fits).ok_or_else(|| {
-            match self.0.records.range((key, 0)..=(key, u64::MAX)).next() {
+        self.records.get(&(key, shape(body))).filter(fits).ok_or_else(|| {
+            match self.records.range((key, 0)..=(key, u64::MAX)).next() {
                 Some(_) => "it has changed since the profile was made",
                 None => "it is not in the profile",
             }

@@ -11,6 +11,8 @@ pub(crate) const HEADER: usize = 3;
 /// calls, and its count of entries. The counts of the edges follow, and then those of the calls.
 pub(crate) const RECORD_HEADER: usize = 6;
 pub(crate) const ADDRESS: usize = 2;
+pub(crate) const EDGES: usize = 3;
+pub(crate) const CALLS: usize = 4;
 pub(crate) const ENTRIES: usize = 5;
 
 /// How many targets of one call are counted at a time.

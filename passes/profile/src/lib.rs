@@ -11,7 +11,7 @@ mod profile;
 mod runtime;
 mod sites;
 
-pub use annotate::ProfileUse;
+pub use annotate::{Misfit, ProfileUse};
 pub use instrument::instrument;
 pub use profile::{Profile, ProfileError};
 pub use runtime::{NameTaken, instrument_for_file};
