@@ -94,6 +94,15 @@ impl Editor<'_> {
         self.declaration(symbol).is_root = true;
     }
 
+    /// Says that the host uses no symbol by itself but `roots`. What has been compiled stays a root.
+    pub fn keep_only_roots(&mut self, roots: &[Symbol]) {
+        self.log(Edit::Redefine);
+        let roots: rustc_hash::FxHashSet<_> = roots.iter().collect();
+        for (symbol, declaration) in self.module.symbols.declarations.iter_mut() {
+            declaration.is_root &= declaration.is_compiled || roots.contains(&symbol);
+        }
+    }
+
     /// Says that `function` has been compiled from its body as it stands. Passes may inline it, copy it
     /// and conclude from it, but a rewrite would have them conclude from code that never runs.
     pub fn set_compiled(&mut self, function: Symbol) {

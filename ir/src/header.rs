@@ -3,6 +3,7 @@
 use std::fmt;
 
 use cranelift_codegen::isa::{self, LookupError};
+use cranelift_codegen::settings::{self, Flags};
 use target_lexicon::Triple;
 
 use crate::Target;
@@ -19,7 +20,12 @@ pub(crate) struct Header {
 impl Header {
     /// The header of a module that was not read from text.
     pub(crate) fn for_target(target: &Target) -> Self {
-        let settings = target.settings().unwrap_or_default().iter();
+        // A reader may well default to `opt_level=speed`, so that one is stated in any case.
+        let defaults = Flags::new(settings::builder());
+        let defaults: Vec<_> = defaults.iter().map(|value| value.to_string()).collect();
+        let is_telling =
+            |word: &&String| word.starts_with("opt_level=") || !defaults.contains(word);
+        let settings = target.settings().unwrap_or_default().iter().filter(is_telling);
         let line = |triple: &Triple| target_line(&triple.to_string(), triple, target.features());
         let machines = settings.map(|word| format!("set {word}")).chain(target.triple().map(line));
         Self { machines: machines.collect(), ..Self::default() }

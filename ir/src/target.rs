@@ -33,11 +33,11 @@ impl Target {
 
     /// The machine, the features and the settings of `isa`.
     pub fn for_isa(isa: &dyn TargetIsa) -> Self {
-        let defaults = Flags::new(settings::builder());
         Self {
             triple: Some(isa.triple().clone()),
             is_one_of_several: false,
-            settings: Some(differences(isa.flags().iter(), defaults.iter())),
+            // Those at their defaults too, since whoever compiles the code may have other defaults.
+            settings: Some(isa.flags().iter().map(|value| value.to_string()).collect()),
             features: differences(isa.isa_flags(), isa_flags(isa.triple(), &[])),
             enabled: names_of_enabled(isa.isa_flags()),
         }

@@ -1,6 +1,30 @@
 //! `cranelift-codegen`, in the version that a feature of `clipo` chooses.
 
-// The default comes last, so that a choice wins even where the default is left on.
+// Every other crate of clipo waits for this one, so this is the only error.
+#[cfg(any(
+    all(
+        feature = "0-134",
+        any(
+            feature = "0-135",
+            feature = "0-136",
+            feature = "0-137",
+            feature = "0-138",
+            feature = "0-139"
+        )
+    ),
+    all(
+        feature = "0-135",
+        any(feature = "0-136", feature = "0-137", feature = "0-138", feature = "0-139")
+    ),
+    all(feature = "0-136", any(feature = "0-137", feature = "0-138", feature = "0-139")),
+    all(feature = "0-137", any(feature = "0-138", feature = "0-139")),
+    all(feature = "0-138", feature = "0-139"),
+))]
+compile_error!(
+    "two versions of Cranelift are chosen for clipo. Its default feature is `cranelift-0-135`, so any \
+     other needs `default-features = false`. `cargo tree -e features -i clipo` shows who chooses each"
+);
+
 cfg_select! {
     feature = "0-139" => {
         pub use v139::*;
@@ -14,11 +38,11 @@ cfg_select! {
     feature = "0-136" => {
         pub use v136::*;
     }
-    feature = "0-134" => {
-        pub use v134::*;
-    }
     feature = "0-135" => {
         pub use v135::*;
+    }
+    feature = "0-134" => {
+        pub use v134::*;
     }
     _ => {
         compile_error!("choose a version of Cranelift with a feature of clipo, such as `cranelift-0-135`");

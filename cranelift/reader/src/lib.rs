@@ -1,6 +1,5 @@
 //! `cranelift-reader`, in the version that a feature of `clipo` chooses.
 
-// The default comes last, so that a choice wins even where the default is left on.
 cfg_select! {
     feature = "0-137" => {
         pub use v137::*;
@@ -8,11 +7,11 @@ cfg_select! {
     feature = "0-136" => {
         pub use v136::*;
     }
-    feature = "0-134" => {
-        pub use v134::*;
-    }
     feature = "0-135" => {
         pub use v135::*;
+    }
+    feature = "0-134" => {
+        pub use v134::*;
     }
     _ => {
         compile_error!("clipo's feature `text` needs one of its features `cranelift-0-134` to `cranelift-0-137`");

@@ -11,6 +11,7 @@ Examples:
   driver --passes=bu-dsa,ipsccp p.clif               propagate constants, and print the module
   driver -O --export=main --emit=obj -o p.o p.clif   optimize a whole program for `cc p.o`
   driver -O --run p.clif                             check the `; run:` lines after -O
+  driver --advise p.clif                             what could the front end say to gain more?
   driver -O --stats --emit=none dump/                read a folder from Wasmtime or rustc
   driver --query='alias %f v1 v2' p.clif             can two addresses overlap?
   driver --print=td-dsa --format=dot --function=f p.clif | dot -Tsvg > f.svg
@@ -65,7 +66,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE", help_heading = "The program")]
     pub(crate) profile_use: Vec<PathBuf>,
 
-    /// What to make of the module [default: clif; with --run, --lint, --query or --print, none]
+    /// What to make of the module [default: clif; with --run, --lint, --advise, --query or --print, none]
     #[arg(long, value_name = "KIND", help_heading = "Output")]
     pub(crate) emit: Option<Emit>,
     /// Write here, whole or not at all, and not to standard output
@@ -77,6 +78,9 @@ pub(crate) struct Args {
     /// Report what can be seen of a broken assumption or promise in the input, and fail if any is
     #[arg(long, help_heading = "Output")]
     pub(crate) lint: bool,
+    /// List what the front end could say to make the code faster, from what gains most
+    #[arg(long, help_heading = "Output")]
+    pub(crate) advise: bool,
     /// Answer `alias %f v1 v2`, `callees %f v3`, `modref %f %data`, `escapes %f v1` or `users %name`
     #[arg(long, value_name = "TEXT", help_heading = "Output")]
     pub(crate) query: Vec<String>,
@@ -138,7 +142,10 @@ pub(crate) enum Format {
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub(crate) enum RemarkFormat {
+    /// Those that say the same of a function share a line
     Text,
+    /// A line for each
+    All,
     Json,
 }
 
@@ -160,12 +167,15 @@ impl Args {
     pub(crate) fn pipeline(&self) -> String {
         let levels = self.levels.iter().map(|level| format!("O{level}"));
         let lists = self.passes.iter().map(|list| list.trim()).filter(|list| !list.is_empty());
-        levels.chain(lists.map(String::from)).collect::<Vec<_>>().join(",")
+        match levels.chain(lists.map(String::from)).collect::<Vec<_>>().join(",") {
+            none if none.is_empty() && self.advise => "O2".into(),
+            pipeline => pipeline,
+        }
     }
 
     /// Whether answers or reports take the place of the module.
     pub(crate) fn asks(&self) -> bool {
-        !(self.query.is_empty() && self.print.is_empty())
+        self.advise || !(self.query.is_empty() && self.print.is_empty())
     }
 
     /// The inputs, in a few words.
@@ -207,6 +217,7 @@ impl Args {
             self.profile_generate.iter().map(|it| format!("--profile-generate={}", it.display())),
         );
         words.extend(self.profile_use.iter().map(|it| format!("--profile-use={}", it.display())));
+        words.extend(self.advise.then(|| "--advise".into()));
         words.extend(self.verify_analyses.then(|| "--verify-analyses".into()));
         words.extend(self.opt_bisect_limit.map(|limit| format!("--opt-bisect-limit={limit}")));
         words.extend(["--verify-each", "--threads=1", "--emit=none"].map(String::from));

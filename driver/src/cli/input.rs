@@ -31,8 +31,8 @@ pub(crate) fn read_all(inputs: &[PathBuf]) -> Result<Vec<Source>, Failure> {
     Ok(sources)
 }
 
-/// The sum of the profiles in `paths`.
-pub(crate) fn read_profiles(paths: &[PathBuf]) -> Result<Profile, Failure> {
+/// The sum of the profiles in `paths`, if there are any.
+pub(crate) fn read_profiles(paths: &[PathBuf]) -> Result<Option<Profile>, Failure> {
     let mut sum = Profile::default();
     for path in paths {
         let bytes =
@@ -41,7 +41,7 @@ pub(crate) fn read_profiles(paths: &[PathBuf]) -> Result<Profile, Failure> {
             bytes.and_then(|bytes| Profile::from_file_bytes(&bytes).map_err(io::Error::other));
         sum += profile.map_err(|cause| Failure::input(format!("{}: {cause}", path.display())))?;
     }
-    Ok(sum)
+    Ok((!paths.is_empty()).then_some(sum))
 }
 
 /// `path`, or if it is a folder its CLIF files, by name.

@@ -22,7 +22,8 @@ use std::time::{Duration, Instant};
 
 use clipo::ir::{Module, Symbol};
 use clipo::manager::{self, PassKind, PassManager, Pipeline, Registry, ReportRequest, Settings};
-use clipo::profile::ProfileUse;
+use clipo::profile::{Profile, ProfileUse};
+use clipo::{Advice, Optimizer};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
@@ -74,9 +75,7 @@ fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
         say(format_args!("warning: {rule}\n"));
     }
 
-    if !args.profile_use.is_empty() {
-        pipeline.prepend(ProfileUse::NAME, ProfileUse(input::read_profiles(&args.profile_use)?));
-    }
+    let profile = input::read_profiles(&args.profile_use)?;
     let sources = input::read_all(&args.inputs)?;
     let progress = Progress::start(!args.print_changed && args.print_after.is_empty());
     let mut stages = Stages { progress, times: Vec::new() };
@@ -87,13 +86,24 @@ fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
         args.function.as_ref().map(|name| program::find(symbols, "--function", name, is_function));
     let only = only.transpose()?;
 
+    let bug = |cause| Failure::Bug { cause, command: args.reproducer() };
+    let advice = match args.advise {
+        true => stages.time("advise", || advise(&module, &pipeline, profile.clone())),
+        false => Ok(String::new()),
+    };
+    let advice = advice.map_err(|error| bug(error.to_string()))?;
+    if let Some(profile) = profile {
+        if let Err(misfit) = profile.check_fit(&module) {
+            say(format_args!("warning: {misfit}\n"));
+        }
+        pipeline.prepend(ProfileUse::NAME, ProfileUse(profile));
+    }
     if args.lint {
         lint(&module)?;
     }
 
     let mut watcher = Watcher::new(args, &stages.progress, &module, only);
     let mut manager = PassManager::with_settings(module, settings(args));
-    let bug = |cause| Failure::Bug { cause, command: args.reproducer() };
     manager.run_observed(&pipeline, &mut watcher).map_err(|error| bug(error.to_string()))?;
     let report = watcher.into_report();
     if let Err(fault) = stages.time("verify", || manager.module().verify()) {
@@ -107,7 +117,8 @@ fn run(args: &Args, registry: &Registry) -> Result<(), Failure> {
             Some(stages.time("compile", || emit_object(manager.module())).map_err(Failure::input)?)
         }
         Emit::None if args.asks() => {
-            Some(stages.time("answer", || answer(args, registry, &mut manager, only))?.into_bytes())
+            let answers = stages.time("answer", || answer(args, registry, &mut manager, only))?;
+            Some((advice + &answers).into_bytes())
         }
         Emit::None => None,
     };
@@ -167,7 +178,7 @@ fn check_usage(args: &Args, registry: &Registry) -> Result<(), Failure> {
 
     let cause = match args.emit() {
         Emit::Clif | Emit::Obj if args.asks() => {
-            "--query and --print take the place of the module, so they cannot go with --emit"
+            "--advise, --query and --print take the place of the module, so they cannot go with --emit"
         }
         Emit::Obj if args.output_file().is_none() && stdout().is_terminal() => {
             "an object file is not for a terminal: give -o FILE"
@@ -223,6 +234,15 @@ fn answer(
         add(answer.map_err(|error| Failure::usage(format!("--query: {error}")))? + "\n");
     }
     Ok(text)
+}
+
+fn advise(
+    module: &Module,
+    pipeline: &Pipeline,
+    profile: Option<Profile>,
+) -> Result<String, clipo::Error> {
+    let optimizer = profile.into_iter().fold(pipeline.clone().into(), Optimizer::with_profile);
+    Ok(Advice::list(&optimizer.advise(module)?))
 }
 
 fn lint(module: &Module) -> Result<(), Failure> {

@@ -55,6 +55,8 @@ pub(crate) fn load(args: &Args, sources: &[Source]) -> Result<Module, Failure> {
     match args.emit() {
         Emit::Obj => target_object(&mut module),
         Emit::None if args.run => target_jit(&mut module),
+        // Advice is on the code that will run, here if the module names no other machine.
+        Emit::None if args.advise => target_object(&mut module).or(Ok(())),
         _ => Ok(()),
     }
     .map_err(Failure::input)?;

@@ -4,7 +4,7 @@ use clipo::ir::Name;
 use clipo::manager::{PassManager, Remark};
 use serde_json::json;
 
-use super::args::Args;
+use super::args::{Args, RemarkFormat};
 
 /// The counters under which a pass reports facts that only an export kept it from using.
 const BLOCKED_BY_EXPORT: [&str; 2] =
@@ -18,7 +18,11 @@ pub(crate) fn text(args: &Args, manager: &PassManager, only: Option<&Name>) -> S
     if args.wants_json_remarks() {
         return format!("{:#}\n", remarks.map(as_json).collect::<serde_json::Value>());
     }
-    let mut text: String = remarks.map(|remark| format!("{remark}\n")).collect();
+    let mut text =
+        match args.remarks == Some(Some(RemarkFormat::All)) || args.opt_bisect_limit.is_some() {
+            true => remarks.map(|remark| format!("{remark}\n")).collect(),
+            false => clipo::group_remarks(remarks),
+        };
     if let Some(limit) = args.opt_bisect_limit {
         let seen = manager.rewrites_seen();
         text += &format!("note: made {} of the {seen} rewrites that came up\n", limit.min(seen));
@@ -26,7 +30,7 @@ pub(crate) fn text(args: &Args, manager: &PassManager, only: Option<&Name>) -> S
     let counters = manager.stats().passes.into_iter().flat_map(|pass| pass.counters);
     let mut blocked =
         counters.filter(|&(name, count)| BLOCKED_BY_EXPORT.contains(&name) && count > 0);
-    if args.export.is_none() && blocked.next().is_some() {
+    if args.export.is_none() && !args.advise && blocked.next().is_some() {
         text += "note: an open world stopped propagation, since anything may use an exported \
                  definition; name the real entry points with --export=NAMES\n";
     }

@@ -83,6 +83,22 @@ fn run_lines_use_the_features_that_the_target_names() {
 }
 
 #[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn a_setting_is_obeyed_even_if_it_is_cranelifts_default() {
+    let text = include_str!("cases/header-says-opt-level-none.clif");
+    for level in ["--passes=", "-O"] {
+        driver_on(text, &[level, "--run"]).succeeds();
+    }
+    let object = |text: &str| {
+        let folder = Folder::new();
+        folder.write("p.clif", text);
+        folder.driver(&["--emit=obj", "-o", "p.o", "p.clif"]).succeeds();
+        std::fs::read(folder.path("p.o")).unwrap()
+    };
+    assert!(object(text) != object(&text.replace("set is_pic=false\n", "")));
+}
+
+#[test]
 #[cfg(unix)]
 fn a_trap_names_its_run_line() {
     let calling =

@@ -35,5 +35,9 @@ fn an_isa_is_written_as_a_header() {
     builder.enable("has_sse41").unwrap();
     let ours = Target::for_isa(&*builder.finish(Flags::new(shared)).unwrap());
     assert!(ours.flags().enable_probestack() && ours.has_feature("has_sse41"));
-    assert_eq!(target(&written(&Module::new(ours.clone()))), ours);
+    let text = written(&Module::new(ours.clone()));
+    assert!(text.contains("set opt_level=none") && !text.contains("is_pic"), "{text}");
+    let read = target(&text);
+    assert_eq!(read.flags().to_string(), ours.flags().to_string());
+    assert!(read.has_feature("has_sse41") && read.triple() == ours.triple());
 }

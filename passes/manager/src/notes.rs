@@ -33,6 +33,10 @@ pub struct Remark {
     pub place: Option<Place>,
     /// The source location that the front end gave the instruction.
     pub location: Option<SourceLoc>,
+    /// The instruction, as the function was numbered when the pass ran.
+    pub inst: Option<Inst>,
+    /// The counter of the statistics that a rewrite goes under.
+    pub counter: Option<&'static str>,
     /// The rewrite's number, when bisecting.
     pub number: Option<u64>,
     /// What happened, and why.
@@ -78,6 +82,7 @@ struct Note {
     kind: RemarkKind,
     symbol: Symbol,
     inst: Option<Inst>,
+    counter: Option<&'static str>,
     number: Option<u64>,
     message: String,
 }
@@ -116,7 +121,8 @@ impl Notes {
         let is_at_limit = number.zip(limit).is_some_and(|(n, limit)| n == limit || n - 1 == limit);
         if is_at_limit || (is_allowed && self.gate.wants_remarks) {
             let kind = if is_allowed { RemarkKind::Applied } else { RemarkKind::Skipped };
-            self.notes.push(Note { kind, symbol, inst, number, message: describe() });
+            let counter = Some(counter);
+            self.notes.push(Note { kind, symbol, inst, counter, number, message: describe() });
         }
         is_allowed
     }
@@ -125,7 +131,14 @@ impl Notes {
     pub fn missed(&mut self, symbol: Symbol, inst: Option<Inst>, reason: impl FnOnce() -> String) {
         if self.gate.wants_remarks {
             let kind = RemarkKind::Missed;
-            self.notes.push(Note { kind, symbol, inst, number: None, message: reason() });
+            self.notes.push(Note {
+                kind,
+                symbol,
+                inst,
+                counter: None,
+                number: None,
+                message: reason(),
+            });
         }
     }
 
@@ -170,6 +183,8 @@ impl Notes {
             symbol: module.symbols().name(note.symbol).clone(),
             place: module.body(note.symbol).and_then(|body| body.place(note.inst)),
             location: module.body(note.symbol).zip(note.inst).and_then(location_of),
+            inst: note.inst,
+            counter: note.counter,
             number: note.number,
             message: note.message,
         }));

@@ -100,6 +100,13 @@ impl Pipeline {
         self.steps.insert(0, Step::Transform { name, transform: Arc::new(transform), aliasing });
     }
 
+    /// Whether it may run `pass`.
+    pub fn contains(&self, pass: &str) -> bool {
+        let mut names = Vec::new();
+        self.steps.iter().for_each(|step| step.list_names(&mut names));
+        names.contains(&pass)
+    }
+
     /// Takes out every run of `pass`, or with `repeat` every list that is repeated.
     pub fn remove(&mut self, pass: &str) {
         remove_from(&mut self.steps, pass);

@@ -14,6 +14,15 @@ pub enum Error {
     /// The text of a pipeline is wrong.
     #[error(transparent)]
     Pipeline(#[from] PipelineError),
+    /// [`Optimizer::without`](crate::Optimizer::without) was given a name that no pass has.
+    #[error("`without` names no pass: `{name}`{}", suggestion.map(|it| format!("; did you mean `{it}`?")).unwrap_or_default())]
+    #[non_exhaustive]
+    NoSuchPass {
+        /// The name as written.
+        name: String,
+        /// The nearest name that exists.
+        suggestion: Option<&'static str>,
+    },
     /// A function that was handed over is not valid CLIF.
     #[error(transparent)]
     Invalid(Box<VerifyError>),

@@ -67,8 +67,10 @@
 //!
 //! For queries, give the module to a [`manager::PassManager`] and ask it for [`td_dsa::TdDsa`].
 //!
-//! clipo keeps no global state and starts no threads of its own: it works on rayon's current pool, or on
-//! the one given to [`Optimizer::with_pool`], and does a small module on the calling thread.
+//! [`Optimizer::advise`] and [`Inspection`] tell what the front end could say to gain more.
+//!
+//! clipo works on rayon's current pool, or on the one given to [`Optimizer::with_pool`], and does a small
+//! module on the calling thread. Only after `fork`, which leaves a pool without threads, does it start one.
 //!
 //! # Features
 //!
@@ -78,18 +80,24 @@
 //! | `text` | `ir::Module::parse`, with `cranelift-reader` |
 //! | `reports` | reports as JSON, and the HTML page, with `serde_json` |
 
+mod advice;
 mod bridge;
+mod dump;
 mod effort;
 mod error;
+mod inspect;
 mod level;
 mod lint;
 mod optimizer;
 mod passes;
 mod query;
+mod remarks;
 #[cfg(feature = "reports")]
 mod report;
+mod threads;
 
-pub use bridge::{Compiled, Inspection, OptimizingModule};
+pub use advice::{Advice, Suggestion};
+pub use bridge::{Compiled, OptimizingModule};
 pub use clipo_analysis as analysis;
 pub use clipo_ir as ir;
 pub use clipo_manager as manager;
@@ -98,11 +106,13 @@ pub use clipo_td_dsa as td_dsa;
 pub use clipo_trouts as trouts;
 pub use cranelift_codegen as codegen;
 pub use error::Error;
+pub use inspect::Inspection;
 pub use level::Level;
 pub use lint::{Finding, FindingKind, lint};
 pub use optimizer::{Log, Optimizer};
 pub use passes::registry;
 pub use query::{QueryError, query};
+pub use remarks::group_remarks;
 #[cfg(feature = "reports")]
 pub use report::Report;
 

@@ -3,6 +3,7 @@
 //!
 //! ```text
 //! cargo run --release --example closures
+//! cargo run --release --example closures -- unadvised    # a JIT that tells clipo nothing
 //! ```
 
 mod compile;
@@ -11,10 +12,10 @@ mod syntax;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use clipo::OptimizingModule;
+use clipo::{Inspection, OptimizingModule};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_jit::{JITBuilder, JITModule};
-use cranelift_module::default_libcall_names;
+use cranelift_module::{FuncOrDataId, default_libcall_names};
 use cranelift_object::{ObjectBuilder, ObjectModule};
 
 use crate::compile::compile;
@@ -59,10 +60,13 @@ fn run_in_jit(program: &[Expr], size: i64, with_clipo: bool) -> Result<(i64, Dur
     let run;
     if with_clipo {
         let mut optimizing = OptimizingModule::for_jit(module);
-        // This host leaves `malloc` and `free` to the C library.
-        optimizing.use_library_models(true);
+        optimizing.inspect(Inspection::from_env()?);
         run = compile(program, &mut optimizing)?;
-        optimizing.keep_only([]); // The host only calls `run`, which is exported.
+        if !std::env::args().any(|argument| argument == "unadvised") {
+            // This host leaves `malloc` and `free` to the C library, and calls only `run`.
+            optimizing.use_library_models(true);
+            optimizing.export_only([FuncOrDataId::Func(run)]);
+        }
         module = optimizing.finish()?;
     } else {
         run = compile(program, &mut module)?;

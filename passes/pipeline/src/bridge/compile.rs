@@ -14,7 +14,7 @@ use rayon::prelude::*;
 
 use super::batch::CompileOptions;
 use super::ledger::Id;
-use crate::optimizer::Optimizer;
+use crate::threads::{Threads, Work};
 
 /// How many functions are compiled ahead at a time. Each holds all of Cranelift's tables meanwhile.
 pub(super) const WINDOW: usize = 256;
@@ -78,26 +78,13 @@ pub(super) enum Code {
     Failed(Box<ModuleError>),
 }
 
-/// Whether `M` is known to treat machine code as it does a function that it compiles itself.
-///
-/// An `ObjectModule` writes unwind tables only for the latter, and does not tell whether it was asked
-/// to. Any other module may do anything there. The name is all that shows which module `M` is, and if
-/// it is not recognized that costs only time.
-pub(super) fn takes_machine_code<M>(isa: &dyn TargetIsa) -> bool {
-    match std::any::type_name::<M>().trim_start_matches("&mut ") {
-        "cranelift_jit::backend::JITModule" => true,
-        "cranelift_object::backend::ObjectModule" => !isa.flags().unwind_info(),
-        _ => false,
-    }
-}
-
 /// Compiles the next window of `jobs`, the largest first, so that no thread is left alone at the end.
 /// For the same reason the first window takes in the largest of all.
 pub(super) fn compile_ahead(
     jobs: &mut VecDeque<Job>,
     is_first: bool,
     isa: &dyn TargetIsa,
-    threads: &Optimizer,
+    threads: &Threads,
 ) {
     let total = is_first.then(|| jobs.iter().map(Job::size).sum::<usize>());
     let mut rest = jobs.iter_mut();
@@ -107,7 +94,8 @@ pub(super) fn compile_ahead(
     }
     if ahead.len() > 1 && ahead.iter().map(|job| job.size()).sum::<usize>() >= MIN_PARALLEL_INSTS {
         ahead.sort_by_key(|job| Reverse(job.size()));
-        threads.on_pool(|| ahead.into_iter().par_bridge().for_each(|job| job.compile(isa)));
+        let compile = || ahead.into_iter().par_bridge().for_each(|job| job.compile(isa));
+        threads.run(Work::Large, compile);
     }
 }
 

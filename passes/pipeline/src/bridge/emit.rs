@@ -7,10 +7,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 use clipo_ir::{self as ir, DataObject, FunctionAttribute, Name, Symbol, Symbols};
 use cranelift_codegen::Context;
-use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Function, InstBuilder, TrapCode};
+use cranelift_codegen::ir::{Function, InstBuilder, TrapCode, UserFuncName};
 use cranelift_module::{DataDescription, FuncId, Linkage, Module, ModuleError, ModuleRelocTarget};
 
 use super::batch::{CompileOptions, Output};
@@ -19,7 +18,7 @@ use super::gather::{Origin, Origins};
 use super::ledger::{Id, Ledger, Stage};
 use super::memory::{self, Definition, Memory};
 use crate::error::Error;
-use crate::optimizer::Optimizer;
+use crate::threads::Threads;
 
 /// Where each definition of the optimized batch goes.
 type Homes = SecondaryMap<Symbol, Option<Id>>;
@@ -31,8 +30,8 @@ pub(super) struct Emitter<'a, M> {
     /// Absent if no batch follows.
     pub(super) memory: Option<&'a mut Memory>,
     pub(super) scratch: &'a mut Context,
-    /// Whose threads compile. Without one, the wrapped module does.
-    pub(super) threads: Option<&'a Optimizer>,
+    /// Those that compile. Without any, the wrapped module does.
+    pub(super) threads: Option<&'a Threads>,
 }
 
 impl<M: Module> Emitter<'_, M> {
@@ -151,27 +150,43 @@ impl<M: Module> Emitter<'_, M> {
         for id in vacated {
             let defined = match (self.output, id) {
                 (Output::Jit, _) => Ok(()),
-                (Output::Object, Id::Data(id)) => self.inner.define_data(id, &nothing),
-                (Output::Object, Id::Function(id)) => {
-                    let code = trap.get_or_insert_with(|| self.compile_trap());
-                    let alignment = self.inner.isa().function_alignment().minimum.into();
-                    self.inner.define_function_bytes(id, alignment, code, &[])
+                (Output::Object, Id::Data(id)) => {
+                    self.inner.define_data(id, &nothing).map_err(Box::new)
                 }
+                (Output::Object, Id::Function(id)) => self.define_trap(id, &mut trap),
             };
-            self.record(id, None, defined.map_err(Box::new), None)?;
+            self.record(id, None, defined, None)?;
         }
         Ok(())
     }
 
-    /// The code of a function that only traps.
-    fn compile_trap(&self) -> Vec<u8> {
-        let mut context = self.inner.make_context();
-        let mut cursor = FuncCursor::new(&mut context.func);
+    /// Defines a function that only traps. If the wrapped module takes machine code, that of the
+    /// first such function is kept in `code` for the others.
+    fn define_trap(
+        &mut self,
+        id: FuncId,
+        code: &mut Option<Vec<u8>>,
+    ) -> Result<(), Box<ModuleError>> {
+        if let Some(code) = code {
+            let alignment = self.inner.isa().function_alignment().minimum.into();
+            return Ok(self.inner.define_function_bytes(id, alignment, code, &[])?);
+        }
+        self.scratch.clear();
+        self.scratch.func.name = UserFuncName::User(Id::from(id).user_name());
+        self.scratch.func.signature =
+            self.inner.declarations().get_function_decl(id).signature.clone();
+        let mut cursor = FuncCursor::new(&mut self.scratch.func);
         let entry = cursor.func.dfg.make_block();
+        for param in cursor.func.signature.params.clone() {
+            cursor.func.dfg.append_block_param(entry, param.value_type);
+        }
         cursor.insert_block(entry);
         cursor.ins().trap(TrapCode::unwrap_user(1));
-        let code = context.compile(self.inner.isa(), &mut ControlPlane::default());
-        code.expect("every back end can trap").code_buffer().to_vec()
+        self.inner.define_function(id, self.scratch)?;
+        let compiled = self.threads.and(self.scratch.compiled_code());
+        let reusable = compiled.filter(|compiled| compiled.buffer.relocs().is_empty());
+        *code = reusable.map(|compiled| compiled.code_buffer().to_vec());
+        Ok(())
     }
 }
 

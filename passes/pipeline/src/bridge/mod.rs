@@ -16,11 +16,9 @@ mod batch;
 mod compile;
 mod emit;
 mod gather;
-mod inspect;
 mod ledger;
 mod memory;
 mod module;
 
 pub use compile::Compiled;
-pub use inspect::Inspection;
 pub use module::OptimizingModule;

@@ -12,20 +12,20 @@ use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{FuncRef, Function, GlobalValue, Inst, Signature};
 use cranelift_codegen::isa::TargetIsa;
-use cranelift_module::compat::has_custom_section;
+use cranelift_module::compat::{has_custom_section, is_jit_module};
 use cranelift_module::{
     DataDescription, DataId, FuncId, FuncOrDataId, Init, Linkage, Module, ModuleDeclarations,
     ModuleError, ModuleReloc, ModuleRelocTarget, ModuleResult,
 };
 
 use super::batch::{Batch, CompileOptions, Output, Privacy, Program};
-use super::compile::{Compiled, takes_machine_code};
+use super::compile::Compiled;
 use super::emit::Emitter;
 use super::gather::{self, Gatherer};
-use super::inspect::{Inspection, Inspector};
 use super::ledger::{Id, Ledger, Stage};
 use super::memory::Memory;
 use crate::error::Error;
+use crate::inspect::{Inspection, Inspector};
 use crate::optimizer::{Log, Optimizer};
 
 /// Wraps a `JITModule` or an `ObjectModule`, and optimizes its definitions together.
@@ -76,7 +76,8 @@ impl<M: Module> OptimizingModule<M> {
             traces_inlining: false,
         };
         Self {
-            compiles_in_parallel: takes_machine_code::<M>(inner.isa()),
+            // Any other module may do more to a function that it compiles: write its unwind table, say.
+            compiles_in_parallel: is_jit_module::<M>(),
             inner,
             program,
             optimizer: Optimizer::default(),
@@ -88,8 +89,11 @@ impl<M: Module> OptimizingModule<M> {
         }
     }
 
-    /// Uses `optimizer` from the next flush on.
+    /// Uses `optimizer` from the next flush on, and its inspection if it has one.
     pub fn set_optimizer(&mut self, optimizer: Optimizer) {
+        if let Some(inspector) = optimizer.inspector() {
+            self.inspector = inspector;
+        }
         self.optimizer = optimizer;
     }
 
@@ -143,7 +147,7 @@ impl<M: Module> OptimizingModule<M> {
 
     /// Whether a flush compiles on all threads, and gives the wrapped module machine code.
     ///
-    /// By default it does where that is known to lose nothing. Turn it on for an `ObjectModule`, unless
+    /// By default it does only for a `JITModule`. Turn it on for an `ObjectModule`, unless
     /// its builder was asked for `unwind_info`: it writes that only for what it compiles itself.
     pub fn compile_in_parallel(&mut self, enabled: bool) {
         self.compiles_in_parallel = enabled;
@@ -166,7 +170,7 @@ impl<M: Module> OptimizingModule<M> {
 
     /// Shows what later flushes do, or limits it.
     pub fn inspect(&mut self, inspection: Inspection) {
-        self.inspector.inspection = inspection;
+        self.inspector.set(inspection);
     }
 
     /// What the passes said of the last flush, if an [`Inspection`] asked for that.
@@ -227,6 +231,7 @@ impl<M: Module> OptimizingModule<M> {
         is_last: bool,
         on_compiled: &mut dyn FnMut(&mut M, Compiled<'_>),
     ) -> Result<(), Error> {
+        self.optimizer.check()?;
         let mut batch = std::mem::take(&mut self.batch);
         if batch.functions.is_empty() && batch.data.is_empty() {
             return Ok(());
@@ -239,7 +244,7 @@ impl<M: Module> OptimizingModule<M> {
             ledger: &mut self.ledger,
         };
         let (mut module, mut origins) = gatherer.gather(batch);
-        self.inspector.before(&module)?;
+        self.inspector.before(&module, &self.optimizer)?;
         let mut defined = origins.iter().filter_map(|(symbol, it)| Some((symbol, it.as_ref()?)));
         let only = match (defined.next(), defined.next()) {
             (Some((symbol, origin)), None) if origin.is_kept && origin.signature.is_some() => {
@@ -261,7 +266,7 @@ impl<M: Module> OptimizingModule<M> {
             ledger: &mut self.ledger,
             memory: (!is_last).then_some(&mut self.memory),
             scratch: &mut self.scratch,
-            threads: self.compiles_in_parallel.then_some(&self.optimizer),
+            threads: self.compiles_in_parallel.then_some(self.optimizer.threads()),
         };
         emitter.emit(module, &origins, &options, on_compiled)
     }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use clipo::manager::RemarkKind;
-use clipo::{Inspection, OptimizingModule, ir};
+use clipo::{Inspection, Optimizer, OptimizingModule, ir};
 use cranelift_jit::JITModule;
 
 use crate::support::*;
@@ -83,6 +83,74 @@ fn a_limit_counts_over_all_flushes_and_names_the_rewrite_at_it() {
         made.starts_with("inline applied rewrite") && made.ends_with("in %entry: inlined %middle"),
         "{text}"
     );
+}
+
+#[test]
+fn two_modules_that_dump_to_one_folder_are_both_kept() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut modules = ["first", "second"].map(|name| {
+        let mut module = module_with::<JITModule>("default");
+        module.inspect(dumping(folder.path()));
+        local(&mut module, &DOUBLE.replace("double", name));
+        module.flush().unwrap();
+        module
+    });
+    local(&mut modules[0], &DOUBLE.replace("double", "third"));
+    modules[0].flush().unwrap();
+    let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
+    assert!(read("batch-1.clif").contains("first") && read("batch-2.clif").contains("third"));
+    assert!(read("module-2/batch-1.optimized.txt").contains("second"));
+}
+
+/// Cranelift would compute the product on each iteration, so `anchor` adds a branch on a constant.
+const INVARIANT_IN_A_LOOP: &str = "function %f(i64, i64, i64) -> i64 {
+    block0(v0: i64, v1: i64, v2: i64):
+        jump block1(v2)
+    block1(v4: i64):
+        brif v4, block2, block3
+    block2:
+        v3 = imul v0, v1
+        v5 = bxor v4, v3
+        v7 = load.i64 notrap v5
+        jump block1(v7)
+    block3:
+        return v4
+    }";
+
+#[test]
+fn a_plain_optimizer_dumps_each_run_and_its_code_before_shaping() {
+    let folder = tempfile::tempdir().unwrap();
+    let optimizer = Optimizer::new("anchor").unwrap().with_inspection(dumping(folder.path()));
+    let module = ir::Module::parse("f", INVARIANT_IN_A_LOOP).unwrap();
+    optimizer.run(module.clone()).unwrap();
+    assert!(!optimizer.run_logged(module).unwrap().1.remarks.is_empty());
+    let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
+    assert_eq!(read("batch-1.clif"), read("module-2/batch-1.clif"));
+    assert_eq!(read("batch-1.readable.txt").matches("brif").count(), 1);
+    assert!(read("batch-1.optimized.txt").matches("brif").count() > 1);
+}
+
+#[test]
+fn a_limit_counts_over_all_runs_of_a_plain_optimizer() {
+    let mut inspection = Inspection::default();
+    inspection.limit = Some(1);
+    let optimizer = Optimizer::new("inline").unwrap().with_inspection(inspection);
+    let module = ir::Module::parse("f", &format!("{DOUBLE}{}", caller("f", "double"))).unwrap();
+    let has_call = || optimizer.run(module.clone()).unwrap().to_text().contains("call fn");
+    assert_eq!([has_call(), has_call()], [false, true]);
+}
+
+#[test]
+fn a_misspelt_pass_is_an_error_that_loses_nothing() {
+    let mut module = JITModule::wrapped();
+    module.set_optimizer(Optimizer::default().without("inlne"));
+    export(&mut module, &DOUBLE.replace("double", "entry"));
+    let error = module.flush().err().unwrap().to_string();
+    assert_eq!(error, "`without` names no pass: `inlne`; did you mean `inline`?");
+    assert!(Optimizer::default().without("O1").run(ir::Module::default()).is_err());
+    // A pass need not be in the pipeline.
+    module.set_optimizer(Optimizer::at(clipo::Level::O1).without("specialize"));
+    assert_eq!(run(module, 4), 8);
 }
 
 #[test]

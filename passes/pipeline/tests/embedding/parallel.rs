@@ -51,6 +51,8 @@ fn the_callback_goes_by_ids_and_not_by_calls() {
 /// An `ObjectModule` drops the unwind tables of machine code, so it gets none unasked.
 #[test]
 fn only_a_jit_does_so_by_default() {
+    let mut jit = JITModule::new(jit_builder());
+    assert!(format!("{:?}", clipo::OptimizingModule::for_jit(&mut jit)).contains("parallel: true"));
     assert!(format!("{:?}", JITModule::wrapped()).contains("compiles_in_parallel: true"));
     assert!(format!("{:?}", ObjectModule::wrapped()).contains("compiles_in_parallel: false"));
 }
