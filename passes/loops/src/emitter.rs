@@ -1,14 +1,15 @@
 //! New code in front of a loop, with the loop's invariants and recurrences computed there.
 
 use clipo_analysis::{
-    Args, Atom, Bound, Comparison, Edge, Evolution, Linear, Recurrence, defining_block, low_bits,
-    map_operands, plain_flags, terminator,
+    Access, Args, Atom, Bound, Comparison, Edge, Evolution, Linear, Recurrence, defining_block,
+    low_bits, map_operands, plain_flags, terminator,
 };
 use clipo_ir::{FunctionEditor, memflags_mut};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{
-    Block, BlockArg, Function, Inst, InstBuilder, Opcode, SourceLoc, Type, Value,
+    Block, BlockArg, Function, Inst, InstBuilder, InstructionData, MemFlagsData, Opcode, SourceLoc,
+    Type, Value,
 };
 use rustc_hash::FxHashMap;
 
@@ -24,6 +25,17 @@ pub(crate) struct Emitter<'e, 'm> {
     /// What the header's parameters are on entry, and what the invariants so far computed are.
     values: FxHashMap<Value, Value>,
     srcloc: SourceLoc,
+}
+
+/// The operand of an access, and its offset.
+pub(crate) type Address = (Value, i32);
+
+/// An element may be aligned where a vector of them is not.
+fn unaligned(flags: MemFlagsData) -> MemFlagsData {
+    let unaligned = MemFlagsData::new().with_trap_code(plain_flags(flags).trap_code());
+    let ordered =
+        flags.explicit_endianness().map_or(unaligned, |order| unaligned.with_endianness(order));
+    ordered.with_alias_region(flags.alias_region())
 }
 
 pub(crate) fn int_type(bits: u32) -> Type {
@@ -66,12 +78,6 @@ impl<'e, 'm> Emitter<'e, 'm> {
         FuncCursor::new(self.editor.func_mut()).with_srcloc(self.srcloc).at_bottom(self.block)
     }
 
-    /// The same, with the source location of `inst`.
-    pub(crate) fn cursor_like(&mut self, inst: Inst) -> FuncCursor<'_> {
-        let srcloc = self.func().srcloc(inst);
-        FuncCursor::new(self.editor.func_mut()).with_srcloc(srcloc).at_bottom(self.block)
-    }
-
     /// A new block with parameters of the types of `like`, and those parameters.
     pub(crate) fn new_block(&mut self, like: &[Value]) -> (Block, Vec<Value>) {
         let func = self.editor.func_mut();
@@ -86,6 +92,18 @@ impl<'e, 'm> Emitter<'e, 'm> {
 
     pub(crate) fn jump(&mut self, to: Block, values: &[Value]) {
         self.cursor().ins().jump(to, &args(values));
+    }
+
+    pub(crate) fn branch(&mut self, tested: Value, then: Block, otherwise: Block) {
+        self.cursor().ins().brif(tested, then, &[], otherwise, &[]);
+    }
+
+    /// Carries on in `block`, which was made earlier and now goes after all the other new ones.
+    pub(crate) fn continue_in(&mut self, block: Block) {
+        let layout = &mut self.editor.func_mut().layout;
+        layout.remove_block(block);
+        layout.insert_block(block, self.evolution.body().header);
+        self.block = block;
     }
 
     /// Goes to `to` if `tested` is not zero, and carries on in a new block otherwise.
@@ -132,6 +150,53 @@ impl<'e, 'm> Emitter<'e, 'm> {
         copy
     }
 
+    /// A copy of a load or a store, for another address.
+    pub(crate) fn copy_access(
+        &mut self,
+        inst: Inst,
+        stored: Option<Value>,
+        address: Address,
+    ) -> Inst {
+        let operands: Vec<_> = stored.into_iter().chain([address.0]).collect();
+        let copy = self.copy(inst, &operands);
+        if let InstructionData::Load { offset, .. } | InstructionData::Store { offset, .. } =
+            &mut self.editor.func_mut().dfg.insts[copy]
+        {
+            *offset = address.1.into();
+        }
+        copy
+    }
+
+    /// A load of a `ty` that stands for `access`.
+    pub(crate) fn load_like(
+        &mut self,
+        access: &Access,
+        ty: Type,
+        (base, offset): Address,
+    ) -> Value {
+        let loaded = self.cursor().ins().load(ty, unaligned(access.flags), base, offset);
+        let load = self.func().dfg.value_def(loaded).unwrap_inst();
+        self.editor.stand_in(load, access.inst);
+        loaded
+    }
+
+    pub(crate) fn store_like(&mut self, access: &Access, value: Value, (base, offset): Address) {
+        let store = self.cursor().ins().store(unaligned(access.flags), value, base, offset);
+        self.editor.stand_in(store, access.inst);
+    }
+
+    pub(crate) fn address(&mut self, base: Value, offset: i64) -> Address {
+        match i16::try_from(offset) {
+            Ok(offset) => (base, offset.into()),
+            Err(_) => (self.with_constant(Opcode::Iadd, base, offset), 0),
+        }
+    }
+
+    /// Says what `name` stands for, where it is an invariant or an atom.
+    pub(crate) fn define(&mut self, name: Value, value: Value) {
+        self.values.insert(name, value);
+    }
+
     pub(crate) fn result_pairs(&self, inst: Inst, copy: Inst) -> Vec<(Value, Value)> {
         let [old, new] =
             [inst, copy].map(|inst| self.func().dfg.inst_results(inst).iter().copied());
@@ -161,9 +226,20 @@ impl<'e, 'm> Emitter<'e, 'm> {
     }
 
     pub(crate) fn binary(&mut self, opcode: Opcode, x: Value, y: Value) -> Value {
-        let ty = self.func().dfg.value_type(x);
+        self.operation(opcode, self.func().dfg.value_type(x), &[x, y])
+    }
+
+    /// An instruction of one to three operands, whose result is a `ty`.
+    pub(crate) fn operation(&mut self, opcode: Opcode, ty: Type, operands: &[Value]) -> Value {
+        let is_named_by_operand = opcode.constraints().use_typevar_operand();
+        let ty = if is_named_by_operand { self.func().dfg.value_type(operands[0]) } else { ty };
         let mut cursor = self.cursor();
-        let (inst, dfg) = cursor.ins().Binary(opcode, ty, x, y);
+        let (inst, dfg) = match *operands {
+            [x] => cursor.ins().Unary(opcode, ty, x),
+            [x, y] => cursor.ins().Binary(opcode, ty, x, y),
+            [x, y, z] => cursor.ins().Ternary(opcode, ty, x, y, z),
+            _ => unreachable!("{opcode} has no such form"),
+        };
         dfg.first_result(inst)
     }
 
@@ -226,6 +302,7 @@ impl<'e, 'm> Emitter<'e, 'm> {
 
     fn atom(&mut self, atom: &Atom, bits: u32) -> Value {
         let (value, is_signed) = match atom {
+            Atom::Value(name) if let Some(&known) = self.values.get(name) => (known, false),
             Atom::Value(value) => (self.invariant(*value), false),
             Atom::Extended { is_signed, narrow } => (self.linear(narrow), *is_signed),
             Atom::Product(a, b) => {

@@ -11,12 +11,13 @@
 //! finds its values where they were.
 
 use clipo_analysis::{
-    Bound, Condition, Duplicates, Edge, Recurrence, Visibility, definition, replace_with_jump,
+    Bound, Condition, Duplicates, Edge, Recurrence, definition, replace_with_jump,
 };
 use clipo_ir::FunctionEditor;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Function, InstBuilder, InstructionData, Opcode, Value};
 
+use crate::budget::Cost;
 use crate::copy::{edges_between, peel};
 use crate::emitter::Emitter;
 use crate::survey::{Step, Survey};
@@ -61,9 +62,8 @@ pub(crate) struct ClosedForm {
 
 impl ClosedForm {
     pub(crate) fn of(func: &Function, survey: &Survey) -> Option<Self> {
-        let has_no_effect = survey.streams.iter().all(|it| {
-            !it.access.writes() && !it.may_trap && it.footprint.visibility != Visibility::Unknown
-        });
+        let has_no_effect =
+            survey.streams.iter().all(|it| !it.access.writes() && !it.may_trap && !it.is_counted());
         if !has_no_effect || survey.may_stop_early || survey.may_poll {
             return None;
         }
@@ -130,6 +130,20 @@ impl Removal {
         let size = u64::from(survey.work_size(func)) + survey.steps.len() as u64 - 1;
         (iterations * size <= MAX_UNROLLED_SIZE && !survey.may_poll)
             .then_some(Self::Unroll(iterations, limit))
+    }
+
+    pub(crate) fn cost(&self, func: &Function, survey: &Survey) -> Cost {
+        let &Self::Unroll(iterations, _) = self else { return Cost::default() };
+        // Cranelift computes a total only where it is used, and so keeps all of its terms until then.
+        let terms = match survey.carried(func).is_empty() {
+            true => 0,
+            false => survey.streams.iter().filter(|it| it.access.reads()).count(),
+        };
+        let iterations = iterations as u32;
+        Cost {
+            growth: iterations.saturating_sub(1) * survey.work_size(func),
+            live: iterations * terms as u32,
+        }
     }
 
     pub(crate) fn apply(

@@ -5,7 +5,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, InstBuilder, Opcode, Value};
 use target_lexicon::Architecture;
 
-use crate::emitter::{Emitter, args};
+use crate::emitter::{Address, Emitter, args};
 use crate::sandbox::Sandboxed;
 use crate::stream::Stream;
 
@@ -121,13 +121,9 @@ impl Stage {
         recurrence: &Recurrence,
         ahead: u32,
         more: i64,
-    ) -> (Value, i32) {
+    ) -> Address {
         let (base, offset) = self.split(emitter, recurrence, ahead);
-        let offset = offset.wrapping_add(more);
-        match i16::try_from(offset) {
-            Ok(offset) => (base, offset.into()),
-            Err(_) => (emitter.with_constant(Opcode::Iadd, base, offset), 0),
-        }
+        emitter.address(base, offset.wrapping_add(more))
     }
 
     /// The same for the element of `stream` that is `more` bytes from the one of that iteration.
@@ -137,7 +133,7 @@ impl Stage {
         stream: &Stream,
         ahead: u32,
         more: i64,
-    ) -> (Value, i32) {
+    ) -> Address {
         let Some(Sandboxed { base, index }) = &stream.sandboxed else {
             let address = stream.address.as_ref().expect("its address is a recurrence");
             return self.address(emitter, address, ahead, more);

@@ -1,11 +1,11 @@
 //! What an innermost loop does, and how much of it can be settled before its first iteration.
 
 use clipo_analysis::{
-    Access, Aliasing, Condition, Edge, Effects, Evolution, Footprint, LoopBody, Recurrence,
+    Access, Aliasing, Bound, Condition, Edge, Effects, Evolution, Footprint, LoopBody, Recurrence,
     Visibility, edges_of, is_removable, size_of,
 };
 use clipo_ir::{Assumption, Body, Symbols};
-use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -81,8 +81,8 @@ pub(crate) struct Surroundings<'a> {
     pub(crate) symbols: &'a Symbols,
     pub(crate) code: &'a Body,
     pub(crate) aliasing: &'a Aliasing<'a>,
-    /// The values that are used outside the loop that defines them.
-    pub(crate) escaping: &'a EntitySet<Value>,
+    /// For each value, how many of the loops round it have ended by one of its uses, up to two.
+    pub(crate) escaping: &'a SecondaryMap<Value, u8>,
     /// The extensions that new code must make too.
     pub(crate) sandboxing: &'a EntitySet<Value>,
     pub(crate) cold: &'a EntitySet<Block>,
@@ -111,9 +111,8 @@ pub(crate) struct Survey {
 impl Survey {
     /// What can be said against a loop without pointer analysis, which most loops then do not need.
     pub(crate) fn screen(func: &Function, body: &LoopBody) -> Result<(), Obstacle> {
-        if !body.is_innermost {
-            return Err("it holds another loop");
-        } else if is_too_large(func, body) {
+        debug_assert!(body.is_innermost);
+        if is_too_large(func, body) {
             return Err("it is too large");
         }
         copyable_size(func, body).ok_or("it has a call or a br_table")?;
@@ -144,18 +143,27 @@ impl Survey {
         }
     }
 
-    /// Fails with those of `loads` that are not fixed after all.
-    fn assuming_fixed(
+    /// That of an outer loop, as far as its `limit` goes. It says nothing of accesses and other checks.
+    pub(crate) fn of_outer(
         cx: &Surroundings<'_>,
-        body: &LoopBody,
-        loads: &FxHashSet<Inst>,
-    ) -> Result<Self, Vec<Inst>> {
-        let func = cx.code.func();
-        let results = body.insts(func).flat_map(|(_, inst)| func.dfg.inst_results(inst));
-        let values =
-            body.blocks.iter().flat_map(|&block| func.dfg.block_params(block)).chain(results);
-        let mut this = Self {
-            evolution: Evolution::new(func, body, loads),
+        evolution: Evolution,
+        limit: Check,
+        bound: Bound,
+        children: &[&LoopBody],
+    ) -> Self {
+        let mut this = Self::empty(cx, evolution);
+        let inner = children.iter().flat_map(|child| values_of(cx.code.func(), child));
+        this.live_out.extend(inner.filter(|&value| cx.escaping[value] > 1));
+        this.steps.push(Step::Require(limit.inst, Condition::Bound(bound)));
+        this.decided.insert(limit.inst, limit);
+        this
+    }
+
+    fn empty(cx: &Surroundings<'_>, evolution: Evolution) -> Self {
+        let values = values_of(cx.code.func(), evolution.body());
+        Self {
+            live_out: values.filter(|&value| cx.escaping[value] > 0).collect(),
+            evolution,
             steps: Vec::new(),
             decided: FxHashMap::default(),
             extensions: Vec::new(),
@@ -164,8 +172,17 @@ impl Survey {
             overlaps: Vec::new(),
             may_stop_early: false,
             may_poll: false,
-            live_out: values.copied().filter(|&value| cx.escaping.contains(value)).collect(),
-        };
+        }
+    }
+
+    /// Fails with those of `loads` that are not fixed after all.
+    fn assuming_fixed(
+        cx: &Surroundings<'_>,
+        body: &LoopBody,
+        loads: &FxHashSet<Inst>,
+    ) -> Result<Self, Vec<Inst>> {
+        let func = cx.code.func();
+        let mut this = Self::empty(cx, Evolution::new(func, body, loads));
         let mut fixed = Vec::new();
         let mut refuted = Vec::new();
         // The guard tests for overlaps only after all its loads. Until then, one that follows a store
@@ -179,7 +196,7 @@ impl Survey {
                     this.extensions.extend(stream.address.iter().flat_map(|it| &it.extensions));
                     this.streams.push(stream);
                 } else if is_watched
-                    || !this.may_load_early(&stream)
+                    || !stream.may_run_early
                     || may_be_stale && stream.footprint.object.is_none()
                 {
                     refuted.push(inst);
@@ -226,17 +243,23 @@ impl Survey {
         let tag = cx.code.type_tag(inst).cloned();
         let sandboxed =
             address.as_ref().and_then(|it| Sandboxed::of(func, &self.evolution, &access, it));
-        Some(Stream { block, inst, access, footprint, address, sandboxed, may_trap, tag })
-    }
-
-    /// Whether `load`, which follows all that has been surveyed, may run once the steps so far pass.
-    fn may_load_early(&self, load: &Stream) -> bool {
-        let is_certain = self.body().is_on_every_iteration(load.block)
+        let is_certain = self.body().is_on_every_iteration(block)
             && !self.may_stop_early
             && !self.streams.iter().any(|earlier| earlier.may_trap);
-        // Its trap must find memory as it would have been.
-        let is_in_order = !load.may_trap || self.stores().next().is_none();
-        load.footprint.object.is_some() || is_certain && is_in_order
+        // The trap of a load must find memory as it would have been.
+        let is_in_order = !may_trap || self.stores().next().is_none();
+        let may_run_early = footprint.object.is_some() || is_certain && is_in_order;
+        Some(Stream {
+            block,
+            inst,
+            access,
+            footprint,
+            address,
+            sandboxed,
+            may_trap,
+            may_run_early,
+            tag,
+        })
     }
 
     fn decide(&mut self, func: &Function, check: Check) {
@@ -314,6 +337,11 @@ impl Survey {
     pub(crate) fn work_size(&self, func: &Function) -> u32 {
         self.work(func).into_iter().map(|inst| size_of(func, inst)).sum()
     }
+}
+
+fn values_of<'a>(func: &'a Function, body: &'a LoopBody) -> impl Iterator<Item = Value> + 'a {
+    let results = body.insts(func).flat_map(|(_, inst)| func.dfg.inst_results(inst));
+    body.blocks.iter().flat_map(|&block| func.dfg.block_params(block)).chain(results).copied()
 }
 
 fn plain_loads(func: &Function, body: &LoopBody) -> FxHashSet<Inst> {

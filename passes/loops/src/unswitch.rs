@@ -21,6 +21,7 @@ use clipo_transforms::simplify;
 use cranelift_codegen::ir::{Function, InstBuilder, InstructionData, Value};
 use rustc_hash::FxHashSet;
 
+use crate::budget::{Budget, Cost};
 use crate::copy::{add_preheader, copyable_size, edges_between, peel};
 use crate::emitter::Emitter;
 use crate::payoff::{is_crowded, is_rare};
@@ -39,7 +40,8 @@ pub struct Unswitch;
 impl Transform for Unswitch {
     fn run(&self, cx: &mut PassContext<'_>) {
         cx.edit_functions(|editor, notes| {
-            _ = (0..ROUNDS).all(|_| unswitch_all(editor, notes));
+            let mut budget = Budget::default();
+            _ = (0..ROUNDS).all(|_| unswitch_all(editor, notes, &mut budget));
         });
     }
 
@@ -97,7 +99,7 @@ impl Switch {
     }
 }
 
-fn unswitch_all(editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> bool {
+fn unswitch_all(editor: &mut FunctionEditor<'_>, notes: &mut Notes, budget: &mut Budget) -> bool {
     let cfg = Cfg::of(editor.body());
     let func = editor.func();
     let bodies = LoopBody::all(&cfg);
@@ -110,6 +112,11 @@ fn unswitch_all(editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> bool {
         return false;
     }
     let cold = cold_blocks(func, &cfg);
+    // A copy may later want a fast path too, and `loops` takes the grown function for its measure.
+    budget.refuse(editor.body(), &mut switches, |switch| {
+        let body = switch.evolution.body();
+        (body.header, Cost { growth: 4 * body.insts(func).count() as u32, live: 0 })
+    });
     switches.retain(|switch| {
         let block = switch.evolution.body().blocks[switch.position];
         let describe = || "made a copy of the loop for each outcome of this branch".into();

@@ -56,6 +56,10 @@ impl AliasProvider for FunctionView<'_> {
         self.is_concurrent(value)
     }
 
+    fn is_allocated(&self, value: Value) -> bool {
+        self.is_allocated(value)
+    }
+
     fn is_stored(&self, value: Value) -> bool {
         self.is_stored(value)
     }

@@ -173,6 +173,13 @@ impl<'a> FunctionView<'a> {
         found.is_none_or(|(scope, target)| scope.program.is_concurrent(target))
     }
 
+    /// Whether `value` surely points into a stack slot or an allocation, and so to nothing read-only.
+    pub fn is_allocated(&self, value: Value) -> bool {
+        let others = Flags::GLOBAL | Flags::CODE | Flags::LIBRARY | Flags::UNKNOWN;
+        self.target(value)
+            .is_some_and(|it| it.flags.contains(Flags::OBJECT) && !it.flags.intersects(others))
+    }
+
     /// Whether an address into what `value` points to may be held in memory.
     pub fn is_stored(&self, value: Value) -> bool {
         self.target(value).is_none_or(|target| {

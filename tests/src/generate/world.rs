@@ -160,6 +160,10 @@ impl World {
         }
     }
 
+    pub(super) fn assume(&mut self, promise: &str) {
+        self.program.module += &format!("\n;! assume {promise}\n");
+    }
+
     pub(super) fn declare_model(&mut self, name: &str, clauses: &str) {
         self.program.module += &format!("\n;! model {name} {clauses}\n");
     }

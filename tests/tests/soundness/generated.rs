@@ -210,6 +210,7 @@ fn results_of_10000_loop_programs_survive_and_each_rewrite_fires() {
         "loops: loops vectorized",
         "loops: loops versioned",
         "loops: loops unrolled whole",
+        "loops: nests jammed",
         "loops: idioms",
         "loops: closed forms",
         "loops: guarded closed forms",

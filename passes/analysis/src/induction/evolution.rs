@@ -35,15 +35,18 @@ impl Recurrence {
         self.step.as_unsigned() == Some(0)
     }
 
-    fn invariant(start: Linear) -> Self {
+    /// That of a value which is `start` on every iteration.
+    pub fn invariant(start: Linear) -> Self {
         Self { step: Linear::constant(0, start.bits()), start, extensions: SmallVec::new() }
     }
 
-    fn map(&self, map: impl Fn(&Linear) -> Linear) -> Self {
+    /// It with a linear function applied to both parts.
+    pub fn map(&self, map: impl Fn(&Linear) -> Linear) -> Self {
         Self { start: map(&self.start), step: map(&self.step), extensions: self.extensions.clone() }
     }
 
-    fn plus(&self, other: &Self) -> Self {
+    /// That of the sum, which relies on the extensions of both.
+    pub fn plus(&self, other: &Self) -> Self {
         let mut extensions = self.extensions.clone();
         extensions
             .extend(other.extensions.iter().copied().filter(|it| !self.extensions.contains(it)));

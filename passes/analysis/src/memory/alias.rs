@@ -52,6 +52,11 @@ pub trait AliasProvider {
         true
     }
 
+    /// Whether it surely points into a stack slot or an allocation, which can be written.
+    fn is_allocated(&self, _value: Value) -> bool {
+        false
+    }
+
     /// Whether an address into it may be held in memory.
     fn is_stored(&self, _value: Value) -> bool {
         true

@@ -27,6 +27,8 @@ pub(super) struct Guard {
     overlaps: Vec<Overlap>,
     /// With fewer iterations, the loop does them all.
     pub(super) min_iterations: u64,
+    /// With more, the loop does the rest.
+    cap: u64,
 }
 
 impl Guard {
@@ -36,8 +38,12 @@ impl Guard {
         bottom: Option<Inst>,
         more_extensions: impl IntoIterator<Item = Value>,
     ) -> Result<Self, Obstacle> {
-        let mut this =
-            Self { tests: Vec::new(), overlaps: survey.overlaps.clone(), min_iterations: 1 };
+        let mut this = Self {
+            tests: Vec::new(),
+            overlaps: survey.overlaps.clone(),
+            min_iterations: 1,
+            cap: u64::MAX,
+        };
         for step in &survey.steps {
             match step {
                 &Step::Load(load) => this.tests.push(Test::Load(load)),
@@ -97,8 +103,12 @@ impl Guard {
         }
     }
 
+    pub(super) fn for_at_most(self, cap: u64) -> Self {
+        Self { cap: if cap < self.most_iterations() { cap } else { self.cap }, ..self }
+    }
+
     pub(super) fn most_iterations(&self) -> u64 {
-        self.bounds().filter_map(Bound::most_iterations).min().expect("one stride is a constant")
+        self.bounds().filter_map(Bound::most_iterations).fold(self.cap, u64::min)
     }
 
     pub(super) fn constant_iterations(&self) -> Option<u64> {
@@ -133,6 +143,12 @@ impl Guard {
             }
         };
         self.tests.iter().map(cost).chain(self.overlaps.iter().map(Overlap::cost)).sum::<u32>()
+    }
+
+    /// Roughly the instructions that it adds to its function, with those that lead back to the loop.
+    pub(super) fn size(&self) -> u32 {
+        const REST: u32 = 16;
+        2 * self.cost() + REST
     }
 
     /// Gives the count, which is at least `min_iterations`, or goes to `slow` with `args`.
@@ -177,18 +193,23 @@ impl Guard {
                 Test::Bound(_) => {}
             }
         }
-        let iterations = iterations.expect("one stride is a constant");
+        let mut iterations = iterations.expect("one stride is a constant");
+        if self.cap != u64::MAX {
+            iterations = writer.emitter.with_constant(Opcode::Umin, iterations, self.cap as i64);
+        }
         let strided: Vec<_> =
             self.bounds().filter(|bound| bound.most_iterations().is_none()).collect();
         let has_lengths =
-            self.overlaps.iter().any(|it| !matches!(it, Overlap::Ahead { lanes: Some(_), .. }));
+            self.overlaps.iter().any(|it| !matches!(it, Overlap::Near { iterations: Some(_), .. }));
         // The products of the count with strides and steps must not wrap.
         let bits = if strided.is_empty() { 62 - MAX_STEP_BITS } else { 32 };
         if (has_lengths || !strided.is_empty()) && self.most_iterations() >> bits != 0 {
             writer.require_fits(iterations, bits);
         }
         strided.into_iter().for_each(|bound| writer.require_room(bound, iterations));
-        self.overlaps.iter().for_each(|overlap| writer.forbid(overlap, iterations));
+        self.overlaps
+            .iter()
+            .for_each(|overlap| writer.forbid(overlap, iterations, self.min_iterations));
         iterations
     }
 
@@ -257,15 +278,18 @@ impl Writer<'_, '_, '_> {
     }
 
     /// Differences of addresses are compared as unsigned numbers, so one that is negative counts as far.
-    fn forbid(&mut self, overlap: &Overlap, iterations: Value) {
+    fn forbid(&mut self, overlap: &Overlap, iterations: Value, at_least: u64) {
         let enough = IntCC::UnsignedGreaterThanOrEqual;
         match overlap {
-            Overlap::Ahead { distance, size, lanes } => {
-                let elements =
-                    lanes.map_or(iterations, |lanes| self.emitter.constant(I64, lanes.into()));
-                let window = self.emitter.with_constant(Opcode::Imul, elements, *size);
-                let window = self.emitter.with_constant(Opcode::Iadd, window, -1);
-                let gap = self.emitter.linear(&(distance + -1));
+            Overlap::Near { distance, from, stride, iterations: most } => {
+                let count = match most.map(u64::from) {
+                    None => iterations,
+                    Some(most) if most <= at_least => self.emitter.constant(I64, most as i64),
+                    Some(most) => self.emitter.with_constant(Opcode::Umin, iterations, most as i64),
+                };
+                let window = self.emitter.with_constant(Opcode::Imul, count, *stride);
+                let window = self.emitter.with_constant(Opcode::Iadd, window, -from);
+                let gap = self.emitter.linear(&(distance + -from));
                 self.require_values(enough, gap, window);
             }
             Overlap::Anywhere(a, b) => {

@@ -82,6 +82,8 @@ impl Idiom {
             let value = stream.access.loaded.or(stream.access.stored);
             stream.is_consecutive()
                 && !stream.may_trap
+                // The library may touch a byte twice, and in any order.
+                && !stream.is_counted()
                 && survey.body().is_on_every_iteration(stream.block)
                 && (stream.access.size == 1
                     || value.is_some_and(|it| func.dfg.value_type(it) == stream.access.ty))
@@ -102,16 +104,20 @@ impl Idiom {
             [] => (0, Source::Constant(repeated_byte(func, stored)?), None),
             [load] if is_copy(cx.symbols, load, store, stored) => {
                 let may_overlap = cx.aliasing.may_ever_overlap(&load.footprint, &store.footprint);
-                let overlap = Overlap::between(cx.aliasing, load, store, None).ok()?;
+                let step = store.step()?;
+                let distance = &(&start(store)? - &start(load)?) * step.signum();
+                // A constant distance ahead makes it a pattern that repeats, which no call writes.
+                let is_tested = match distance.as_signed().filter(|_| may_overlap) {
+                    Some(1..256) => return None,
+                    known => may_overlap && known.is_none_or(|it| it > 0),
+                };
+                let overlap =
+                    Overlap::Near { distance, from: 1, stride: step.abs(), iterations: None };
+                let overlap = is_tested.then_some(overlap);
                 (if may_overlap { 2 } else { 1 }, Source::Array(start(load)?), overlap)
             }
             _ => return None,
         };
-        // A constant distance ahead makes it a pattern that repeats, which no call writes.
-        if matches!(&overlap, Some(Overlap::Ahead { distance, .. }) if distance.as_signed().is_some_and(|it| it < 256))
-        {
-            return None;
-        }
         let callee = library.0[function];
         Some((
             Self { function, callee, target: start(store)?, step: store.step()?, source },

@@ -28,6 +28,8 @@ pub(crate) use self::idiom::Library;
 use self::scalar::ScalarLoop;
 use crate::Obstacle;
 use crate::emitter::{Emitter, args};
+use crate::forward::Forwarding;
+use crate::nest::{Nest, Outline};
 use crate::payoff::{is_long, is_search, seems_hot};
 use crate::removal::ClosedForm;
 use crate::stage::Progress;
@@ -43,20 +45,26 @@ enum Method {
     Idiom(Idiom),
     Vectors(VectorLoop),
     Scalars(ScalarLoop),
+    Nest(Box<Nest>),
 }
 
 pub(crate) struct FastPath {
     guard: Guard,
     method: Method,
+    forwarding: Forwarding,
     /// The test that ends each iteration, if the fast path may do the last iteration and then make it.
     bottom: Option<Check>,
 }
 
 impl FastPath {
+    fn new(guard: Guard, method: Method, bottom: Option<Check>) -> Self {
+        Self { guard, method, forwarding: Forwarding::default(), bottom }
+    }
+
     pub(crate) fn by_closed_form(func: &Function, survey: &Survey) -> Option<Self> {
         let form = ClosedForm::of(func, survey)?;
         let guard = Guard::of(survey, None, form.extensions()).ok()?.for_at_least(4).ok()?;
-        Some(Self { guard, method: Method::ClosedForm(form), bottom: None })
+        Some(Self::new(guard, Method::ClosedForm(form), None))
     }
 
     pub(crate) fn by_idiom(
@@ -71,43 +79,72 @@ impl FastPath {
         let is_short = guard
             .constant_iterations()
             .is_some_and(|iterations| iterations < 8 * idiom.min_iterations());
-        (!is_short).then_some(Self { guard, method: Method::Idiom(idiom), bottom })
+        (!is_short).then(|| Self::new(guard, Method::Idiom(idiom), bottom))
     }
 
     pub(crate) fn by_vectors(
         cx: &Surroundings<'_>,
-        survey: &Survey,
+        (survey, forwarding): (&Survey, &Forwarding),
         unrolls: bool,
     ) -> Result<Self, Obstacle> {
         let (guard, bottom) = guard_and_bottom(cx.code.func(), survey)?;
         let unrolls = unrolls && is_worth_unrolling(cx, survey, &guard, SMALL_FOR_VECTORS);
         let (vectors, overlaps) =
-            VectorLoop::of(cx, survey, if unrolls { guard.most_iterations() } else { 0 })?;
-        let guard = guard.testing(overlaps)?;
+            VectorLoop::of(cx, survey, forwarding, guard.most_iterations(), unrolls)?;
+        let guard = guard.testing(overlaps.into_iter().chain(forwarding.overlaps.clone()))?;
         let min_iterations = vectors.min_iterations(guard.cost());
-        Ok(Self {
-            guard: guard.for_at_least(min_iterations)?,
-            method: Method::Vectors(vectors),
-            bottom,
-        })
+        let guard = guard.for_at_most(vectors.most_iterations).for_at_least(min_iterations)?;
+        Ok(Self { guard, method: Method::Vectors(vectors), forwarding: forwarding.clone(), bottom })
     }
 
     pub(crate) fn by_scalars(
         cx: &Surroundings<'_>,
-        survey: &Survey,
+        (survey, forwarding): (&Survey, &Forwarding),
         unrolls: bool,
     ) -> Option<Self> {
         let (guard, bottom) = guard_and_bottom(cx.code.func(), survey).ok()?;
-        let unrolls = unrolls && is_worth_unrolling(cx, survey, &guard, SMALL_FOR_SCALARS);
-        let scalars = ScalarLoop::of(cx, survey, unrolls).filter(|_| {
-            guard.may_be_long() && !is_search(cx, survey) || is_long(cx.code, survey.body())
-        })?;
+        if !(guard.may_be_long() && !is_search(cx, survey) || is_long(cx.code, survey.body())) {
+            return None;
+        }
+        let is_hot = is_worth_unrolling(cx, survey, &guard, SMALL_FOR_SCALARS);
+        let forwarding = if is_hot { forwarding.clone() } else { Forwarding::default() };
+        let scalars = ScalarLoop::of(cx, survey, &forwarding, unrolls && is_hot)?;
+        let guard = guard.testing(forwarding.overlaps.clone()).ok()?;
         let min_iterations = scalars.min_iterations(guard.cost());
-        Some(Self {
-            guard: guard.for_at_least(min_iterations).ok()?,
-            method: Method::Scalars(scalars),
-            bottom,
-        })
+        let guard = guard.for_at_least(min_iterations).ok()?;
+        Some(Self { guard, method: Method::Scalars(scalars), forwarding, bottom })
+    }
+
+    /// For the outer loop of a nest.
+    pub(crate) fn by_jamming(
+        cx: &Surroundings<'_>,
+        survey: &Survey,
+        outline: Outline,
+        vectorizes: bool,
+    ) -> Result<Self, Obstacle> {
+        let (guard, bottom) = guard_and_bottom(cx.code.func(), survey)?;
+        let count = (guard.most_iterations(), guard.constant_iterations().is_some());
+        let nest = Nest::of(cx, survey, outline, count, vectorizes)?;
+        Ok(Self::new(guard.for_at_least(nest.width.into())?, Method::Nest(nest.into()), bottom))
+    }
+
+    /// Whether the loop round this one might do better than this.
+    pub(crate) fn leaves_room(&self) -> bool {
+        match &self.method {
+            Method::Vectors(vectors) => vectors.has_single_lanes(),
+            method => matches!(method, Method::Scalars(_)),
+        }
+    }
+
+    /// Roughly how many instructions it adds to its function.
+    pub(crate) fn size(&self) -> u32 {
+        let own = match &self.method {
+            Method::ClosedForm(_) | Method::Idiom(_) => 0,
+            Method::Vectors(vectors) => vectors.size(),
+            Method::Scalars(scalars) => scalars.size(),
+            Method::Nest(nest) => nest.size(),
+        };
+        self.guard.size() + own
     }
 
     /// The fewest iterations for which it is taken.
@@ -121,6 +158,7 @@ impl FastPath {
             Method::Idiom(_) => "idioms",
             Method::Vectors(_) => "loops vectorized",
             Method::Scalars(_) => "loops versioned",
+            Method::Nest(_) => "nests jammed",
         }
     }
 
@@ -130,6 +168,7 @@ impl FastPath {
             Method::Idiom(idiom) => format!("made the loop a call of {}", idiom.name()),
             Method::Vectors(vectors) => vectors.describe(),
             Method::Scalars(scalars) => scalars.describe(),
+            Method::Nest(nest) => return nest.describe(),
         };
         let count = |number: usize, noun: &str| match number {
             0 => format!("no {noun}"),
@@ -137,10 +176,12 @@ impl FastPath {
             _ => format!("{number} {noun}s"),
         };
         let checks = count(survey.decided.len() - 1, "check");
-        format!(
-            "{done}, with {checks} hoisted and {}",
-            count(self.guard.overlap_tests(), "overlap test")
-        )
+        let tests = count(self.guard.overlap_tests(), "overlap test");
+        let forwarded = match self.forwarding.len() {
+            0 => String::new(),
+            number => format!(", and {} kept in a register", count(number, "stored element")),
+        };
+        format!("{done}, with {checks} hoisted and {tests}{forwarded}")
     }
 
     pub(crate) fn emit(
@@ -161,6 +202,11 @@ impl FastPath {
         let (resume, resumed) = emitter.new_block(&firsts);
         let iterations = self.guard.emit(emitter, resume, &firsts);
 
+        if let Method::Nest(nest) = &self.method {
+            nest.emit_guard(emitter, iterations, resume, &firsts);
+        }
+        self.forwarding.emit_first_loads(emitter, survey);
+
         let home = emitter.block;
         let start = emitter.new_block(&[]).0;
         emitter.home = Some(home);
@@ -171,7 +217,10 @@ impl FastPath {
             }
             Method::Idiom(idiom) => idiom.emit(emitter, iterations),
             Method::Vectors(vectors) => vectors.emit(emitter, iterations),
-            Method::Scalars(scalars) => scalars.emit(emitter, duplicates, survey, iterations),
+            Method::Scalars(scalars) => {
+                scalars.emit(emitter, duplicates, (survey, &self.forwarding), iterations)
+            }
+            Method::Nest(nest) => nest.emit(emitter, iterations),
         };
         let params = emitter.params_after(progress.iterations, &progress.carried);
         match self.bottom {
@@ -200,10 +249,7 @@ impl FastPath {
         }
         emitter.block = home;
         emitter.jump(start, &[]);
-        let layout = &mut emitter.editor.func_mut().layout;
-        layout.remove_block(resume);
-        layout.insert_block(resume, survey.body().header);
-        emitter.block = resume;
+        emitter.continue_in(resume);
         emitter.jump(survey.body().header, &resumed);
     }
 }

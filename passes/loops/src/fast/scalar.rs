@@ -1,6 +1,6 @@
 //! A fast path in scalars: the body without its checks, extensions and fixed loads, perhaps unrolled.
 //!
-//! Everything else keeps its order, so the body may hold any branch, exit, trap or access.
+//! Nor does it load what the last iteration stored. Everything else keeps its order, so the body may hold any branch, exit, trap or access.
 
 use clipo_analysis::{Access, Duplicates, Edge, edges_of, int_constant, terminator};
 use cranelift_codegen::ir::types::I64;
@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::exit::leave;
 use crate::emitter::{Emitter, args};
+use crate::forward::{Forwarding, Next};
 use crate::payoff::{is_long, waits_for_last_iteration};
 use crate::stage::{Progress, Stage, needs_no_cursor};
 use crate::survey::{Step, Surroundings, Survey};
@@ -23,7 +24,16 @@ const MAX_CURSORS: usize = 4;
 /// How many instructions run while one slow one does.
 const HIDDEN_BY_WAITING: u32 = 16;
 
+/// What a load of a recent store costs, with its wait.
+const FORWARDED_LOAD: u32 = 4;
+/// A loop with a step of this many bytes waits for memory. Unrolled, it also misleads the prefetcher,
+/// which follows each instruction's own stride.
+const FAR_STEP: u64 = 256;
+
 pub(super) struct ScalarLoop {
+    /// The streams that store a total, and that run only once, after the loop.
+    final_stores: Vec<usize>,
+    size: u32,
     unrolling: u32,
     /// The instructions that each iteration saves, in quarters.
     saving: u32,
@@ -31,7 +41,12 @@ pub(super) struct ScalarLoop {
 
 impl ScalarLoop {
     /// `None` if it would gain less than a fifth.
-    pub(super) fn of(cx: &Surroundings<'_>, survey: &Survey, unrolls: bool) -> Option<Self> {
+    pub(super) fn of(
+        cx: &Surroundings<'_>,
+        survey: &Survey,
+        forwarding: &Forwarding,
+        unrolls: bool,
+    ) -> Option<Self> {
         let func = cx.code.func();
         let is_vector = |&value: &Value| func.dfg.value_type(value).is_vector();
         let work = survey.work(func);
@@ -51,6 +66,10 @@ impl ScalarLoop {
         let may_unroll = unrolls
             && (!branches || is_long(cx.code, survey.body()))
             && !survey.may_poll
+            && !survey
+                .streams
+                .iter()
+                .any(|it| it.step().is_some_and(|it| it.unsigned_abs() >= FAR_STEP))
             && !survey.may_stop_early
             && !operands.clone().any(is_vector);
         let settled = settled_cost(func, survey);
@@ -62,12 +81,22 @@ impl ScalarLoop {
             false => 1,
         };
         let before = size + OVERHEAD + settled;
-        if waits && before <= HIDDEN_BY_WAITING {
-            return None;
-        }
         let after = 4 * size + 4 * (OVERHEAD + cursors.len() as u32) / unrolling;
-        let saving = (4 * before).checked_sub(after).filter(|saving| 5 * saving >= 4 * before)?;
-        Some(Self { unrolling, saving })
+        let saving = (4 * before).saturating_sub(after);
+        let is_hidden = waits && before <= HIDDEN_BY_WAITING;
+        // A load that waits for a store holds up every iteration, however large those are.
+        let forwarded = 4 * FORWARDED_LOAD * forwarding.len() as u32;
+        (forwarded > 0 || !is_hidden && 5 * saving >= 4 * before).then(|| Self {
+            final_stores: forwarding.final_stores(cx, survey),
+            size,
+            unrolling,
+            saving: saving + forwarded,
+        })
+    }
+
+    /// Roughly how many instructions it adds to its function.
+    pub(super) fn size(&self) -> u32 {
+        2 * self.size * self.unrolling
     }
 
     /// The fewest iterations that pay for a guard of this `cost`.
@@ -86,31 +115,47 @@ impl ScalarLoop {
         &self,
         emitter: &mut Emitter<'_, '_>,
         duplicates: &mut Duplicates,
-        survey: &Survey,
+        (survey, forwarding): (&Survey, &Forwarding),
         iterations: Value,
     ) -> Progress {
         let iterations = emitter.rounded_down(iterations, self.unrolling);
-        let (positions, params): (Vec<_>, Vec<_>) =
-            survey.carried(emitter.func()).into_iter().unzip();
-        let firsts: Vec<_> = params.iter().map(|&param| emitter.invariant(param)).collect();
+        let variables = forwarding.variables(emitter.func(), survey);
+        let positions: Vec<_> = survey.carried(emitter.func()).into_iter().map(|it| it.0).collect();
+        let left_out =
+            |&index: &usize| forwarding.replaces(index) || self.final_stores.contains(&index);
+        let left_out: Vec<_> =
+            (0..survey.streams.len()).filter(left_out).map(|it| survey.streams[it].inst).collect();
+        let firsts: Vec<_> = variables.iter().map(|it| emitter.invariant(it.value)).collect();
         let zero = emitter.constant(I64, 0);
         let (mut stage, mut carried) =
             Stage::open(emitter, [zero, iterations], self.unrolling, &firsts);
         for ahead in 0..self.unrolling {
-            let values = params.iter().copied().zip(carried).collect();
-            let blocks = FxHashMap::default();
-            let iteration = Iteration {
+            let mut iteration = Iteration {
                 survey,
                 stage: &mut stage,
                 ahead,
                 positions: &positions,
-                values,
-                blocks,
+                left_out: &left_out,
+                values: variables.iter().map(|it| it.value).zip(carried).collect(),
+                blocks: FxHashMap::default(),
             };
             carried = iteration.emit(emitter, duplicates);
+            for variable in &variables {
+                if let Next::Value(next) = variable.next {
+                    carried.push(iteration.value(emitter, next));
+                }
+            }
         }
         stage.close(emitter, &carried);
-        Progress { iterations, carried: params.into_iter().zip(carried).collect() }
+        for store in self.final_stores.iter().map(|&it| &survey.streams[it]) {
+            let is_stored =
+                |next| matches!(next, Next::Value(it) if Some(it) == store.access.stored);
+            let total =
+                variables.iter().position(|it| is_stored(it.next)).expect("it is forwarded");
+            let address = emitter.linear(&store.first_operand());
+            emitter.copy(store.inst, &[carried[total], address]);
+        }
+        Progress { iterations, carried: variables.iter().map(|it| it.value).zip(carried).collect() }
     }
 }
 
@@ -141,6 +186,8 @@ struct Iteration<'a> {
     ahead: u32,
     /// Those of the header's parameters that are carried.
     positions: &'a [usize],
+    /// The accesses that variables stand for.
+    left_out: &'a [Inst],
     values: FxHashMap<Value, Value>,
     /// Where the copy of each block goes, and what its parameters are. The header stands for the next iteration.
     blocks: FxHashMap<Block, (Block, Vec<Value>)>,
@@ -148,7 +195,7 @@ struct Iteration<'a> {
 
 impl Iteration<'_> {
     /// Gives what the next iteration carries, in the block where that starts.
-    fn emit(mut self, emitter: &mut Emitter<'_, '_>, duplicates: &mut Duplicates) -> Vec<Value> {
+    fn emit(&mut self, emitter: &mut Emitter<'_, '_>, duplicates: &mut Duplicates) -> Vec<Value> {
         let body = self.survey.body();
         for &block in &body.blocks {
             if block != body.header {
@@ -159,7 +206,9 @@ impl Iteration<'_> {
             }
             let mut insts: Vec<_> = emitter.func().layout.block_insts(block).collect();
             insts.pop();
-            insts.retain(|&inst| !self.survey.is_settled(emitter.func(), inst));
+            insts.retain(|&inst| {
+                !self.survey.is_settled(emitter.func(), inst) && !self.left_out.contains(&inst)
+            });
             insts.into_iter().for_each(|inst| self.copy(emitter, inst));
             self.copy_branch(emitter, duplicates, block);
         }
@@ -177,24 +226,17 @@ impl Iteration<'_> {
     }
 
     fn copy(&mut self, emitter: &mut Emitter<'_, '_>, inst: Inst) {
-        let operands = emitter.func().dfg.inst_args(inst).to_vec();
-        let mut operands: Vec<_> = operands.into_iter().map(|it| self.value(emitter, it)).collect();
-        let mut new_offset = None;
-        if let Some(access) = Access::of(emitter.func(), inst)
+        let copy = if let Some(access) = Access::of(emitter.func(), inst)
             && let Some(address) = self.survey.recurrence(emitter.func(), access.address)
         {
-            let (base, offset) = self.stage.address(emitter, &address, self.ahead, access.offset);
-            *operands.last_mut().expect("the address comes last") = base;
-            new_offset = Some(offset);
-        }
-        let copy = emitter.copy(inst, &operands);
-        if let (
-            InstructionData::Load { offset, .. } | InstructionData::Store { offset, .. },
-            Some(new),
-        ) = (&mut emitter.editor.func_mut().dfg.insts[copy], new_offset)
-        {
-            *offset = new.into();
-        }
+            let stored = access.stored.map(|it| self.value(emitter, it));
+            let address = self.stage.address(emitter, &address, self.ahead, access.offset);
+            emitter.copy_access(inst, stored, address)
+        } else {
+            let operands = emitter.func().dfg.inst_args(inst).to_vec();
+            let operands: Vec<_> = operands.into_iter().map(|it| self.value(emitter, it)).collect();
+            emitter.copy(inst, &operands)
+        };
         self.values.extend(emitter.result_pairs(inst, copy));
     }
 

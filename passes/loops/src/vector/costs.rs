@@ -5,20 +5,30 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Opcode, Type};
 use target_lexicon::{Architecture, OperatingSystem};
 
-use super::kernel::{Kernel, Op, Register};
+use super::kernel::{Kernel, Op, Register, lane_order};
 
 /// A target with 128-bit vectors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Machine {
+pub(crate) enum Machine {
     X86 { ssse3: bool, sse41: bool, sse42: bool, fma: bool },
     Aarch64,
     S390x,
     Riscv,
 }
 
+/// How many plain instructions could run while a division or a root of floats occupies its unit. That
+/// is the same for a scalar and for a vector.
+pub(super) fn cost_of_slow(opcode: Opcode, bits: u32) -> u32 {
+    match (opcode, bits) {
+        (Opcode::Sqrt, 64) => 24,
+        (Opcode::Sqrt, _) | (_, 64) => 16,
+        _ => 12,
+    }
+}
+
 impl Machine {
     /// Code for no operating system may run where the vector registers are off, or are not saved.
-    pub(super) fn of(target: &Target) -> Option<Self> {
+    pub(crate) fn of(target: &Target) -> Option<Self> {
         let triple =
             target.sole_triple().filter(|it| it.operating_system != OperatingSystem::None_)?;
         let has = |feature| target.has_feature(feature);
@@ -51,7 +61,25 @@ impl Machine {
             Op::Carried(_) | Op::Constant(_) | Op::Splat(_) | Op::Uniform(_) | Op::Bitcast(_) => {
                 Some(0)
             }
-            Op::Load { .. } | Op::Store { .. } | Op::FloatCompare(..) => Some(1),
+            Op::Load(_) | Op::Store(..) | Op::FloatCompare(..) => Some(1),
+            // That is while the lanes mostly agree. Otherwise scalars would mispredict as much.
+            Op::MaskedStore(..) => match self {
+                Self::X86 { .. } => Some(6),
+                Self::Aarch64 | Self::S390x => Some(10),
+                Self::Riscv => None,
+            },
+            Op::Extract(..) | Op::Insert(..) => Some(
+                match self {
+                    Self::X86 { sse41: false, .. } => 1 + u32::from(ty.lane_bits() < 64),
+                    Self::Riscv => 3,
+                    _ => 1,
+                } + u32::from(ty.lane_type().is_int()),
+            ),
+            Op::WideProduct(..) => Some(match (self, ty.lane_bits()) {
+                (Self::S390x, 64) => 10,
+                (Self::Aarch64, _) => 1,
+                _ => 3,
+            }),
             Op::DotProduct(..) => Some(if self.is_x86() { 1 } else { 3 }),
             Op::Shuffle(a, b, order) => self.shuffle(a == b, order),
             Op::IntCompare(cond, a, _) => Some(self.comparison(cond, type_of(a).lane_bits())),
@@ -62,17 +90,42 @@ impl Machine {
         }
     }
 
+    pub(super) fn shuffles_bytes(self) -> bool {
+        !matches!(self, Self::X86 { ssse3: false, .. })
+    }
+
+    /// Whether no other shuffle is cheaper than `op`.
+    pub(super) fn is_one_shuffle(self, op: &Op) -> bool {
+        matches!(*op, Op::Shuffle(a, b, order) if !self.is_x86() || self.shuffle(a == b, order) == Some(1))
+    }
+
     fn shuffle(self, has_one_source: bool, order: [u8; 16]) -> Option<u32> {
-        // All the shuffles of 32-bit lanes that are made here fit `pshufd` or `shufps`.
-        let moves_words = order
-            .chunks(4)
-            .all(|word| word[0] % 4 == 0 && word.windows(2).all(|it| it[1] == it[0] + 1));
+        let is_run = |bytes: &[u8]| bytes.windows(2).all(|it| it[1] == it[0] + 1);
+        // `pshufd` or `shufps`, which takes each half from one source.
+        let moves_words = order.chunks(4).all(|word| word[0] % 4 == 0 && is_run(word))
+            && order.chunks(8).all(|half| half[0] / 16 == half[4] / 16);
+        let unpacks = |(size, half): (u32, u32)| {
+            order == lane_order(size, |lane| (lane % 2 * 16 + half * 8) / size + lane / 2)
+        };
+        let mut halves = [1, 2, 4].into_iter().flat_map(|size| [(size, 0), (size, 1)]);
         match self {
-            Self::X86 { .. } if moves_words => Some(1),
-            Self::X86 { ssse3, .. } => ssse3.then_some(if has_one_source { 1 } else { 3 }),
+            Self::X86 { .. } if moves_words || halves.any(unpacks) => Some(1),
+            Self::X86 { ssse3, .. } => {
+                ssse3.then_some(if has_one_source || is_run(&order) { 1 } else { 3 })
+            }
             Self::Aarch64 | Self::S390x => Some(1),
             Self::Riscv => Some(5),
         }
+    }
+
+    /// That of an `icmp` with a condition that may need a negation.
+    pub(crate) fn cost_of_any_comparison(self, cond: IntCC, bits: u32) -> u32 {
+        let basic = match cond {
+            IntCC::Equal | IntCC::NotEqual => IntCC::Equal,
+            _ if cond == cond.unsigned() => IntCC::UnsignedGreaterThanOrEqual,
+            _ => IntCC::SignedGreaterThan,
+        };
+        1 + self.comparison(basic, bits)
     }
 
     fn comparison(self, cond: IntCC, bits: u32) -> u32 {
@@ -96,8 +149,11 @@ impl Machine {
     }
 
     /// `bits` is the width of the result's lanes.
-    fn arithmetic(self, opcode: Opcode, bits: u32) -> Option<u32> {
+    pub(crate) fn arithmetic(self, opcode: Opcode, bits: u32) -> Option<u32> {
         use Opcode::*;
+        if matches!(opcode, Fdiv | Sqrt) {
+            return Some(cost_of_slow(opcode, bits));
+        }
         let Self::X86 { ssse3, sse41, fma, .. } = self else {
             return match (self, opcode, bits) {
                 (Self::Aarch64 | Self::S390x, Imul, 64) => Some(8),

@@ -8,7 +8,7 @@ use cranelift_codegen::ir::{Endianness, InstBuilder, MemFlagsData, Opcode, Type,
 
 use crate::emitter::Emitter;
 
-pub(super) const VECTOR_BYTES: u32 = 16;
+pub(crate) const VECTOR_BYTES: u32 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Register(u32);
@@ -18,20 +18,30 @@ entity_impl!(Register);
 pub(super) enum Amount {
     Constant(u32),
     Invariant(Value),
+    /// The negation of an invariant. Amounts count modulo the width of a lane.
+    Negated(Value),
+}
+
+/// `offset` bytes from the element of a stream, on the iteration that is `ahead` of the round's first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Place {
+    pub(super) stream: usize,
+    pub(super) ahead: u32,
+    pub(super) offset: i64,
+}
+
+impl Place {
+    pub(super) fn of(stream: usize) -> Self {
+        Self { stream, ahead: 0, offset: 0 }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Op {
-    /// At `offset` bytes from the element of the round's first iteration.
-    Load {
-        stream: usize,
-        offset: i64,
-    },
-    Store {
-        stream: usize,
-        offset: i64,
-        value: Register,
-    },
+    Load(Place),
+    Store(Place, Register),
+    /// With the value, and then the mask.
+    MaskedStore(Place, Register, Register),
     /// The entry of [`Kernel::carried`] with this number.
     Carried(usize),
     /// Its bytes, with lane 0 lowest.
@@ -49,17 +59,27 @@ pub(super) enum Op {
     /// For each byte, its place among the 32 of the operands.
     Shuffle(Register, Register, [u8; 16]),
     Bitcast(Register),
+    Extract(Register, u8),
+    /// A vector, and a scalar for its lane of this number.
+    Insert(Register, Register, u8),
+    /// The whole products of the unsigned lanes that this opcode widens.
+    WideProduct(Opcode, Register, Register),
     /// The products of signed 16-bit lanes, added in pairs.
     DotProduct(Register, Register),
 }
 
-/// A vector that goes from round to round: an accumulator, or the lanes of a counter.
+/// A vector that goes from round to round: an accumulator, a counter's lanes, or a previous value's.
 pub(super) struct Carried {
     pub(super) ty: Type,
-    /// It starts as these lanes, with `start` added to each.
-    pub(super) offsets: u128,
-    pub(super) start: Option<Linear>,
+    pub(super) first: First,
     pub(super) next: Register,
+}
+
+pub(super) enum First {
+    /// These lanes, perhaps with an invariant added to each.
+    Lanes(u128, Option<Linear>),
+    /// The first value of a variable, in every lane.
+    Variable(Value),
 }
 
 pub(super) struct Kernel {
@@ -68,9 +88,37 @@ pub(super) struct Kernel {
     pub(super) ops: PrimaryMap<Register, (Op, Type)>,
     /// The accumulators come first, in the order of their reductions.
     pub(super) carried: Vec<Carried>,
+    /// Each delayed variable, with the entry of `carried` and the lane that hold its next value.
+    pub(super) delayed: Vec<(Value, usize, u8)>,
 }
 
-pub(super) fn vector_of(lane: Type) -> Type {
+impl Kernel {
+    /// Whether it takes some vector to or from memory lane by lane.
+    pub(super) fn has_single_lanes(&self) -> bool {
+        let is_single =
+            |op: &Op| matches!(op, Op::Extract(..) | Op::Insert(..) | Op::MaskedStore(..));
+        self.ops.values().any(|(op, _)| is_single(op))
+    }
+}
+
+impl Carried {
+    pub(super) fn first_value(&self, emitter: &mut Emitter<'_, '_>) -> Value {
+        let emit =
+            |emitter: &mut Emitter<'_, '_>, op: Op| op.emit(emitter, self.ty, &|_| unreachable!());
+        match &self.first {
+            &First::Variable(variable) => emit(emitter, Op::Splat(variable)),
+            &First::Lanes(lanes, None) => emit(emitter, Op::Constant(lanes)),
+            First::Lanes(lanes, Some(start)) => emitter.at_home(|emitter| {
+                let lanes = emit(emitter, Op::Constant(*lanes));
+                let start = emitter.linear(start);
+                let start = emitter.cursor().ins().splat(self.ty, start);
+                emitter.binary(Opcode::Iadd, start, lanes)
+            }),
+        }
+    }
+}
+
+pub(crate) fn vector_of(lane: Type) -> Type {
     lane.by(VECTOR_BYTES / lane.bytes()).expect("a lane is a scalar")
 }
 
@@ -80,7 +128,7 @@ pub(super) fn lane_order(size: u32, source: impl Fn(u32) -> u32) -> [u8; 16] {
 }
 
 /// The flag makes lane 0 the lowest bits on every target, so all this code is the same for s390x.
-pub(super) fn bitcast(emitter: &mut Emitter<'_, '_>, value: Value, ty: Type) -> Value {
+pub(crate) fn bitcast(emitter: &mut Emitter<'_, '_>, value: Value, ty: Type) -> Value {
     if emitter.func().dfg.value_type(value) == ty {
         return value;
     }
@@ -108,8 +156,8 @@ impl Op {
         value: &dyn Fn(Register) -> Value,
     ) -> Value {
         match *self {
-            Self::Load { .. } | Self::Store { .. } | Self::Carried(_) => {
-                unreachable!("a stage writes those")
+            Self::Load(_) | Self::Store(..) | Self::MaskedStore(..) | Self::Carried(_) => {
+                unreachable!("a round writes those")
             }
             Self::Constant(bits) => emitter.at_home(|emitter| {
                 let constant =
@@ -124,24 +172,23 @@ impl Op {
                 };
                 emitter.cursor().ins().splat(ty, lane)
             }),
-            Self::Unary(opcode, a) => {
-                let mut cursor = emitter.cursor();
-                let is_named_by_operand = opcode.constraints().use_typevar_operand();
-                let controlling =
-                    if is_named_by_operand { cursor.func.dfg.value_type(value(a)) } else { ty };
-                let (inst, dfg) = cursor.ins().Unary(opcode, controlling, value(a));
-                dfg.first_result(inst)
-            }
+            Self::Unary(opcode, a) => emitter.operation(opcode, ty, &[value(a)]),
             Self::Binary(opcode, a, b) => emitter.binary(opcode, value(a), value(b)),
-            Self::Ternary(opcode, [a, b, c]) => {
-                let mut cursor = emitter.cursor();
-                let (inst, dfg) = cursor.ins().Ternary(opcode, ty, value(a), value(b), value(c));
-                dfg.first_result(inst)
+            Self::Ternary(opcode, all) => emitter.operation(opcode, ty, &all.map(value)),
+            Self::Extract(a, lane) => emitter.cursor().ins().extractlane(value(a), lane),
+            Self::Insert(a, b, lane) => emitter.cursor().ins().insertlane(value(a), value(b), lane),
+            Self::WideProduct(half, a, b) => {
+                let [a, b] = [a, b].map(|it| emitter.operation(half, ty, &[value(it)]));
+                emitter.binary(Opcode::Imul, a, b)
             }
             Self::Shift(opcode, a, amount) => {
                 let amount = match amount {
                     Amount::Constant(amount) => emitter.constant(I32, amount.into()),
                     Amount::Invariant(amount) => emitter.invariant(amount),
+                    Amount::Negated(amount) => emitter.at_home(|emitter| {
+                        let amount = emitter.invariant(amount);
+                        emitter.cursor().ins().ineg(amount)
+                    }),
                 };
                 emitter.binary(opcode, value(a), amount)
             }

@@ -8,31 +8,41 @@
 //!                                              block6:  add up the lanes of v8; go on in block1
 //! ```
 //!
-//! `flatten` makes an iteration one `graph` without branches, whose values are as narrow as they can be.
-//! `reduction` finds the sums and the like in it, and `kernel` chooses vector instructions, at the `costs`
-//! of the target. Here they are repeated into a wide loop and a narrow one. No lane is ever loaded or
-//! stored for an iteration that the original would not have made.
+//! `flatten` makes an iteration one `graph` without branches, whose values are as narrow as they can be,
+//! and `elements` merges its accesses. `reduction` finds the sums and the like in it, `schedule` orders
+//! the accesses, and `select` chooses the instructions of a `kernel`. If their `costs` are less than the
+//! `payoff`, they are repeated here into a wide loop and a narrow one.
 
+mod control;
 mod costs;
+mod elements;
 mod flatten;
 mod graph;
 mod kernel;
+mod operations;
+mod payoff;
 mod reduction;
+mod round;
+mod schedule;
 mod select;
 
-use clipo_analysis::{Linear, Recurrence, plain_flags};
-use cranelift_codegen::entity::SecondaryMap;
+use clipo_analysis::Visibility;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Opcode, Value};
+use cranelift_codegen::ir::{InstBuilder, Value};
 
-use self::costs::Machine;
+pub(crate) use self::costs::Machine;
 use self::flatten::Flattened;
-use self::kernel::{Carried, Kernel, Op, Register};
+use self::kernel::Kernel;
+pub(crate) use self::kernel::{VECTOR_BYTES, bitcast, vector_of};
+use self::payoff::ScalarCost;
+pub(crate) use self::payoff::scalar_cost;
 use self::reduction::Reduction;
+use self::round::Round;
 use crate::Obstacle;
-use crate::dependence::Overlap;
+use crate::dependence::{MAY_TRAP, Overlap};
 use crate::emitter::Emitter;
+use crate::forward::Forwarding;
 use crate::stage::{Progress, Stage};
 use crate::stream::Stream;
 use crate::survey::{Surroundings, Survey};
@@ -40,65 +50,98 @@ use crate::survey::{Surroundings, Survey};
 /// The cost that unrolling may give a kernel.
 const MAX_UNROLLED_COST: u32 = 32;
 const MAX_UNROLLING: u32 = 4;
+/// A vector load of elements that were just stored one by one waits for them to reach the cache. That
+/// takes as long as about this many iterations in scalars.
+const MIN_ITERATIONS_WITH_LOADS: u32 = 16;
 
 pub(crate) struct VectorLoop {
     kernel: Kernel,
     streams: Vec<Stream>,
     reductions: Vec<Reduction>,
-    /// Stores of an unchanging address, each with the reduction that it saves. Only the last one counts.
-    final_stores: Vec<(usize, usize)>,
+    /// Stores of an unchanging address, each with the variable that it saves. Only the last one counts.
+    final_stores: Vec<(usize, Value)>,
     unrolling: u32,
     /// The instructions that one round of the kernel saves.
     saving: u32,
+    /// The most iterations that it may do.
+    pub(crate) most_iterations: u64,
 }
 
 impl VectorLoop {
-    /// The loop, and the tests that its accesses need. It is unrolled to no more than `most_iterations`.
+    /// The loop, for at most `most_iterations`, and the tests that its accesses need.
     pub(crate) fn of(
         cx: &Surroundings<'_>,
         survey: &Survey,
+        forwarding: &Forwarding,
         most_iterations: u64,
+        unrolls: bool,
     ) -> Result<(Self, Vec<Overlap>), Obstacle> {
-        let func = cx.code.func();
-        let machine =
-            Machine::of(cx.symbols.target()).ok_or("the target is not known to have vectors")?;
+        let machine = Machine::of(cx.symbols.target())
+            .ok_or("the target is not known to have vectors (name it, with its features)")?;
         check_order(survey)?;
-        let mut flat = Flattened::of(func, survey)?;
-        let carried = survey.carried(func).into_iter().zip(flat.nexts.clone());
-        let reductions = carried
-            .map(|((_, param), next)| Reduction::of(&mut flat.graph, cx.symbols, param, next));
+        let mut flat = Flattened::of(cx, survey, forwarding)?;
+        let reductions =
+            flat.totals.iter().map(|&it| Reduction::of(&mut flat.graph, cx, survey, it));
         let reductions: Vec<_> = reductions.collect::<Result<_, _>>()?;
-        let final_stores = flat.take_final_stores(&survey.streams)?;
-        let kernel = select::kernel(func, &flat, survey, &reductions, machine)?;
-
-        let mut overlaps = Vec::new();
-        let saved = final_stores.iter().map(|&(stream, _)| stream);
-        let order: Vec<_> = flat.effects.iter().map(|effect| effect.stream).chain(saved).collect();
-        for (position, &first) in order.iter().enumerate() {
-            for &second in &order[position + 1..] {
-                let [first, second] = [first, second].map(|index| &survey.streams[index]);
-                overlaps.extend(Overlap::between(cx.aliasing, first, second, Some(kernel.lanes))?);
+        let limits = reductions.iter().map(Reduction::most_iterations);
+        let most_iterations =
+            limits.fold(most_iterations.min(flat.accesses.most_iterations), u64::min);
+        let final_stores = flat.take_final_stores()?;
+        let (kernel, mut overlaps) = select::kernel(cx, &flat, survey, &reductions, machine)?;
+        let streams = flat.accesses.streams;
+        let others = flat.accesses.effects.iter().map(|it| it.stream);
+        for (position, &(store, _)) in final_stores.iter().enumerate() {
+            for other in others.clone().chain(final_stores[..position].iter().map(|it| it.0)) {
+                let [store, other] = [store, other].map(|index| &streams[index]);
+                if cx.aliasing.may_ever_overlap(&store.footprint, &other.footprint) {
+                    overlaps.push(Overlap::anywhere(store, other)?);
+                }
             }
         }
+
         let cost = machine
             .cost_of_round(&kernel)
-            .ok_or("the target lacks an instruction for it in vectors")?;
-        let scalar_cost = kernel.lanes * (survey.work_size(func) + 1);
-        if 5 * cost > 4 * scalar_cost {
+            .ok_or("the target lacks an instruction for it in vectors (name its features)")?;
+        let scalars = ScalarCost::of(cx, survey);
+        // Scalars share the work of going round by unrolling, and that is all that single lanes save.
+        let going_round = if kernel.has_single_lanes() { 0.0 } else { 1.0 };
+        let expected = (kernel.lanes as f32 * (scalars.expected + going_round)) as u32;
+        if 5 * cost > 4 * expected {
             return Err("vectors would be no faster on this target");
+        } else if scalars.least.is_some_and(|least| cost > kernel.lanes * least) {
+            return Err(
+                "an expensive arm may seldom run, and in vectors always would (give a profile)",
+            );
         }
         let rounds = u32::try_from(most_iterations / u64::from(kernel.lanes)).unwrap_or(u32::MAX);
-        let unrolling =
-            1 << (MAX_UNROLLED_COST / cost.max(1)).min(rounds).clamp(1, MAX_UNROLLING).ilog2();
-        let saving = scalar_cost + kernel.lanes * 2 * survey.decided.len() as u32 - cost;
-        let streams = survey.streams.clone();
-        Ok((Self { kernel, streams, reductions, final_stores, unrolling, saving }, overlaps))
+        let unrolling = match unrolls && !kernel.has_single_lanes() {
+            true => {
+                1 << (MAX_UNROLLED_COST / cost.max(1)).min(rounds).clamp(1, MAX_UNROLLING).ilog2()
+            }
+            false => 1,
+        };
+        let saving = expected + kernel.lanes * 2 * survey.decided.len() as u32 - cost;
+        let this =
+            Self { kernel, streams, reductions, final_stores, unrolling, saving, most_iterations };
+        Ok((this, overlaps))
     }
 
     /// The fewest iterations that pay for a guard of this `cost`.
     pub(crate) fn min_iterations(&self, cost: u32) -> u64 {
         let overhead = cost + 6 * self.reductions.len() as u32;
-        (overhead.div_ceil(self.saving).max(1) * self.kernel.lanes).into()
+        let paying = overhead.div_ceil(self.saving).max(1) * self.kernel.lanes;
+        let has_loads = self.streams.iter().any(|it| it.access.reads());
+        paying.max(if has_loads { MIN_ITERATIONS_WITH_LOADS } else { 0 }).into()
+    }
+
+    pub(crate) fn has_single_lanes(&self) -> bool {
+        self.kernel.has_single_lanes()
+    }
+
+    /// Roughly how many instructions it adds to its function.
+    pub(crate) fn size(&self) -> u32 {
+        let copies = self.unrolling + u32::from(self.unrolling > 1);
+        copies * 2 * self.kernel.ops.len() as u32 + 8 * self.reductions.len() as u32
     }
 
     pub(crate) fn describe(&self) -> String {
@@ -126,20 +169,24 @@ impl VectorLoop {
             }
             done = until;
         }
-        let total = |(reduction, &lanes): (&Reduction, _)| {
-            (reduction.param, reduction.total(emitter, lanes))
-        };
-        let carried: Vec<_> = self.reductions.iter().zip(&carried).map(total).collect();
-        for &(stream, reduction) in &self.final_stores {
+        let mut finals = Vec::new();
+        for (reduction, &lanes) in self.reductions.iter().zip(&carried) {
+            finals.push((reduction.param, reduction.total(emitter, lanes)));
+        }
+        for &(variable, index, lane) in &self.kernel.delayed {
+            finals.push((variable, emitter.cursor().ins().extractlane(carried[index], lane)));
+        }
+        for &(stream, variable) in &self.final_stores {
             let stream = &self.streams[stream];
-            let address = emitter.linear(&(&recurrence_of(stream).start + -stream.access.offset));
+            let address = emitter.linear(&stream.first_operand());
             // A store that truncates takes a wider operand than the lanes were.
             let stored = stream.access.stored.expect("it is a store");
             let bits = emitter.func().dfg.value_type(stored).bits();
-            let total = emitter.resize(carried[reduction].1, bits, false);
-            emitter.copy(stream.inst, &[total, address]);
+            let last = finals.iter().find(|it| it.0 == variable).expect("each has a last value").1;
+            let last = emitter.resize(last, bits, false);
+            emitter.copy(stream.inst, &[last, address]);
         }
-        Progress { iterations: done, carried }
+        Progress { iterations: done, carried: finals }
     }
 
     fn emit_stage(
@@ -149,7 +196,7 @@ impl VectorLoop {
         unrolling: u32,
         carried: &[Value],
     ) -> Vec<Value> {
-        // Each copy has accumulators of its own, so that none waits for another. They all share the ramps.
+        // Each copy has accumulators of its own, so that none waits for another. They share the rest.
         let count = self.reductions.len();
         let mut firsts = carried.to_vec();
         for _ in 1..unrolling {
@@ -165,7 +212,12 @@ impl VectorLoop {
                 }
             };
             swap(shared);
-            self.emit_round(emitter, &mut stage, copy * self.kernel.lanes, shared);
+            let ahead = copy * self.kernel.lanes;
+            Round { streams: &self.streams, stage: &mut stage, ahead }.emit(
+                emitter,
+                &self.kernel,
+                shared,
+            );
             swap(shared);
         }
         stage.close(emitter, &values);
@@ -175,60 +227,6 @@ impl VectorLoop {
         }
         values
     }
-
-    /// Writes the kernel once, for the iterations from `ahead` on, and advances `carried`.
-    fn emit_round(
-        &self,
-        emitter: &mut Emitter<'_, '_>,
-        stage: &mut Stage,
-        ahead: u32,
-        carried: &mut [Value],
-    ) {
-        let mut values = SecondaryMap::<Register, Value>::with_default(stage.index);
-        for (register, &(ref op, ty)) in &self.kernel.ops {
-            let mut place = |emitter: &mut Emitter<'_, '_>, stream: usize, offset| {
-                let stream = &self.streams[stream];
-                let (base, offset) = stage.element(emitter, stream, ahead, offset);
-                (vector_flags(stream.access.flags), base, offset)
-            };
-            values[register] = match *op {
-                Op::Carried(index) => carried[index],
-                Op::Load { stream, offset } => {
-                    let (flags, base, offset) = place(emitter, stream, offset);
-                    emitter
-                        .cursor_like(self.streams[stream].inst)
-                        .ins()
-                        .load(ty, flags, base, offset)
-                }
-                Op::Store { stream, offset, value } => {
-                    let (flags, base, offset) = place(emitter, stream, offset);
-                    emitter.cursor_like(self.streams[stream].inst).ins().store(
-                        flags,
-                        values[value],
-                        base,
-                        offset,
-                    );
-                    continue;
-                }
-                _ => op.emit(emitter, ty, &|register| values[register]),
-            };
-        }
-        for (value, Carried { next, .. }) in carried.iter_mut().zip(&self.kernel.carried) {
-            *value = values[*next];
-        }
-    }
-}
-
-fn recurrence_of(stream: &Stream) -> &Recurrence {
-    stream.address.as_ref().expect("a consecutive access has a recurrence")
-}
-
-/// An element may be aligned where a vector of them is not.
-fn vector_flags(flags: MemFlagsData) -> MemFlagsData {
-    let unaligned = MemFlagsData::new().with_trap_code(plain_flags(flags).trap_code());
-    let ordered =
-        flags.explicit_endianness().map_or(unaligned, |order| unaligned.with_endianness(order));
-    ordered.with_alias_region(flags.alias_region())
 }
 
 /// Fails if anything could tell that several iterations ran side by side.
@@ -239,27 +237,20 @@ fn check_order(survey: &Survey) -> Result<(), Obstacle> {
     // Where nothing is stored, one trap is as good as another with the same code.
     let is_any_trap_alike =
         survey.stores().next().is_none() && codes.windows(2).all(|two| two[0] == two[1]);
+    // A load of shared memory stays in the loop, once a round. A store would leave it.
+    let is_watched = |stream: &Stream| {
+        let most = if stream.access.writes() { Visibility::Private } else { Visibility::Shared };
+        stream.step() == Some(0) && stream.footprint.visibility > most
+    };
     if survey.may_stop_early {
         Err("what it loads or computes decides when it ends or traps")
-    } else if survey.may_poll {
-        Err("another thread may be watching an address that it uses on each iteration")
+    } else if survey.streams.iter().any(is_watched) {
+        Err(
+            "others may be watching an address that it uses on each iteration (promise no-volatile)",
+        )
     } else if !codes.is_empty() && !is_any_trap_alike {
-        Err("an access may trap, and memory must then be as the earlier iterations left it")
+        Err(MAY_TRAP)
     } else {
         Ok(())
-    }
-}
-
-impl Carried {
-    fn first_value(&self, emitter: &mut Emitter<'_, '_>) -> Value {
-        emitter.at_home(|emitter| {
-            let offsets = Op::Constant(self.offsets).emit(emitter, self.ty, &|_| unreachable!());
-            let Some(start) = self.start.as_ref().map(|start: &Linear| emitter.linear(start))
-            else {
-                return offsets;
-            };
-            let start = emitter.cursor().ins().splat(self.ty, start);
-            emitter.binary(Opcode::Iadd, start, offsets)
-        })
     }
 }

@@ -1,14 +1,16 @@
 //! Reductions: values to which each iteration adds a term, by an operation whose order does not matter.
 
-use clipo_analysis::low_bits;
-use clipo_ir::{Assumption, Symbols};
-use cranelift_codegen::ir::types::{F32, I64X2};
+use clipo_analysis::{Recurrence, low_bits};
+use clipo_ir::Assumption;
+use cranelift_codegen::ir::types::{F32, I32, I64X2};
 use cranelift_codegen::ir::{InstBuilder, Opcode, Type, Value};
 
+use super::flatten::NEEDS_LAST;
 use super::graph::{Expr, Graph, Node};
 use super::kernel::{bitcast, lane_order, shuffle, vector_of};
 use crate::Obstacle;
 use crate::emitter::Emitter;
+use crate::survey::{Surroundings, Survey};
 
 /// How many nodes are followed from one carried value. Selects could make that exponential.
 const MAX_STEPS: u32 = 64;
@@ -19,8 +21,15 @@ pub(super) struct Reduction {
     pub(super) opcode: Opcode,
     /// What one iteration adds, which depends on nothing that is carried.
     pub(super) term: Node,
-    /// What the parameter becomes if any term is not zero, where it is a flag that some iterations set.
-    found: Option<Expr>,
+    /// What the parameter becomes if any term is not zero, where only some iterations set it.
+    found: Option<Found>,
+}
+
+enum Found {
+    Constant(u64),
+    Invariant(Value),
+    /// What a counter was on the last of them. The term is the number of that iteration, from 1.
+    Counter(Recurrence),
 }
 
 struct Search<'g> {
@@ -34,46 +43,62 @@ impl Reduction {
     /// The reduction that takes `param` to `next`.
     pub(super) fn of(
         graph: &mut Graph,
-        symbols: &Symbols,
-        param: Value,
-        next: Node,
+        cx: &Surroundings<'_>,
+        survey: &Survey,
+        (param, next): (Value, Node),
     ) -> Result<Self, Obstacle> {
         let ty = graph[next].ty;
-        if let Some(flag) = Self::flag(graph, param, next) {
+        if let Some(flag) =
+            Self::flag(graph, |it| survey.recurrence(cx.code.func(), it), param, next)
+        {
             return Ok(flag);
         }
         let mut search = Search { graph, param, opcode: None, steps: MAX_STEPS };
         let found = search.term(next).flatten().zip(search.opcode);
-        let (term, opcode) =
-            found.ok_or("an iteration needs a value that the one before it computes")?;
+        let (term, opcode) = found.ok_or(NEEDS_LAST)?;
         if matches!(opcode, Opcode::Fadd | Opcode::Fmul)
-            && !symbols.assumes(Assumption::ReassociateFloats)
+            && !cx.symbols.assumes(Assumption::ReassociateFloats)
         {
-            return Err("it sums or multiplies floats, whose order matters");
+            return Err(
+                "it sums or multiplies floats, whose order matters (promise reassociate-floats)",
+            );
         }
         Ok(Self { param, ty, opcode, term, found: None })
     }
 
-    /// `if (test) flag = invariant`.
-    fn flag(graph: &mut Graph, param: Value, next: Node) -> Option<Self> {
+    /// `if (test) flag = invariant`, or `if (test) last = counter`.
+    fn flag(
+        graph: &mut Graph,
+        recurrence: impl Fn(Value) -> Option<Recurrence>,
+        param: Value,
+        next: Node,
+    ) -> Option<Self> {
         let Expr::Select(mask, a, b) = graph[next].expr else { return None };
         let (mask, found) = match [a, b].map(|it| graph[it].expr) {
             [found, Expr::Carried(kept)] if kept == param => (mask, found),
             [Expr::Carried(kept), found] if kept == param => (graph.not(mask), found),
             _ => return None,
         };
-        let is_fixed = matches!(found, Expr::Constant(_) | Expr::Invariant(_));
-        if !is_fixed || graph[mask].is_carried || !graph[next].ty.is_int() {
-            return None;
-        }
-        // Any lane that is not zero will do, so the mask itself is the term.
-        Some(Self {
-            param,
-            ty: graph[mask].ty,
-            opcode: Opcode::Bor,
-            term: mask,
-            found: Some(found),
-        })
+        let found = match found {
+            _ if graph[mask].is_carried || !graph[next].ty.is_int() => return None,
+            Expr::Constant(bits) => Found::Constant(bits),
+            Expr::Invariant(value) => Found::Invariant(value),
+            Expr::Ramp(counter) => Found::Counter(recurrence(counter)?),
+            _ => return None,
+        };
+        let (opcode, term) = if let Found::Counter(_) = found {
+            let [number, none] = [graph.add(Expr::Iteration, I32), graph.constant(0, I32)];
+            (Opcode::Smax, graph.select(mask, number, none))
+        } else {
+            // Any lane that is not zero will do, so the mask itself is the term.
+            (Opcode::Bor, mask)
+        };
+        Some(Self { param, ty: graph[term].ty, opcode, term, found: Some(found) })
+    }
+
+    /// The most iterations that it can gather.
+    pub(super) fn most_iterations(&self) -> u64 {
+        if matches!(self.found, Some(Found::Counter(_))) { i32::MAX as u64 } else { u64::MAX }
     }
 
     /// The bits of the operand that changes nothing.
@@ -95,14 +120,17 @@ impl Reduction {
         let gathered = emitter.cursor().ins().extractlane(lanes, 0);
         let first = emitter.invariant(self.param);
         let ty = emitter.func().dfg.value_type(first);
-        let found = match self.found {
-            Some(Expr::Constant(bits)) => emitter.constant(ty, bits as i64),
-            Some(Expr::Invariant(whole)) => {
-                let whole = emitter.invariant(whole);
-                emitter.resize(whole, ty.bits(), false)
+        let found = match &self.found {
+            None => return emitter.binary(self.opcode, first, gathered),
+            Some(Found::Constant(bits)) => emitter.constant(ty, *bits as i64),
+            Some(Found::Invariant(whole)) => emitter.invariant(*whole),
+            Some(Found::Counter(counter)) => {
+                let number = emitter.resize(gathered, 64, false);
+                let last = emitter.with_constant(Opcode::Iadd, number, -1);
+                emitter.on_iteration(counter, last)
             }
-            _ => return emitter.binary(self.opcode, first, gathered),
         };
+        let found = emitter.resize(found, ty.bits(), false);
         emitter.cursor().ins().select(gathered, found, first)
     }
 }

@@ -7,7 +7,7 @@ use cranelift_codegen::ir::{Type, Value};
 use super::super::builder::Builder;
 use super::super::types::Kind;
 use super::kernel::Iteration;
-use super::{ARRAYS, Counter, Purpose, TOTAL};
+use super::{ARRAYS, Counter, LENGTHS, Purpose, TOTAL};
 
 impl Builder<'_> {
     pub(super) fn write_iteration(&mut self, iteration: &mut Iteration) {
@@ -51,11 +51,23 @@ impl Builder<'_> {
         for _ in 0..self.dice().between(1, 2) {
             self.load_element(iteration);
         }
+        // These become what the iteration before computed, and are used rather than added to.
+        let delayed: Vec<_> = iteration.totals.iter().map(|_| self.dice().chance(25)).collect();
+        for at in (0..delayed.len()).filter(|&at| delayed[at]) {
+            let (previous, ty) = iteration.totals[at];
+            let (value, from) = self.newest();
+            iteration.totals[at].0 = self.lane_conversion(value, from, ty);
+            self.hold(previous, Kind::Number(ty));
+        }
         for _ in 0..self.dice().below(5) {
             match self.dice().below(20) {
                 0..3 => self.load_element(iteration),
                 3..6 => self.choose_by_branch(iteration),
-                6 => self.store_element(iteration),
+                6 | 13 => self.store_element(iteration),
+                14 => self.update_record(iteration),
+                15 => self.store_in_one_arm(iteration),
+                16 if self.dice().chance(50) => self.update_total_in_memory(iteration),
+                16 => self.look_up(iteration),
                 11 | 12 => self.combine_elements(iteration),
                 7 | 8 if is_wild => {
                     let tested = self.lane_condition();
@@ -78,12 +90,99 @@ impl Builder<'_> {
                 _ => self.lane_arithmetic(),
             }
         }
-        for at in 0..iteration.totals.len() {
+        for at in (0..delayed.len()).filter(|&at| !delayed[at]) {
             self.accumulate(iteration, at);
         }
-        if iteration.totals.is_empty() || self.dice().chance(30) {
+        if delayed.iter().all(|&it| it) || self.dice().chance(30) {
             self.store_element(iteration);
         }
+    }
+
+    /// Loads some of the elements that an index reaches, and stores some.
+    fn update_record(&mut self, iteration: &Iteration) {
+        let source = self.dice().below(ARRAYS as u32) as usize;
+        let target = self.dice().pick(&[source, source, 2]);
+        let ty = iteration.design.arrays[source].element;
+        let reach = iteration.design.arrays[target].reach.min(3);
+        let shift = self.dice().pick(&[0, 0, 1, reach]);
+        for field in 0..=reach {
+            let from = ((field + shift) % (reach + 1)).min(iteration.design.arrays[source].reach);
+            let value = op!(
+                self,
+                "load.{ty} {}{}",
+                flags(iteration),
+                self.field_of(iteration, source, from)
+            );
+            self.hold(value, Kind::Number(ty));
+            if self.dice().chance(50) {
+                self.lane_arithmetic();
+            }
+            if self.dice().chance(if iteration.design.arrays[target].stride > 1 { 90 } else { 40 })
+            {
+                let place = self.field_of(iteration, target, field);
+                self.store_newest(iteration, target, &place);
+            }
+        }
+    }
+
+    /// Often the element is also loaded, before or after, and so is known to exist.
+    fn store_in_one_arm(&mut self, iteration: &Iteration) {
+        let number = self.dice().pick(&[0, 2, 2]);
+        let ty = iteration.design.arrays[number].element;
+        let place = self.element_of(iteration, number);
+        let load = |this: &mut Self, chance| {
+            if this.dice().chance(chance) {
+                let value = op!(this, "load.{ty} {}{place}", flags(iteration));
+                this.hold(value, Kind::Number(ty));
+            }
+        };
+        load(self, 40);
+        let [arm, join] = [(); 2].map(|()| self.new_block());
+        emit!(self, "brif {}, {arm}, {join}", self.lane_condition());
+        self.start(arm, &[]);
+        self.scoped(|this| {
+            this.lane_arithmetic();
+            this.store_newest(iteration, number, &place);
+        });
+        emit!(self, "jump {join}");
+        self.start(join, &[]);
+        load(self, 25);
+    }
+
+    /// Adds to the record's total, or to the first element of an array, or only reads that.
+    fn update_total_in_memory(&mut self, iteration: &Iteration) {
+        let (place, ty) = match self.dice().below(ARRAYS as u32 + 1) as usize {
+            ARRAYS => (format!("{}+{TOTAL}", iteration.params[6]), I64),
+            number => {
+                (iteration.params[number].to_string(), iteration.design.arrays[number].element)
+            }
+        };
+        let (term, from) = self.newest();
+        let term = self.lane_conversion(term, from, ty);
+        let old = op!(self, "load.{ty} {}{place}", flags(iteration));
+        let new = op!(self, "{} {old}, {term}", if ty.is_float() { "fadd" } else { "iadd" });
+        self.scoped(|this| {
+            this.hold(new, Kind::Number(ty));
+            if this.dice().chance(60) {
+                this.store_newest_as(ty, flags(iteration), &place);
+            }
+        });
+        if self.dice().chance(40) {
+            self.hold(new, Kind::Number(ty));
+        }
+    }
+
+    /// Reads a table that is shorter than the loop may be, while the index is inside it.
+    fn look_up(&mut self, iteration: &Iteration) {
+        let [inside, join] = [(); 2].map(|()| self.new_block());
+        let index = self.convert(iteration.index.0, iteration.index.1, I64);
+        let fits = op!(self, "icmp ult {index}, {}", self.word(LENGTHS.len() as i64));
+        emit!(self, "brif {fits}, {inside}, {join}({})", self.constant(I8, 9));
+        self.start(inside, &[]);
+        let place = op!(self, "iadd {}, {index}", self.data_address("%lengths"));
+        emit!(self, "jump {join}({})", op!(self, "load.i8 notrap {place}"));
+        let found = self.start(join, &[I8])[0];
+        self.hold(found, Kind::Number(I8));
     }
 
     /// What C does with two small elements: a saturating sum or difference, an average, or a product.
@@ -133,9 +232,14 @@ impl Builder<'_> {
 
     /// The operand of an access to this iteration's element of an array, or to one a little past it.
     fn element_of(&mut self, iteration: &Iteration, number: usize) -> String {
+        let reach = iteration.design.arrays[number].reach;
+        let past = self.dice().pick(&[0, reach, reach, reach / 2]);
+        self.field_of(iteration, number, past)
+    }
+
+    fn field_of(&mut self, iteration: &Iteration, number: usize, past: i64) -> String {
         let array = iteration.design.arrays[number];
         let size = i64::from(array.element.bytes());
-        let past = self.dice().pick(&[0, array.reach, array.reach, array.reach / 2]);
         if let Some(cursor) = iteration.cursors[number] {
             return format!("{cursor}+{}", past * size);
         }
@@ -157,11 +261,16 @@ impl Builder<'_> {
             index = op!(self, "isub {last}, {index}");
         }
         if array.stride > 1 {
-            // Half of the time it is not known to be a constant.
+            // Sometimes it is not known to be a constant.
             let stride = self.word(array.stride);
             let hidden =
                 op!(self, "select {}, {stride}, {}", iteration.params[6], iteration.params[3]);
-            let stride = self.dice().pick(&[stride, hidden]);
+            let is_hidden = self.dice().chance(if iteration.design.purpose == Purpose::Vectors {
+                5
+            } else {
+                50
+            });
+            let stride = if is_hidden { hidden } else { stride };
             index = op!(self, "imul {index}, {}", self.convert(stride, I64, ty));
         }
         let in_index = self.dice().pick(&[0, past]);
@@ -269,25 +378,32 @@ impl Builder<'_> {
     }
 
     fn store_newest(&mut self, iteration: &Iteration, number: usize, place: &str) {
-        let ty = iteration.design.arrays[number].element;
+        self.store_newest_as(iteration.design.arrays[number].element, flags(iteration), place);
+    }
+
+    pub(super) fn store_newest_as(&mut self, ty: Type, flags: &str, place: &str) {
         let (value, from) = self.newest();
         if matches!(ty, I8 | I16)
             && from.is_int()
             && ty.bits() < from.bits()
             && self.dice().chance(30)
         {
-            return emit!(self, "istore{} {}{value}, {place}", ty.bits(), flags(iteration));
+            return emit!(self, "istore{} {flags}{value}, {place}", ty.bits());
         }
         let mut value = self.lane_conversion(value, from, ty);
         if ty.is_float() {
-            // The bits of a NaN are the machine's choice.
-            let is_number = op!(self, "fcmp ord {value}, {value}");
-            value = op!(self, "select {is_number}, {value}, {}", self.constant(ty, 0));
+            value = self.without_nan(value, ty);
         }
-        emit!(self, "store {}{value}, {place}", flags(iteration));
+        emit!(self, "store {flags}{value}, {place}");
     }
 
-    fn newest(&self) -> (Value, Type) {
+    /// The bits of a NaN are the machine's choice.
+    fn without_nan(&mut self, value: Value, ty: Type) -> Value {
+        let is_number = op!(self, "fcmp ord {value}, {value}");
+        op!(self, "select {is_number}, {value}, {}", self.constant(ty, 0))
+    }
+
+    pub(super) fn newest(&self) -> (Value, Type) {
         let numbers = self.scope.iter().rev();
         let mut numbers = numbers.filter_map(|it| {
             if let Kind::Number(ty) = it.kind { Some((it.value, ty)) } else { None }
@@ -296,7 +412,7 @@ impl Builder<'_> {
     }
 
     /// A recent number as a `ty`, or a constant.
-    fn operand(&mut self, ty: Type) -> Value {
+    pub(super) fn operand(&mut self, ty: Type) -> Value {
         match self.find(|held| if let Kind::Number(ty) = held.kind { Some(ty) } else { None }) {
             Some((value, from)) if self.dice().chance(60) => self.lane_conversion(value, from, ty),
             _ => {
@@ -308,9 +424,12 @@ impl Builder<'_> {
     }
 
     /// Like `convert`, but by the forms that vectors have.
-    fn lane_conversion(&mut self, value: Value, from: Type, to: Type) -> Value {
+    pub(super) fn lane_conversion(&mut self, value: Value, from: Type, to: Type) -> Value {
         let sign = self.dice().pick(&['s', 's', 'u']);
         match (from.is_float(), to.is_float()) {
+            (true, false) if to == I32 || to == I64 => {
+                op!(self, "fcvt_to_{sign}int_sat.{to} {value}")
+            }
             (true, false) if from.bits() <= 64 => {
                 let whole = op!(self, "fcvt_to_{sign}int_sat.{} {value}", from.as_int());
                 self.convert(whole, from.as_int(), to)
@@ -346,7 +465,7 @@ impl Builder<'_> {
         }
     }
 
-    fn lane_arithmetic(&mut self) {
+    pub(super) fn lane_arithmetic(&mut self) {
         let (x, from) = self.newest();
         let ty = if self.dice().chance(80) {
             from
@@ -364,15 +483,17 @@ impl Builder<'_> {
             3..6 if ty.is_float() => {
                 op!(self, "{} {x}", self.dice().pick(&["fneg", "fabs", "sqrt", "floor", "nearest"]))
             }
+            6 if ty.is_float() => op!(self, "fcopysign {x}, {}", self.without_nan(y, ty)),
             _ if ty.is_float() => op!(
                 self,
                 "{} {x}, {y}",
                 self.dice().pick(&["fadd", "fsub", "fmul", "fdiv", "fmin", "fmax"])
             ),
+            3 if ty != I8 && self.dice().chance(30) => op!(self, "bswap {x}"),
             3 => op!(self, "{} {x}", self.dice().pick(&["ineg", "bnot", "iabs", "iabs", "popcnt"])),
             4..7 => {
                 let amount = self.dice().below(ty.bits() + 2);
-                let amount = if self.dice().chance(85) {
+                let amount = if self.dice().chance(70) {
                     self.constant(I32, amount.into())
                 } else {
                     self.sum
@@ -383,14 +504,13 @@ impl Builder<'_> {
                     self.dice().pick(&["ishl", "ushr", "ushr", "sshr", "sshr", "rotl", "rotr"])
                 )
             }
-            7 => {
-                let divisor = 1 << self.dice().below(7);
-                op!(
-                    self,
-                    "{} {x}, {}",
-                    self.dice().pick(&["udiv", "sdiv", "urem"]),
-                    self.constant(ty, divisor)
-                )
+            7 | 11 => {
+                let (power, any) = (1 << self.dice().below(7), self.dice().integer());
+                let divisor = self.dice().pick(&[power, power, any, any, 3, 7, 10, 127, -5, -8]);
+                // The low byte keeps it from being 0 or -1, which could trap.
+                let divisor = if matches!(divisor as i8, 0 | -1) { divisor ^ 2 } else { divisor };
+                let opcode = self.dice().pick(&["udiv", "sdiv", "urem", "srem"]);
+                op!(self, "{opcode} {x}, {}", self.constant(ty, divisor))
             }
             8 => op!(self, "{} {x}, {y}", self.dice().pick(&["smin", "smax", "umin", "umax"])),
             9 => {
@@ -473,12 +593,12 @@ impl Builder<'_> {
                 self.lane_condition(),
                 op!(self, "{opcode} {x}, {y}")
             ),
-            3 if self.dice().chance(50) => {
+            3 | 4 if self.dice().chance(70) => {
                 let found = self.dice().pick(&[iteration.params[5], iteration.params[3]]);
-                let found = if self.dice().chance(50) {
-                    self.constant(wide, 1)
-                } else {
-                    self.convert(found, I64, wide)
+                let found = match self.dice().below(4) {
+                    0 => self.constant(wide, 1),
+                    1 => self.convert(found, I64, wide),
+                    _ => self.convert(iteration.index.0, iteration.index.1, wide),
                 };
                 let [a, b] = self.dice().pick(&[[found, old], [old, found]]);
                 op!(self, "select {}, {a}, {b}", self.lane_condition())

@@ -34,6 +34,9 @@ struct Variable {
 impl Builder<'_> {
     pub(in super::super) fn write_kernel(&mut self, number: usize) {
         let design = self.world.designs[number].clone();
+        if let Some(matrices) = design.nest {
+            return self.write_nest(matrices);
+        }
         let [entry, header, body, done, failure, nothing] = [(); 6].map(|()| self.new_block());
         let params = self.start(entry, &[I64; 7]);
         let iterations =

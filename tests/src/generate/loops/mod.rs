@@ -5,14 +5,17 @@
 //! Last it runs one so that a check or an access fails in mid-loop. The next call hashes what that left.
 //!
 //! A kernel is `(a, b, c, n, length, k, record) -> checksum`. It makes at most `n` iterations. The record holds
-//! the first five again, for a kernel that loads them on each iteration, and then a total.
+//! the first five again, for a kernel that loads them on each iteration, and then a total. Some kernels
+//! are nests, which `nest` writes and runs.
 
 mod body;
 mod kernel;
+mod nest;
 
 use cranelift_codegen::ir::types::{F32, F64, I8, I16, I32, I64};
 use cranelift_codegen::ir::{Type, Value};
 
+use self::nest::Matrices;
 use super::builder::{Builder, list};
 use super::dice::Dice;
 use super::world::{Home, Role};
@@ -68,6 +71,8 @@ pub(super) struct Design {
     may_fault: bool,
     /// Its checks trap, and do not just leave the loop.
     traps: bool,
+    /// It is a nest, and the rest of this means nothing.
+    nest: Option<Matrices>,
 }
 
 impl Design {
@@ -85,15 +90,23 @@ impl Design {
         };
         let elements = [I8, I8, I16, I16, I32, I32, I64, F32, F64];
         let usual = dice.pick(&elements);
-        let arrays = [(); ARRAYS].map(|()| Array {
+        let has_records = purpose == Vectors && counter != Counter::Byte && dice.chance(25);
+        let mut arrays = [(); ARRAYS].map(|()| Array {
             element: if purpose == Copy || dice.chance(65) { usual } else { dice.pick(&elements) },
             stride: if purpose == Anything && counter != Counter::Byte {
                 dice.pick(&[1, 1, 2, 3])
             } else {
                 1
             },
-            reach: dice.pick(&[0, 0, 0, 1, 4, 17]),
+            reach: dice.pick(&[0, 0, 0, 1, 1, 2, 4, 17]),
         });
+        for array in arrays.iter_mut().filter(|_| has_records) {
+            array.stride = dice.pick(&[1, 2, 2, 3, 4, 5]);
+            array.reach = dice.pick(&[array.stride - 1, array.stride - 1, 0, array.stride]);
+            // The longest array must fit its region.
+            array.element =
+                if array.stride > 3 && array.element.bytes() == 8 { I32 } else { array.element };
+        }
         let fixed_iterations = dice.chance(15).then(|| dice.pick(&LENGTHS[1..20]).into());
         Self {
             counter,
@@ -102,6 +115,7 @@ impl Design {
             fixed_iterations,
             may_fault: dice.chance(15),
             traps: dice.chance(50),
+            nest: dice.chance(30).then(|| Matrices::new(dice)),
         }
     }
 }
@@ -154,6 +168,10 @@ impl Builder<'_> {
             self.world.declare_model("%guarded", "allocates(zeroed) size(0)");
             self.world.declare_model("%hash_and_stir", "reads(0) writes(0) returns(number)");
         }
+        // No other thread and no device sees them, whether or not pointer analysis can tell.
+        if self.dice().chance(25) {
+            self.world.assume("no-volatile");
+        }
         // A module that never calls the C library gets no idioms.
         if self.dice().chance(80) {
             let null = self.word(0);
@@ -191,6 +209,9 @@ impl Builder<'_> {
         goes_wrong: bool,
     ) {
         let design = self.world.designs[number].clone();
+        if let Some(matrices) = design.nest {
+            return self.run_nest((number, matrices), regions, iterations, goes_wrong);
+        }
         let iterations =
             design.fixed_iterations.map_or(iterations, |iterations| self.word(iterations));
         let elements = if design.counter == Counter::Byte { self.word(256) } else { iterations };
@@ -222,7 +243,7 @@ impl Builder<'_> {
         }
         // The length that checks compare indices with is sometimes too short.
         let ample =
-            op!(self, "iadd {}, {}", op!(self, "imul {elements}, {}", self.word(3)), self.word(17));
+            op!(self, "iadd {}, {}", op!(self, "imul {elements}, {}", self.word(5)), self.word(17));
         let scarce = self.index(40);
         let length = match (goes_wrong, design.traps) {
             (true, _) => scarce,

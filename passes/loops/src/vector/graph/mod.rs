@@ -3,11 +3,12 @@
 //! Narrow lanes make more iterations fit in a vector, but C and its kin compute in `int`. So each constructor
 //! works at the least width that gives the same result, as far as the ranges of its operands show.
 
+mod division;
 mod idioms;
 mod masks;
 
 use clipo_analysis::{IntRange, is_word, low_bits};
-use cranelift_codegen::entity::{PrimaryMap, entity_impl};
+use cranelift_codegen::entity::{EntitySet, PrimaryMap, entity_impl};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{Opcode, Type, Value};
 use rustc_hash::FxHashMap;
@@ -28,11 +29,15 @@ pub(super) enum Expr {
     Ramp(Value),
     /// What the stream of this number reads.
     Load(usize),
-    /// A parameter of the header that is no recurrence.
+    /// The number of the iteration, from 1.
+    Iteration,
+    /// A variable that may depend on its own earlier values.
     Carried(Value),
+    /// One that does not, and so is what some node was on the iteration before.
+    Previous(Value),
     Unary(Opcode, Node),
     Binary(Opcode, Node, Node),
-    /// The amount is a constant or an invariant.
+    /// The amount is a constant or an invariant. That of a rotation is an invariant.
     Shift(Opcode, Node, Node),
     Fma(Node, Node, Node),
     Select(Node, Node, Node),
@@ -81,7 +86,8 @@ impl Expr {
     pub(super) fn operands(self) -> impl Iterator<Item = Node> {
         use Expr::*;
         let operands = match self {
-            Constant(_) | Invariant(_) | Ramp(_) | Load(_) | Carried(_) | Uniform(_) => [None; 3],
+            Constant(_) | Invariant(_) | Ramp(_) | Load(_) | Iteration | Carried(_)
+            | Previous(_) | Uniform(_) => [None; 3],
             Unary(_, a) | Not(a) | Shift(_, a, _) => [Some(a), None, None],
             Binary(_, a, b)
             | IntCompare(_, a, b)
@@ -123,6 +129,24 @@ impl Graph {
         self[node].ty.bits()
     }
 
+    /// `roots` and all that they are computed from, with the `source` of each previous value.
+    pub(super) fn nodes_under(
+        &self,
+        roots: impl IntoIterator<Item = Node>,
+        source: impl Fn(Value) -> Option<Node>,
+    ) -> EntitySet<Node> {
+        let mut found = EntitySet::new();
+        let mut pending: Vec<_> = roots.into_iter().collect();
+        while let Some(node) = pending.pop() {
+            match self[node].expr {
+                _ if !found.insert(node) => {}
+                Expr::Previous(variable) => pending.extend(source(variable)),
+                expr => pending.extend(expr.operands()),
+            }
+        }
+        found
+    }
+
     /// The node for `expr`, as it stands.
     pub(super) fn add(&mut self, expr: Expr, ty: Type) -> Node {
         let bits = ty.bits();
@@ -145,7 +169,6 @@ impl Graph {
     pub(super) fn add_within(&mut self, expr: Expr, ty: Type, range: IntRange) -> Node {
         let highest = expr.operands().map(|it| self[it].floor).max().unwrap_or(self.min_bits);
         let floor = match expr {
-            Expr::Load(_) | Expr::Carried(_) => ty.bits(),
             Expr::Constant(_) | Expr::Invariant(_) | Expr::Ramp(_) | Expr::Uniform(_) => {
                 self.min_bits
             }

@@ -3,8 +3,11 @@
 //! The narrowest type sets the number of lanes, so a wider one takes several *parts*. Lanes are in the
 //! order of memory for most of the accesses: in a loop that runs downward, the last iteration comes first.
 
+mod memory;
+mod shuffles;
+
 use clipo_analysis::{IntRange, Linear, low_bits};
-use cranelift_codegen::entity::{EntitySet, PrimaryMap, SecondaryMap};
+use cranelift_codegen::entity::{PrimaryMap, SecondaryMap};
 use cranelift_codegen::ir::types::{F32X4, F64X2, I16X8, I32X4};
 use cranelift_codegen::ir::{Function, Opcode, Type, Value};
 use rustc_hash::FxHashMap;
@@ -13,18 +16,25 @@ use smallvec::{SmallVec, smallvec};
 use super::costs::Machine;
 use super::flatten::Flattened;
 use super::graph::{Expr, Graph, Node, fits};
-use super::kernel::{Amount, Carried, Kernel, Op, Register, VECTOR_BYTES, lane_order, vector_of};
+use super::kernel::{
+    Amount, Carried, First, Kernel, Op, Register, VECTOR_BYTES, lane_order, vector_of,
+};
 use super::reduction::Reduction;
+use super::schedule::schedule;
 use crate::Obstacle;
+use crate::dependence::Overlap;
 use crate::emitter::int_type;
-use crate::survey::Survey;
+use crate::stream::Stream;
+use crate::survey::{Surroundings, Survey};
 
 type Parts = SmallVec<[Register; 4]>;
 
 struct Selector<'a> {
     func: &'a Function,
     survey: &'a Survey,
+    flat: &'a Flattened,
     graph: &'a Graph,
+    streams: &'a [Stream],
     machine: Machine,
     runs_downward: bool,
     kernel: Kernel,
@@ -32,19 +42,21 @@ struct Selector<'a> {
     known: FxHashMap<(Op, Type), Register>,
 }
 
+/// The kernel, and the tests that the order of its accesses needs.
 pub(super) fn kernel(
-    func: &Function,
+    cx: &Surroundings<'_>,
     flat: &Flattened,
     survey: &Survey,
     reductions: &[Reduction],
     machine: Machine,
-) -> Result<Kernel, Obstacle> {
-    let graph = &flat.graph;
-    let stream = |index: usize| &survey.streams[index];
-    let mut effects = flat.effects.clone();
-    let kept =
-        effects.iter().filter(|it| stream(it.stream).access.writes() || stream(it.stream).may_trap);
-    let live = live_nodes(graph, kept.map(|it| it.node).chain(reductions.iter().map(|it| it.term)));
+) -> Result<(Kernel, Vec<Overlap>), Obstacle> {
+    let (graph, streams) = (&flat.graph, &flat.accesses.streams[..]);
+    let mut effects = flat.accesses.effects.clone();
+    let must_happen = |it: &Stream| it.access.writes() || it.may_trap || it.is_counted();
+    let kept = effects.iter().filter(|it| must_happen(&streams[it.stream]));
+    let roots = kept.flat_map(|it| [it.node].into_iter().chain(it.mask));
+    let results = reductions.iter().map(|it| it.term).chain(flat.delayed.iter().map(|it| it.1));
+    let live = flat.nodes_under(roots.chain(results));
     effects.retain(|effect| live.contains(effect.node));
     let live: Vec<_> = live.iter().map(|node| graph[node]).collect();
     if live.iter().any(|data| data.is_carried) {
@@ -52,42 +64,33 @@ pub(super) fn kernel(
     }
     let narrowest =
         live.iter().map(|data| data.ty.bytes()).min().ok_or("it has nothing to do in vectors")?;
+    let lanes = VECTOR_BYTES / narrowest;
+    let (groups, overlaps) = schedule(cx.aliasing, flat, &effects, lanes)?;
+    let falling =
+        effects.iter().filter(|it| streams[it.stream].step().is_some_and(|step| step < 0));
     let mut this = Selector {
-        func,
+        func: cx.code.func(),
         survey,
+        flat,
         graph,
+        streams,
         machine,
-        runs_downward: 2 * effects.iter().filter(|it| stream(it.stream).step() < Some(0)).count()
-            > effects.len(),
-        kernel: Kernel {
-            lanes: VECTOR_BYTES / narrowest,
-            ops: PrimaryMap::new(),
-            carried: Vec::new(),
-        },
+        runs_downward: 2 * falling.count() > effects.len(),
+        kernel: Kernel { lanes, ops: PrimaryMap::new(), carried: Vec::new(), delayed: Vec::new() },
         parts: SecondaryMap::new(),
         known: FxHashMap::default(),
     };
+    let identity = |it: &Reduction| First::Lanes(pack(it.ty, |_| it.identity()), None);
     let accumulators: Vec<_> =
-        reductions.iter().map(|it| this.carry(it.ty, |_| it.identity(), None)).collect();
-    for effect in effects {
-        this.access(effect.stream, effect.node);
-    }
+        reductions.iter().map(|it| this.carry(it.ty, identity(it))).collect();
+    groups.iter().try_for_each(|group| this.access(group))?;
     for (index, (reduction, accumulator)) in reductions.iter().zip(accumulators).enumerate() {
         let term = this.gather(reduction);
         this.kernel.carried[index].next = this.binary(reduction.opcode, accumulator, term);
     }
-    Ok(this.kernel)
-}
-
-fn live_nodes(graph: &Graph, roots: impl Iterator<Item = Node>) -> EntitySet<Node> {
-    let mut live = EntitySet::new();
-    let mut pending: Vec<_> = roots.collect();
-    while let Some(node) = pending.pop() {
-        if live.insert(node) {
-            pending.extend(graph[node].expr.operands());
-        }
-    }
-    live
+    // The loop goes on with each of these, whether or not an iteration uses it.
+    flat.delayed.iter().for_each(|&(variable, _)| _ = this.last_round(variable));
+    Ok((this.kernel, overlaps))
 }
 
 /// The vector of lanes of type `lane`, each with the bits that `bits` gives for its number.
@@ -127,49 +130,52 @@ impl Selector<'_> {
     }
 
     /// A new carried vector, whose next value is yet to be set.
-    fn carry(
-        &mut self,
-        lane: Type,
-        offset: impl Fn(u32) -> u64,
-        start: Option<Linear>,
-    ) -> Register {
+    fn carry(&mut self, lane: Type, first: First) -> Register {
         let ty = vector_of(lane);
         let register = self.add(Op::Carried(self.kernel.carried.len()), ty);
-        self.kernel.carried.push(Carried {
-            ty,
-            offsets: pack(lane, offset),
-            start,
-            next: register,
-        });
+        self.kernel.carried.push(Carried { ty, first, next: register });
         register
     }
 
-    fn access(&mut self, stream: usize, node: Node) {
-        let access = self.survey.streams[stream].access;
-        let ty = vector_of(access.ty);
-        let falls = self.survey.streams[stream].step() < Some(0);
-        let lowest =
-            if falls { i64::from(access.size) * (1 - i64::from(self.kernel.lanes)) } else { 0 };
-        let offsets = (lowest..).step_by(VECTOR_BYTES as usize).take(self.part_count(access.ty));
-        if access.reads() {
-            let parts = offsets.map(|offset| self.add(Op::Load { stream, offset }, ty)).collect();
-            self.parts[node] = self.oriented(parts, falls);
-        } else {
-            let parts = self.parts(node);
-            for (offset, value) in offsets.zip(self.oriented(parts, falls)) {
-                self.add(Op::Store { stream, offset, value }, ty);
-            }
-        }
+    /// The parts of a delayed variable's next value, and the one of the round before that had the last.
+    fn last_round(&mut self, variable: Value) -> (Parts, Register) {
+        let parts = self.parts(self.flat.source_of(variable).expect("it is delayed"));
+        let ty = self.ty(parts[0]);
+        let known = self.kernel.delayed.iter().find(|it| it.0 == variable).map(|it| it.1);
+        let index = known.unwrap_or_else(|| {
+            let (part, lane) =
+                if self.runs_downward { (0, 0) } else { (parts.len() - 1, ty.lane_count() - 1) };
+            let index = self.kernel.carried.len();
+            self.carry(ty.lane_type(), First::Variable(variable));
+            self.kernel.carried[index].next = parts[part];
+            self.kernel.delayed.push((variable, index, lane as u8));
+            index
+        });
+        (parts, self.add(Op::Carried(index), ty))
     }
 
-    /// Reverses the lanes of an access that runs against the others.
-    fn oriented(&mut self, parts: Parts, falls: bool) -> Parts {
-        if falls == self.runs_downward {
-            return parts;
+    /// Each lane gets what its neighbour has for the iteration before.
+    fn previous(&mut self, variable: Value) -> Parts {
+        let (mut parts, earlier) = self.last_round(variable);
+        let first = if self.runs_downward { 1 } else { self.ty(earlier).lane_count() - 1 };
+        parts.insert(if self.runs_downward { parts.len() } else { 0 }, earlier);
+        parts.windows(2).map(|two| self.splice(two[0], two[1], first)).collect()
+    }
+
+    /// The high halves of the unsigned products.
+    fn high_product(&mut self, a: Register, b: Register) -> Register {
+        let ty = self.ty(a);
+        let bits = ty.lane_bits();
+        let wide = vector_of(int_type(2 * bits));
+        let halves = [Opcode::UwidenLow, Opcode::UwidenHigh]
+            .map(|it| self.add(Op::WideProduct(it, a, b), wide));
+        if ty == I32X4 {
+            let [low, high] = halves.map(|it| self.cast(it, ty));
+            return self.permute(&[(low, 1), (low, 3), (high, 1), (high, 3)]);
         }
-        let ty = self.ty(parts[0]);
-        let order = lane_order(ty.lane_type().bytes(), |lane| ty.lane_count() - 1 - lane);
-        parts.into_iter().rev().map(|part| self.add(Op::Shuffle(part, part, order), ty)).collect()
+        // As signed numbers they pass a saturating pack unchanged.
+        let halves = halves.map(|it| self.shift(Opcode::Sshr, it, bits));
+        self.narrow(Opcode::Snarrow, &halves)[0]
     }
 
     /// The terms of all lanes in one vector.
@@ -245,7 +251,30 @@ impl Selector<'_> {
             Expr::Constant(bits) => everywhere(self, Op::Constant(pack(lane, |_| bits))),
             Expr::Invariant(value) => everywhere(self, Op::Splat(value)),
             Expr::Uniform(value) => everywhere(self, Op::Uniform(value)),
-            Expr::Ramp(value) => self.ramp(value, lane),
+            Expr::Ramp(value) => {
+                let counter =
+                    self.survey.recurrence(self.func, value).expect("a ramp is a recurrence");
+                self.ramp(&counter.start, counter.step.offset() as u64, lane)
+            }
+            Expr::Iteration => self.ramp(&Linear::constant(1, lane.bits()), 1, lane),
+            Expr::Previous(variable) => self.previous(variable),
+            Expr::Binary(Opcode::Umulhi, a, b) => {
+                let operands = [a, b].map(|it| self.parts(it));
+                self.each(operands, |this, [a, b]| this.high_product(a, b))
+            }
+            Expr::Shift(opcode @ (Opcode::Rotl | Opcode::Rotr), a, by) => {
+                let Expr::Invariant(by) = self.graph[by].expr else {
+                    unreachable!("it is no constant")
+                };
+                let mut amounts = [Amount::Invariant(by), Amount::Negated(by)];
+                amounts.rotate_left(usize::from(opcode == Opcode::Rotr));
+                let operands = [self.parts(a)];
+                self.each(operands, |this, [a]| {
+                    let high = this.add(Op::Shift(Opcode::Ishl, a, amounts[0]), ty);
+                    let low = this.add(Op::Shift(Opcode::Ushr, a, amounts[1]), ty);
+                    this.binary(Opcode::Bor, high, low)
+                })
+            }
             Expr::Unary(opcode, a) => self.unary(opcode, a, lane),
             Expr::Binary(Opcode::Imul, a, b) if lane.bits() == 8 && self.machine.is_x86() => {
                 let operands =
@@ -293,16 +322,15 @@ impl Selector<'_> {
     }
 
     /// A counter's values, as one carried vector and its sums with constants.
-    fn ramp(&mut self, value: Value, lane: Type) -> Parts {
-        let recurrence = self.survey.recurrence(self.func, value).expect("a ramp is a recurrence");
-        let step = recurrence.step.offset() as u64;
+    fn ramp(&mut self, start: &Linear, step: u64, lane: Type) -> Parts {
         let lanes = u64::from(self.kernel.lanes);
         let (first_iteration, iterations_per_lane) =
             if self.runs_downward { (lanes - 1, u64::MAX) } else { (0, 1) };
         let rise = |count: u64| count.wrapping_mul(iterations_per_lane).wrapping_mul(step);
         let offset =
             |index: u32| first_iteration.wrapping_mul(step).wrapping_add(rise(index.into()));
-        let first = self.carry(lane, offset, Some(recurrence.start.truncated(lane.bits())));
+        let first =
+            self.carry(lane, First::Lanes(pack(lane, offset), Some(start.truncated(lane.bits()))));
         let plus = |this: &mut Self, amount| {
             let amount = this.constant(lane, amount);
             this.binary(Opcode::Iadd, first, amount)
@@ -361,6 +389,7 @@ impl Selector<'_> {
                 parts
             }
             Opcode::Ireduce => self.truncate(parts, lane, &self.graph[a].range),
+            Opcode::Bswap => self.each([parts], |this, [a]| this.swap_bytes(a)),
             Opcode::Bitcast => self.each([parts], |this, [a]| this.cast(a, ty)),
             // x86-64 converts the low half of a vector in one instruction, and the high half in five.
             Opcode::Fpromote | Opcode::FcvtFromSint if self.graph.bits(a) < lane.bits() => {
