@@ -11,4 +11,5 @@ pub mod probe;
 pub mod programs;
 pub mod replay;
 pub mod shapes;
+pub mod slowdowns;
 mod tools;

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
@@ -90,18 +90,7 @@ impl Loops {
             run(command.current_dir(folder).args(args.split(' ')))
         };
         fs::write(folder.join("kernels.c"), suite.source)?;
-        let unoptimized = "-O1 -Xclang=-disable-llvm-passes -Xclang=-disable-lifetime-markers -fno-strict-aliasing";
-        within(
-            self.tools.llvm("clang"),
-            &format!("{unoptimized} -ffp-contract=off -c -emit-llvm kernels.c"),
-        )?;
-        let passes = "-passes=elim-avail-extern,internalize,globaldce,function(mem2reg)";
-        within(
-            self.tools.llvm("opt"),
-            &format!("{passes} -internalize-public-api-list=main -S -o=ll kernels.bc"),
-        )?;
-        let clif = folder.join("clif");
-        fs::write(&clif, lower(&read_text(&folder.join("ll"))?)?.to_text())?;
+        let clif = lower_c(&self.tools, folder)?;
         build_executable(driver, &[], &clif, &folder.join("plain"))?;
         build_executable(driver, &["-O"], &clif, &folder.join("optimized"))?;
         if let Some(rust) = suite.rust {
@@ -135,4 +124,24 @@ impl Loops {
         }
         Ok(best)
     }
+}
+
+/// Lowers the file `kernels.c` of `folder`, and gives the path of the result.
+pub(crate) fn lower_c(tools: &Tools, folder: &Path) -> Result<PathBuf> {
+    let within =
+        |mut command: Command, args: &str| run(command.current_dir(folder).args(args.split(' ')));
+    let unoptimized =
+        "-O1 -Xclang=-disable-llvm-passes -Xclang=-disable-lifetime-markers -fno-strict-aliasing";
+    within(
+        tools.llvm("clang"),
+        &format!("{unoptimized} -ffp-contract=off -c -emit-llvm kernels.c"),
+    )?;
+    let passes = "-passes=elim-avail-extern,internalize,globaldce,function(mem2reg)";
+    within(
+        tools.llvm("opt"),
+        &format!("{passes} -internalize-public-api-list=main -S -o=ll kernels.bc"),
+    )?;
+    let clif = folder.join("clif");
+    fs::write(&clif, lower(&read_text(&folder.join("ll"))?)?.to_text())?;
+    Ok(clif)
 }

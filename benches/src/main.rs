@@ -15,6 +15,7 @@ use clipo_benches::lower::lower;
 use clipo_benches::probe::Probe;
 use clipo_benches::programs::read_text;
 use clipo_benches::shapes::Shape;
+use clipo_benches::slowdowns::Slowdowns;
 
 /// The driver's allocator, so that the figures are its own.
 #[global_allocator]
@@ -34,6 +35,8 @@ enum Command {
     Flushes(Flushes),
     /// Time loops over arrays against clang and rustc
     Loops(Loops),
+    /// Time generated loops against Cranelift alone, and list the worst
+    Slowdowns(Slowdowns),
     /// Print a file of LLVM IR as CLIF
     Lower { file: PathBuf },
     /// Print a generated module
@@ -59,6 +62,7 @@ fn run(command: Command) -> Result<()> {
         Command::Levels(levels) => levels.run()?,
         Command::Flushes(flushes) => flushes.run()?,
         Command::Loops(loops) => return loops.run(&mut stdout()),
+        Command::Slowdowns(slowdowns) => return slowdowns.run(&mut stdout()),
         Command::Lower { file } => {
             lower(&read_text(&file)?).with_context(|| file.display().to_string())?.to_text()
         }
