@@ -30,6 +30,11 @@ pub enum Assumption {
     /// `global-regions`: the id of an alias region means the same memory in every function and on
     /// every call, as Cranelift's own inliner requires.
     GlobalRegions,
+    /// `merge-handlers`: the unwinder goes through all the handlers of a call in order, as it would
+    /// if each were in a frame of its own.
+    MergeHandlers,
+    /// `named-setjmp`: unknown code returns twice only if its name or its model says so.
+    NamedSetjmp,
 }
 
 /// Each assumption, with its name in text.
@@ -43,6 +48,8 @@ const NAMES: &[(Assumption, &str)] = &[
     (Assumption::ReassociateFloats, "reassociate-floats"),
     (Assumption::WholePointers, "whole-pointers"),
     (Assumption::GlobalRegions, "global-regions"),
+    (Assumption::MergeHandlers, "merge-handlers"),
+    (Assumption::NamedSetjmp, "named-setjmp"),
 ];
 
 /// A name that no [`Assumption`] has.

@@ -75,6 +75,7 @@ pub struct Body {
     pub(crate) visibility: SecondaryMap<Inst, Visibility>,
     pub(crate) revision: u64,
     pub(crate) counts: Counts,
+    pub(crate) hazards: crate::Hazards,
     pub(crate) cache: Cache,
     /// How many values the front end made.
     pub(crate) given_values: usize,
@@ -99,6 +100,7 @@ impl Body {
             visibility: SecondaryMap::new(),
             revision: 0,
             counts: Counts::default(),
+            hazards: Default::default(),
             cache: Cache::default(),
         }
     }

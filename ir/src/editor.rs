@@ -7,8 +7,8 @@ use cranelift_codegen::ir::{Function, Inst, Signature};
 use crate::body::count_srclocs_from_zero;
 use crate::{
     Assumption, Attributes, Body, DataObject, Declaration, Definition, Edit, FunctionAttribute,
-    FunctionEditor, Item, LibraryModels, Linkage, Model, Module, Name, Position, Provenance,
-    Symbol, Symbols, Target, TypeTag, Visibility,
+    FunctionEditor, Hazards, Item, LibraryModels, Linkage, Model, Module, Name, Position,
+    Provenance, Symbol, Symbols, Target, TypeTag, Visibility,
 };
 
 /// Changes a module, and logs each change.
@@ -127,6 +127,15 @@ impl Editor<'_> {
         self.log(Edit::Redefine);
         self.declaration(function).function_attributes.insert(attribute);
         self.module.pin_if_left_alone(function);
+    }
+
+    /// Says what a runtime may do to the defined `function`.
+    pub fn set_hazards(&mut self, function: Symbol, hazards: Hazards) {
+        let Some(body) = &mut self.module.bodies[function] else { return };
+        // Only a second return changes what analyses find.
+        if std::mem::replace(&mut body.hazards, hazards).calls_setjmp != hazards.calls_setjmp {
+            self.log(Edit::Redefine);
+        }
     }
 
     /// Promises `assumption` of all the module's code.

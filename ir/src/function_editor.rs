@@ -82,9 +82,18 @@ impl<'m> FunctionEditor<'m> {
         edit: impl FnOnce(&mut Self),
         is_kept: impl FnOnce(&Body) -> bool,
     ) -> bool {
+        self.attempt_against(edit, |_, after| is_kept(after))
+    }
+
+    /// The same, where `is_kept` gets the body from before the edit and then the one from after it.
+    pub fn attempt_against(
+        &mut self,
+        edit: impl FnOnce(&mut Self),
+        is_kept: impl FnOnce(&Body, &Body) -> bool,
+    ) -> bool {
         let before = self.body.clone();
         edit(self);
-        let is_kept = is_kept(self.body);
+        let is_kept = is_kept(&before, self.body);
         if !is_kept {
             *self.body = before;
             self.finders = Finders::default();

@@ -101,6 +101,8 @@ pub struct Hosting {
     pub reads_streams: bool,
     /// It imports a function that installs a signal handler.
     pub installs_handlers: bool,
+    /// It imports a function that opens a file.
+    pub opens_files: bool,
 }
 
 /// All that a call of a function does. With no clauses (`pure`) it touches no memory and returns.
@@ -140,8 +142,9 @@ impl Model {
 
     /// Whether the call may fail to return, or let unknown code look at memory.
     pub fn may_stop(&self) -> bool {
-        use Effect::{Keeps, NoReturn, ReturnsTwice, Unwinds};
-        self.effects.iter().any(|e| matches!(e, Keeps(_) | NoReturn | ReturnsTwice | Unwinds))
+        use Effect::{Collected, Keeps, NoReturn, ReturnsTwice, Unwinds};
+        let stops = |it| matches!(it, &(Collected | Keeps(_) | NoReturn | ReturnsTwice | Unwinds));
+        self.effects.iter().any(stops)
     }
 
     /// How many arguments a call needs for the model to make sense.

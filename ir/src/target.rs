@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cranelift_codegen::ir::{Endianness, Type, types};
 use cranelift_codegen::isa::{self, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable, Flags, SetResult};
-use target_lexicon::{Architecture, BinaryFormat, PointerWidth, Triple};
+use target_lexicon::{Architecture, BinaryFormat, OperatingSystem, PointerWidth, Triple};
 
 use crate::DataObject;
 
@@ -79,6 +79,12 @@ impl Target {
     /// Whether that is x86-64, whose registers are few and whose instructions need particular ones.
     pub fn is_x86_64(&self) -> bool {
         self.architecture() == Some(Architecture::X86_64)
+    }
+
+    /// Whether the triple says that there is no operating system. Such code may run where there is no
+    /// C library, and where the vector registers are off or are not saved.
+    pub fn is_bare_metal(&self) -> bool {
+        self.triple().is_some_and(|triple| triple.operating_system == OperatingSystem::None_)
     }
 
     /// The shared settings, such as `enable_probestack`. One that nobody stated has its default.

@@ -31,10 +31,12 @@ bitflags::bitflags! {
 pub struct FrameConstraints {
     /// It may call `setjmp` or its kin, so control may come back to that call from any later one.
     pub calls_setjmp: bool,
-    /// It reads its frame or stack pointer or its return address, or switches stacks.
+    /// It reads its frame or stack pointer or its return address, or marks or switches stacks.
     pub reads_frame: bool,
     /// It takes the address of a handler, so that block, its `try_call` and the handler must stay.
     pub takes_block_address: bool,
+    /// It may move to another thread between two of its `tls_value`s.
+    pub changes_threads: bool,
 }
 
 /// What must be known of a whole module to find the constraints of one function.
@@ -76,7 +78,13 @@ impl ModuleConstraints {
             Opcode::GetExceptionHandlerAddress => true,
             opcode => has_setjmp && opcode.is_call(),
         };
-        let mut found = FrameConstraints::default();
+        let hazards = body.hazards();
+        let mut found = FrameConstraints {
+            calls_setjmp: hazards.calls_setjmp,
+            reads_frame: hazards.marks_stack,
+            changes_threads: hazards.changes_threads,
+            takes_block_address: false,
+        };
         for inst in find_insts(func, is_suspect) {
             match body.call(inst).map(|call| call.callee) {
                 Some(Callee::Direct(callee)) => {
@@ -103,6 +111,9 @@ impl ModuleConstraints {
             }
             FrameConstraints { takes_block_address: true, .. } => {
                 Some("it takes the address of a handler")
+            }
+            FrameConstraints { changes_threads: true, .. } => {
+                Some("it has thread-local data, and each call may be on another thread")
             }
             FrameConstraints { reads_frame: true, .. } if changes.contains(Changes::FRAME) => {
                 Some("it reads its own frame")

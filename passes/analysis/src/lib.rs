@@ -5,6 +5,7 @@
 //! | --- | --- |
 //! | block order, predecessors, dominators, loops | [`Cfg`] |
 //! | how often a block runs; where a value is live | [`Frequencies`]; [`Liveness`] and [`Registers`] |
+//! | how large a frame will be | [`Pressure`] |
 //! | what an instruction may do | [`Effects`], and [`Access`] for the bytes that it touches |
 //! | who can tell how often an access happens | [`visibility_of`], and [`Footprint::visibility`] |
 //! | how an address is put together | [`Pointer`], [`AffineAddress`] |
@@ -30,6 +31,7 @@ mod integer;
 mod memory;
 mod models;
 mod operands;
+mod pressure;
 mod references;
 mod registers;
 
@@ -43,13 +45,15 @@ pub use induction::*;
 pub use integer::*;
 pub use memory::*;
 pub use models::{
-    LibraryCall, call_returns_twice, calls_back, has_model, installs_handlers, is_library_data,
-    is_library_name, is_standalone, model_despite_signature, model_of, model_of_call,
-    returns_twice, uses_float_environment,
+    LibraryCall, bears_on_whole_program, call_returns_twice, calls_back, has_model,
+    installs_handlers, is_collector, is_library_data, is_library_name, is_standalone,
+    is_unknown_call, model_despite_signature, model_of, model_of_call, returns_twice,
+    shows_c_library, uses_float_environment,
 };
 pub use operands::{
     constant_bits, copy_srcloc, defining_block, definition, find_insts, for_each_resolved_operand,
     int_constant, map_operands, set_of, size_of,
 };
+pub use pressure::{Hoisting, Pressure};
 pub use references::References;
 pub use registers::{RegisterClass, Registers};

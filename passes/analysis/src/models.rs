@@ -40,6 +40,16 @@ static RETURNS_TWICE: Names = Names::new(|| {
     )
 });
 
+/// A runtime's own has one of these in its name, in either case.
+const RETURNS_TWICE_STEMS: [&str; 5] = ["setjmp", "set_jmp", "getcontext", "swapcontext", "vfork"];
+
+/// Everyday words, which are the C library's only in a program that opens files.
+const FILE_WORDS: [&str; 3] = ["remove", "rename", "rewind"];
+
+/// What opens one.
+static OPENS_FILES: Names =
+    Names::new(|| words("fopen fopen64 freopen freopen64 fdopen tmpfile tmpfile64 tmpnam"));
+
 /// What changes the rounding of floats, or reads or arms their exceptions.
 static FLOAT_ENVIRONMENT: Names = Names::new(|| {
     words(
@@ -120,6 +130,20 @@ impl Row {
             }
             _ => *effect != Effect::SetsErrno,
         })
+    }
+
+    /// Whether it works on the heap.
+    fn is_allocator(&self) -> bool {
+        use Effect::{Allocates, Frees, Reallocates};
+        matches!(self.effects(), [Allocates(_) | Reallocates(_) | Frees(_), ..])
+    }
+
+    /// Whether a function of this name is the library's even if only data names it. A runtime's table
+    /// of built-ins has names like `remove`, `abs` and `strlen`, for functions of its own.
+    fn is_known_by_name(&self) -> bool {
+        self.is_allocator()
+            || matches!(self.effects(), [Effect::Copies(_) | Effect::Fills(_), ..])
+            || self.params.bytes().chain(self.results.bytes()).all(|it| matches!(it, b'd' | b'f'))
     }
 
     /// Whether it hands the program bytes that the library holds.
@@ -220,9 +244,18 @@ fn library_row(symbols: &Symbols, symbol: Symbol) -> Option<&'static Row> {
     }
     let row = row_named_like(symbols, symbol)?;
     // A function that may call into the module is unknown code, and gets the module's results.
-    let Hosting { replaces_leaves, is_called_back, .. } = hosting(symbols);
+    let Hosting { replaces_leaves, is_called_back, opens_files, .. } = hosting(symbols);
+    if !is_named_as_library(symbols, symbol, row, opens_files) {
+        return None;
+    }
     let may_call_module = replaces_leaves || is_called_back && !row.is_leaf();
     (!may_call_module || row.effects().is_empty()).then_some(row)
+}
+
+/// Whether the name of the import `symbol` is reason enough to take it for the function of `row`.
+fn is_named_as_library(symbols: &Symbols, symbol: Symbol, row: &Row, opens_files: bool) -> bool {
+    (symbols[symbol].is_named_by_code() || row.is_known_by_name())
+        && (opens_files || symbols.link_name(symbol).is_none_or(|it| !FILE_WORDS.contains(&it)))
 }
 
 fn row_named_like(symbols: &Symbols, symbol: Symbol) -> Option<&'static Row> {
@@ -237,11 +270,11 @@ fn hosting(symbols: &Symbols) -> Hosting {
 }
 
 fn find_hosting(symbols: &Symbols) -> Hosting {
-    let is_bare =
-        |triple: &target_lexicon::Triple| triple.operating_system == OperatingSystem::None_;
+    let mut imports = symbols.iter().filter(|&symbol| symbols.is_import(symbol));
     let mut hosting = Hosting {
-        is_standalone: symbols.uses_library_models()
-            && !symbols.target().triple().is_some_and(is_bare),
+        is_standalone: symbols.uses_library_models() && !symbols.target().is_bare_metal(),
+        opens_files: imports
+            .any(|it| symbols.link_name(it).is_some_and(|it| OPENS_FILES.contains(it))),
         ..Hosting::default()
     };
     for symbol in symbols.iter().filter(|&symbol| symbols.is_visible_outside(symbol)) {
@@ -257,6 +290,8 @@ fn find_hosting(symbols: &Symbols) -> Hosting {
                 Some(signature) => row.fits(signature, symbols.target()),
                 None => !symbols[symbol].is_named_by_code(),
             };
+            let row =
+                row.filter(|row| is_named_as_library(symbols, symbol, row, hosting.opens_files));
             hosting.is_standalone &= row.is_some_and(fits) || VARIABLES.contains(name);
             continue;
         }
@@ -287,6 +322,21 @@ pub fn installs_handlers(symbols: &Symbols) -> bool {
     hosting(symbols).installs_handlers
 }
 
+/// Whether the module calls a part of the C library that a program without one would hardly write for
+/// itself, as it might a `putchar` or a `strlen`: the heap, formats or files.
+pub fn shows_c_library(symbols: &Symbols) -> bool {
+    let shows = |symbol: Symbol| {
+        let declared = symbols[symbol].declared_signature.as_ref();
+        let row = library_row(symbols, symbol).filter(|_| symbols[symbol].model.is_none());
+        row.zip(declared).is_some_and(|(row, signature)| {
+            let formats = matches!(row.effects(), [Effect::Formats(..), ..]);
+            row.fits(signature, symbols.target())
+                && (row.is_allocator() || formats || hosting(symbols).opens_files)
+        })
+    };
+    !symbols.target().is_bare_metal() && symbols.iter().any(shows)
+}
+
 /// Since Rust 1.88 the allocator's entry points are mangled as members of the crate `__rustc`.
 fn without_rust_mangling(name: &str) -> &str {
     match name.strip_prefix("_R").and_then(|rest| rest.split_once("7___rustc")) {
@@ -311,9 +361,42 @@ pub fn model_of_call<'a>(symbols: &'a Symbols, body: &Body, inst: Inst) -> Optio
 
 /// Whether `callee` is `setjmp` or its kin. This holds whatever its signature, even with models off.
 pub fn returns_twice(symbols: &Symbols, callee: Symbol) -> bool {
-    symbols[callee].model.as_ref().is_some_and(|model| model.has(&Effect::ReturnsTwice))
-        || (symbols.link_name(callee))
-            .is_some_and(|name| RETURNS_TWICE.contains(name.trim_start_matches('_')))
+    let has_stem = |name: &str| {
+        RETURNS_TWICE_STEMS.iter().any(|stem| {
+            name.as_bytes().windows(stem.len()).any(|it| it.eq_ignore_ascii_case(stem.as_bytes()))
+        })
+    };
+    let model = symbols[callee].model.as_ref();
+    model.is_some_and(|model| model.has(&Effect::ReturnsTwice))
+        || symbols.link_name(callee).is_some_and(|name| {
+            RETURNS_TWICE.contains(name.trim_start_matches('_'))
+                || model.is_none() && !symbols.is_exact(callee) && has_stem(name)
+        })
+}
+
+/// Whether `symbol` belongs to a collector: it is Boehm's, or its model says `collected`.
+pub fn is_collector(symbols: &Symbols, symbol: Symbol) -> bool {
+    symbols[symbol].model.as_ref().is_some_and(|model| model.has(&Effect::Collected))
+        || symbols.link_name(symbol).is_some_and(is_collector_name)
+}
+
+fn is_collector_name(name: &str) -> bool {
+    name.starts_with("GC_")
+}
+
+/// Whether a function of this name bears on all the code of a program, also on code that never names it.
+pub fn bears_on_whole_program(name: &str) -> bool {
+    is_collector_name(name) || FLOAT_ENVIRONMENT.contains(name.trim_start_matches('_'))
+}
+
+/// Whether `inst` is a call that neither a body nor a model explains. One through a pointer may be.
+pub fn is_unknown_call(symbols: &Symbols, body: &Body, inst: Inst) -> bool {
+    body.call(inst).is_some_and(|call| match call.callee {
+        Callee::Direct(callee) => {
+            !symbols.is_exact(callee) && model_of_call(symbols, body, inst).is_none()
+        }
+        Callee::Indirect(_) => true,
+    })
 }
 
 /// Whether `symbol` is `fesetround` or its kin, after which float arithmetic is no longer pure.
@@ -322,9 +405,11 @@ pub fn uses_float_environment(symbols: &Symbols, symbol: Symbol) -> bool {
         .is_some_and(|name| FLOAT_ENVIRONMENT.contains(name.trim_start_matches('_')))
 }
 
-/// Whether `inst` calls `setjmp` or its kin, by name or through an address that it takes itself.
+/// Whether `inst` may call `setjmp` or its kin: by name, through an address that it takes itself, or
+/// as unknown code in a function that has a call of that shape.
 pub fn call_returns_twice(symbols: &Symbols, body: &Body, inst: Inst) -> bool {
     match body.call(inst).map(|call| call.callee) {
+        Some(_) if body.hazards().calls_setjmp && is_unknown_call(symbols, body, inst) => true,
         Some(Callee::Direct(callee)) => returns_twice(symbols, callee),
         Some(Callee::Indirect(address)) => {
             matches!(Pointer::of(body, address).base, Base::Symbol(callee) if returns_twice(symbols, callee))

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::sync::OnceLock;
 
 use clipo_analysis::References;
-use clipo_ir::{Module, Symbol};
+use clipo_ir::{Module, Symbol, Symbols};
 #[cfg(feature = "json")]
 use serde_json::json;
 
@@ -67,6 +67,13 @@ impl CallGraph {
     /// Whether `function` has an indirect call.
     pub fn calls_indirectly(&self, function: Symbol) -> bool {
         self.edges.get(function).is_some_and(|edges| edges.calls_indirectly)
+    }
+
+    /// The defined functions whose address code or data takes, with repeats.
+    pub fn taken_addresses<'a>(&'a self, symbols: &'a Symbols) -> impl Iterator<Item = Symbol> {
+        let in_data = symbols.data_objects().flat_map(|(_, data)| data.relocs());
+        let in_data = in_data.map(|it| it.target).filter(|&it| symbols.signature(it).is_some());
+        in_data.chain(self.functions().flat_map(|function| self.references(function)).copied())
     }
 
     /// The SCCs of direct calls.

@@ -7,13 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use clipo_ir::FunctionAttribute::LeaveAlone;
 use clipo_ir::{Editor, Module, Name, Symbol};
 
 use crate::cache::lock;
-use crate::floats::bound_to_float_environment;
 use crate::notes::Gate;
 use crate::pipeline::Step;
+use crate::runtime::Precautions;
 use crate::state::State;
 use crate::{
     Context, ModuleAnalysis, Notes, PassContext, PassStats, Pipeline, Registry, Remark,
@@ -145,15 +144,11 @@ impl PassManager {
         if names_addresses {
             self.edit(|editor| editor.name_address_calls());
         }
-        if pipeline.steps.iter().any(Step::rewrites) {
-            let bound = bound_to_float_environment(&self.state.module);
-            if !bound.is_empty() {
-                self.edit(|editor| {
-                    bound.iter().for_each(|&it| editor.set_attribute(it, LeaveAlone))
-                });
-            }
-        }
-        let outcome = self.run_steps(&pipeline.steps, &|_| false, observer).and_then(|changed| {
+        let rewrites = pipeline.steps.iter().any(Step::rewrites);
+        let aftercare = Precautions::take(&mut self.state, rewrites);
+        let outcome = self.run_steps(&pipeline.steps, &|_| false, observer);
+        aftercare.give(&mut self.state);
+        let outcome = outcome.and_then(|changed| {
             Ok(changed && self.run_steps(&pipeline.epilogue, &|_| false, observer)?)
         });
         self.state.module.edit().forget_visibility();

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use clipo_analysis::{AliasSource, Changes, ModuleConstraints};
+use clipo_analysis::{AliasSource, Changes, Hoisting, ModuleConstraints};
 use clipo_ir::{Body, Editor, FunctionEditor, Module, Symbol};
 use cranelift_codegen::entity::EntityRef;
 use smallvec::SmallVec;
@@ -14,7 +14,7 @@ use crate::parallel::{is_small, map_large_first, weight_of};
 use crate::schedule::Schedule;
 use crate::state::State;
 use crate::visibility::classify_accesses;
-use crate::{Condensation, ModuleAnalysis, Notes, Scc};
+use crate::{Condensation, ModuleAnalysis, Notes, Scc, within_frame};
 
 /// For [`Transform::may_use`]: whatever analysis is behind [`PassContext::aliasing`].
 pub const ALIASING: &str = "aliasing";
@@ -126,6 +126,11 @@ impl PassContext<'_> {
                 }
                 let before = editor.body().revision();
                 match guard.changes.contains(Changes::CONTROL_FLOW) {
+                    true if guard.changes.intersects(Changes::FRAME | Changes::ACCESSES) => {
+                        within_frame(&mut editor, &mut notes, Hoisting::AsWritten, |it, notes| {
+                            within_limits(it, notes, &rewrite)
+                        });
+                    }
                     true => within_limits(&mut editor, &mut notes, &rewrite),
                     false => rewrite(&mut editor, &mut notes),
                 }

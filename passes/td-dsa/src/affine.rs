@@ -231,8 +231,9 @@ impl AffineExprs {
         let arithmetic = Arithmetic::of(body, symbols);
         let cfg = Cfg::of(body);
         // After a second return of `setjmp`, any block may run again.
-        let reruns = body.declared_symbols().any(|callee| returns_twice(symbols, callee))
-            && body.insts().any(|inst| call_returns_twice(symbols, body, inst));
+        let reruns = body.hazards().calls_setjmp
+            || body.declared_symbols().any(|callee| returns_twice(symbols, callee))
+                && body.insts().any(|inst| call_returns_twice(symbols, body, inst));
         let mut exprs = SecondaryMap::new();
         exprs.resize(func.dfg.num_values());
         let mut builder = Builder {

@@ -180,6 +180,11 @@ impl<'a> FunctionView<'a> {
             .is_some_and(|it| it.flags.contains(Flags::OBJECT) && !it.flags.intersects(others))
     }
 
+    /// Whether `value` may point into a data object.
+    pub fn may_be_in_data(&self, value: Value) -> bool {
+        self.target(value).is_none_or(|it| it.flags.intersects(Flags::GLOBAL | Flags::UNKNOWN))
+    }
+
     /// Whether an address into what `value` points to may be held in memory.
     pub fn is_stored(&self, value: Value) -> bool {
         self.target(value).is_none_or(|target| {

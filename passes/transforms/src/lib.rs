@@ -1,7 +1,6 @@
 //! clipo's rewrites, in families. Each stands on `clipo-analysis`, and declares what it changes.
 
 mod backend;
-mod frames;
 mod ipo;
 mod loops;
 mod memory;

@@ -76,7 +76,9 @@ impl Source {
             1 | 7 if self.device => "set opt_level=none\n",
             _ => "set opt_level=speed\n",
         };
-        program.module.insert_str(0, &(level.to_owned() + &self.header(seed)));
+        // The tests' own unwinder goes through all the handlers of a call.
+        let promise = if seed.is_multiple_of(2) { ";! assume merge-handlers\n" } else { "" };
+        program.module.insert_str(0, &(level.to_owned() + &self.header(seed) + promise));
         program
     }
 

@@ -151,6 +151,22 @@ fn is_beyond_the_interpreter(text: &str) -> bool {
     has("avg_round") || has("mulhi") && is_wide || (has("iconcat") || has("isplit")) && !is_wide
 }
 
+/// Whether `value` is, or has a lane that may be, a float that the host can have flushed to zero.
+pub(crate) fn may_be_flushed(value: &DataValue) -> bool {
+    let is_tiny = |bits: u128, least: u128, sign: u128| (1..=least).contains(&(bits & (sign - 1)));
+    let single = |bits| is_tiny(bits, 1 << 23, 1 << 31);
+    let double = |bits| is_tiny(bits, 1 << 52, 1 << 63);
+    let bits = to_bits(value);
+    match value {
+        DataValue::F32(_) => single(bits),
+        DataValue::F64(_) => double(bits),
+        _ => {
+            value.is_vector()
+                && (0..4).any(|it| single(bits >> (32 * it)) || double(bits >> (64 * (it / 2))))
+        }
+    }
+}
+
 #[test]
 fn the_evaluator_agrees_with_the_interpreter() {
     let mut rng = Rng::with_seed(1);
@@ -169,7 +185,9 @@ fn the_evaluator_agrees_with_the_interpreter() {
                 _ => None,
             };
             // The manual leaves open whether a carry can undo an overflow.
-            let is_open = expected == Evaluation::Unknown && text.contains("overflow_");
+            let mut values = args.iter().chain(results.unwrap_or_default());
+            let is_open = expected == Evaluation::Unknown
+                && (text.contains("overflow_") || values.any(may_be_flushed));
             assert!(is_open || agrees(expected, results), "{text}{args:x?} gave {outcome:x?}");
         }
     }

@@ -10,7 +10,7 @@ use cranelift_reader::{ParseOptions, RunCommand, parse_run_command, parse_test};
 use rayon::prelude::*;
 
 use crate::cranelift::{runnable, shared_folder, unpack};
-use crate::evaluator::to_bits;
+use crate::evaluator::{may_be_flushed, to_bits};
 use crate::{expect, optimize, read};
 
 /// Whether `func` is plain arithmetic on scalars of up to 64 bits.
@@ -82,7 +82,10 @@ fn folded_lines(text: &str) -> Vec<bool> {
                     comment.text
                 );
             }
-            outcomes.push(folded.is_some());
+            // What flush-to-zero would change must not fold.
+            if folded.is_some() || !call.args.iter().chain(&expected).any(may_be_flushed) {
+                outcomes.push(folded.is_some());
+            }
         }
     }
     outcomes

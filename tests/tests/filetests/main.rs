@@ -19,6 +19,7 @@ mod cranelift;
 mod evaluator;
 mod expect;
 mod folding;
+mod frames;
 mod guards;
 mod induction;
 mod ipsccp;

@@ -5,6 +5,7 @@ mod dead_code;
 mod duplicate;
 mod opaque;
 mod ssa;
+mod subnormals;
 mod versions;
 
 pub use calls::{call_directly, import_callee};
@@ -14,4 +15,5 @@ pub use dead_code::{
 pub use duplicate::Duplicates;
 pub use opaque::{has_zero, opaque_copies, zero};
 pub use ssa::SsaBuilder;
+pub use subnormals::{hide_subnormals, operations_on_subnormals};
 pub use versions::Versions;

@@ -22,8 +22,17 @@ fn widen(bits: u128, ty: Type) -> Option<f64> {
     }
 }
 
+/// The least normal number of `ty`. A host may have set its machine to take smaller operands for zero
+/// and to flush smaller results, so nothing is said where that makes a difference.
+fn least_normal(ty: Type) -> f64 {
+    if ty == types::F32 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE }
+}
+
 fn round_to(number: f64, ty: Type) -> Evaluation {
+    let rounded = if ty == types::F32 { (number as f32).into() } else { number };
     match ty {
+        // The least normal number itself may have been rounded up from below.
+        _ if rounded != 0.0 && rounded.abs() <= least_normal(ty) => Evaluation::Unknown,
         types::F32 | types::F64 if number.is_nan() => Evaluation::SomeNan,
         types::F32 => Evaluation::Value((number as f32).to_bits().into()),
         types::F64 => Evaluation::Value(number.to_bits().into()),
@@ -44,7 +53,13 @@ pub(super) fn apply(operation: Operation, operands @ [x, y, _]: [u128; 3]) -> Ev
         (Opcode::FcvtFromUint, _) => round_to(x as f64, to),
         (Opcode::FcvtFromSint, _) => round_to(signed(x, from.bits()) as f64, to),
         _ => match operands.map(|bits| widen(bits, from)) {
-            [Some(x), Some(y), Some(z)] => arithmetic(operation, x, y, z),
+            [Some(x), Some(y), Some(z)] => {
+                let flush =
+                    |it: f64| if it.abs() < least_normal(from) { 0_f64.copysign(it) } else { it };
+                let exact = arithmetic(operation, x, y, z);
+                let flushed = arithmetic(operation, flush(x), flush(y), flush(z));
+                if exact == flushed { exact } else { Evaluation::Unknown }
+            }
             _ => Evaluation::Unknown,
         },
     }

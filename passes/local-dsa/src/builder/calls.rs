@@ -41,7 +41,15 @@ impl Builder<'_> {
         self.returns =
             signature.returns.iter().map(|_| self.shape.graph.add_node(Flags::empty())).collect();
         self.shape.interface.outputs = self.returns.iter().copied().map(Some).collect();
-        if let Some(model) = &self.symbols[self.function].model {
+        // A new block is taken to be apart from the pool that it came from. It does hold what the pool
+        // held, and the pool later what the block did, so the call keeps their accesses in order.
+        let model = self.symbols[self.function].model.as_ref();
+        if self.symbols.attributes(self.function, Position::Result(0)).noalias
+            || model.is_some_and(|model| model.allocates().is_some())
+        {
+            self.returns.first().inspect(|&&pool| self.shape.graph.mark(pool, Flags::ACCESSED));
+        }
+        if let Some(model) = model {
             self.hide_pool(model);
         }
     }

@@ -1,11 +1,10 @@
 //! A fast path that is one call: a loop that fills or copies becomes `memset`, `memcpy` or `memmove`.
 
-use clipo_analysis::{Linear, has_model, literal};
+use clipo_analysis::{Linear, literal, shows_c_library};
 use clipo_ir::{Editor, Name, Symbol, Symbols};
 use cranelift_codegen::ir::types::{I8, I32, I64};
 use cranelift_codegen::ir::{AbiParam, Function, InstBuilder, LibCall, Opcode, Signature, Value};
 use cranelift_codegen::isa::CallConv;
-use target_lexicon::OperatingSystem;
 
 use crate::dependence::Overlap;
 use crate::emitter::Emitter;
@@ -24,7 +23,7 @@ const FUNCTIONS: [(&str, LibCall); 3] =
 pub(crate) struct Library([Symbol; 3]);
 
 impl Library {
-    /// `None` unless the module already uses the C library's heap, streams or strings. One that defines
+    /// `None` unless the module already uses the C library's heap, formats or files. One that defines
     /// any of the three may be that library, and any of its loops may be inside one of them.
     pub(crate) fn declare(editor: &mut Editor<'_>) -> Option<Self> {
         let symbols = editor.module().symbols();
@@ -34,19 +33,7 @@ impl Library {
                 name == Some(text) || *symbols.name(symbol) == Name::LibCall(libcall)
             })
         };
-        let is_evidence = |symbol| {
-            symbols.is_import(symbol)
-                && symbols[symbol].model.is_none()
-                && has_model(symbols, symbol)
-                && !is_one_of_them(symbol)
-                && !matches!(symbols.name(symbol), Name::LibCall(_))
-        };
-        let is_bare = symbols
-            .target()
-            .triple()
-            .is_some_and(|it| it.operating_system == OperatingSystem::None_);
-        let is_hosted =
-            !is_bare && symbols.iter().any(is_evidence) && !symbols.functions().any(is_one_of_them);
+        let is_hosted = shows_c_library(symbols) && !symbols.functions().any(is_one_of_them);
         is_hosted
             .then(|| Self(FUNCTIONS.map(|(_, libcall)| editor.declare(Name::LibCall(libcall)))))
     }

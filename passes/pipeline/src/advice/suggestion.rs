@@ -176,6 +176,8 @@ fn condition_of(promise: Assumption) -> &'static str {
         Assumption::GlobalRegions => {
             "if an alias region's id means the same memory in every function"
         }
+        Assumption::MergeHandlers => "if the unwinder tries all the handlers of a call, in order",
+        Assumption::NamedSetjmp => "if the runtime has no `setjmp` under another name",
         _ => "if the program keeps that promise",
     }
 }

@@ -52,6 +52,8 @@ pub(super) struct Program {
     pub(super) library_models: LibraryModels,
     /// Its own functions that are named like the C library's.
     pub(super) namesakes: BTreeSet<FuncId>,
+    /// The functions that every batch must know of, such as `fesetround` or a collector's allocator.
+    pub(super) far_reaching: BTreeSet<FuncId>,
     pub(super) address_models: FxHashMap<u64, Model>,
     pub(super) traces_inlining: bool,
 }

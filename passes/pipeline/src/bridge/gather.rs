@@ -61,6 +61,9 @@ impl Gatherer<'_> {
             let data = self.data(id, &description, editor);
             editor.define_data(symbol, data);
         }
+        for &id in &self.program.far_reaching {
+            editor.declare(Name::User(Id::from(id).user_name()));
+        }
         self.describe_from(0, editor);
 
         let mut origins = Origins::new();
@@ -153,6 +156,10 @@ impl Gatherer<'_> {
                     let worst = "returns-twice unwinds keeps(0..)".parse().expect("it is a model");
                     editor.set_model(symbol, worst);
                 }
+                Some(model) if model.has(&Effect::Collected) => {
+                    let worst = "collected unwinds keeps(0..,result) allocates(unknown)";
+                    editor.set_model(symbol, worst.parse().expect("it is a model"));
+                }
                 _ => {}
             }
         }
@@ -165,7 +172,10 @@ impl Gatherer<'_> {
         let bodies = editor.module().bodies();
         let called =
             bodies.flat_map(|(_, body)| body.insts().filter_map(|it| body.called_address(it)));
-        for address in called.collect::<Vec<_>>() {
+        // A collector matters also to code that does not call it.
+        let models = self.program.address_models.iter();
+        let collector = models.filter(|it| it.1.has(&Effect::Collected)).map(|it| *it.0).min();
+        for address in called.chain(collector).collect::<Vec<_>>() {
             if let Some(model) = self.program.address_models.get(&address) {
                 let symbol = editor.declare(Name::Address(address));
                 editor.set_model(symbol, model.clone());

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::ops::Deref;
 
-use clipo_analysis::is_library_name;
+use clipo_analysis::{bears_on_whole_program, is_library_name};
 use clipo_ir::{
-    Assumption, Attributes, FunctionAttribute, LibraryModels, Model, Name, Position, Target,
-    TypeTag,
+    Assumption, Attributes, Effect, FunctionAttribute, LibraryModels, Model, Name, Position,
+    Target, TypeTag,
 };
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
@@ -72,6 +72,7 @@ impl<M: Module> OptimizingModule<M> {
                 Output::Object => LibraryModels::All,
             },
             namesakes: Default::default(),
+            far_reaching: Default::default(),
             address_models: Default::default(),
             traces_inlining: false,
         };
@@ -99,6 +100,7 @@ impl<M: Module> OptimizingModule<M> {
 
     /// Declares what a call of an import or of machine code does, or that a function is an allocator.
     pub fn set_model(&mut self, function: FuncId, model: Model) {
+        self.program.far_reaching.extend(model.has(&Effect::Collected).then_some(function));
         self.ledger[function.into()].model = Some(model);
     }
 
@@ -363,6 +365,7 @@ impl<M: Module> Module for OptimizingModule<M> {
         if linkage.is_definable() && is_library_name(name) {
             self.program.namesakes.insert(id);
         }
+        self.program.far_reaching.extend(bears_on_whole_program(name).then_some(id));
         Ok(id)
     }
 

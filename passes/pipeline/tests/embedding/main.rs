@@ -11,4 +11,5 @@ mod lint;
 mod misuse;
 mod parallel;
 mod plain;
+mod runtimes;
 mod support;

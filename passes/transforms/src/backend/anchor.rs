@@ -63,7 +63,9 @@ fn pin(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     for id in loops_with_invariants(editor.func(), &cfg).iter() {
         hide_loop(editor, &cfg, id, notes);
     }
-    for group in anchored.chunk_by(|a, b| a.0 == b.0) {
+    // For a moment each parameter needs a register of its own, which a recursive frame would have to save.
+    let at_once = editor.body().hazards().frame_limit.map_or(usize::MAX, |_| 1);
+    for group in anchored.chunk_by(|a, b| a.0 == b.0).flat_map(|group| group.chunks(at_once)) {
         let describe = || format!("anchored {} values in {}", group.len(), group[0].0);
         if notes.rewrite("anchors", editor.symbol(), None, describe) {
             let func = editor.func_mut();

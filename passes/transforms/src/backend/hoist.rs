@@ -1,10 +1,11 @@
 //! Loop-invariant code motion (LICM) for arithmetic, by frequencies.
 
 use clipo_analysis::{
-    Cfg, Frequencies, Loop, constant_bits, defining_block, is_pure, set_of, split_edge, terminator,
+    Cfg, Frequencies, Hoisting, Loop, constant_bits, defining_block, is_pure, set_of, split_edge,
+    terminator,
 };
 use clipo_ir::FunctionEditor;
-use clipo_manager::Notes;
+use clipo_manager::{Notes, within_frame};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode};
 
@@ -26,9 +27,17 @@ pub(super) fn hoist_invariants(editor: &mut FunctionEditor<'_>, notes: &mut Note
         return;
     }
     add_preheaders(editor, notes);
+    // In a cycle of calls, the frame may have no room for them all.
+    [MAX_VALUES, MAX_VALUES / 2, MAX_VALUES / 4, MAX_VALUES / 8].into_iter().any(|most| {
+        within_frame(editor, notes, Hoisting::AsWritten, |editor, notes| hoist(editor, most, notes))
+    });
+}
+
+/// Hoists at `most` so many values out of each loop.
+fn hoist(editor: &mut FunctionEditor<'_>, most: u32, notes: &mut Notes) {
     let cfg = Cfg::of(editor.body());
     let frequencies = Frequencies::of(editor.body());
-    let mut room = room_in_loops(editor.func(), &cfg, &frequencies);
+    let mut room = room_in_loops(editor.func(), &cfg, &frequencies, most);
     let mut hoisted = EntitySet::new();
     for &block in cfg.order() {
         let Some(own) = cfg.loops().innermost(block) else { continue };
@@ -93,14 +102,19 @@ pub(super) fn loops_with_invariants(func: &Function, cfg: &Cfg) -> EntitySet<Loo
 }
 
 /// How many more values each loop has registers for.
-fn room_in_loops(func: &Function, cfg: &Cfg, frequencies: &Frequencies) -> SecondaryMap<Loop, u32> {
-    let mut room = SecondaryMap::with_default(MAX_VALUES);
+fn room_in_loops(
+    func: &Function,
+    cfg: &Cfg,
+    frequencies: &Frequencies,
+    most: u32,
+) -> SecondaryMap<Loop, u32> {
+    let mut room = SecondaryMap::with_default(most);
     for &block in cfg.order() {
         if let Some(id) = cfg.loops().innermost(block)
             && frequencies.block(block) >= LEAST_SHARE * frequencies.block(cfg.loops().header(id))
             && func.layout.block_insts(block).any(|inst| func.dfg.insts[inst].opcode().is_call())
         {
-            room[id] = MAX_ACROSS_CALLS;
+            room[id] = MAX_ACROSS_CALLS.min(most);
         }
     }
     room

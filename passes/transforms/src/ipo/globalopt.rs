@@ -18,6 +18,9 @@ use clipo_td_dsa::TdDsa;
 use clipo_trouts::{Site, Trouts, Use, UseKind, Users};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::Inst;
+use rustc_hash::FxHashSet;
+
+use super::roots::{may_be_scanned, may_store_root};
 
 /// How many pairs of an entry point and an object DSA is asked about.
 const MAX_QUERIES: usize = 1 << 16;
@@ -47,8 +50,13 @@ impl Transform for GlobalOpt {
 fn delete_unread_stores(cx: &mut PassContext<'_>) {
     let mut stores = SecondaryMap::<Symbol, Vec<(Inst, Symbol)>>::new();
     let trouts = cx.analysis::<Trouts>();
+    let is_scanned = may_be_scanned(cx.module());
     for (symbol, data) in cx.module().symbols().data_objects() {
-        for store in unread_stores(cx.module(), data, trouts.users(symbol)) {
+        let mut unread = unread_stores(cx.module(), data, trouts.users(symbol));
+        if is_scanned {
+            spare_roots(cx.module(), &mut unread);
+        }
+        for store in unread {
             stores[store.function].push((store.inst, symbol));
         }
     }
@@ -67,6 +75,19 @@ fn delete_unread_stores(cx: &mut PassContext<'_>) {
         if is_changed {
             remove_dead_code(editor);
         }
+    });
+}
+
+/// Takes out of `stores` those that may set a root, and those that may clear it again.
+fn spare_roots(module: &Module, stores: &mut Vec<&Use>) {
+    let sets_root = |store: &&&Use| {
+        let body = module.body(store.function);
+        body.is_some_and(|body| may_store_root(module.symbols(), body, store.inst))
+    };
+    let roots: FxHashSet<_> = stores.iter().filter(sets_root).map(|store| store.offset).collect();
+    stores.retain(|store| {
+        roots.is_empty()
+            || store.offset.is_some() && !roots.contains(&None) && !roots.contains(&store.offset)
     });
 }
 

@@ -7,6 +7,7 @@ mod devirt;
 mod globaldce;
 mod globalopt;
 mod inline;
+mod roots;
 mod specialize;
 
 pub use cold_calls::ColdCalls;

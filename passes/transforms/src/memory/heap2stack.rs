@@ -17,13 +17,12 @@ use std::sync::Arc;
 use clipo_analysis::{AliasSource, Aliasing, Cfg, Changes, Location, ModRef, set_of};
 use clipo_ir::{Body, FunctionEditor, Symbols};
 use clipo_manager::{
-    ALIASING, CallGraph, ModuleAnalysis, Notes, PassContext, Transform, map_bodies,
+    ALIASING, CallGraph, FrameLimits, ModuleAnalysis, Notes, PassContext, Transform, map_bodies,
 };
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value, ValueDef};
 
 use super::allocation::{Allocation, MAX_FRAME_GROWTH};
-use crate::frames::FrameLimits;
 
 /// How many allocations of a function are looked at, since each costs a sweep over it.
 const MAX_CANDIDATES: usize = 32;

@@ -57,6 +57,7 @@ pub(crate) fn expand_small_copies(
         body.insts().filter_map(|inst| Transfer::of(symbols, body, inst)).collect();
     let word = symbols.target().pointer_type();
     let has_vectors = width == Width::Vectors
+        && !symbols.target().is_bare_metal()
         && symbols
             .target()
             .triple()

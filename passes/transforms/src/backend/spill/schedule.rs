@@ -1,6 +1,6 @@
 //! Puts each instruction where Cranelift will, so that live ranges can be read off the function.
 
-use clipo_analysis::{Cfg, constant_bits, copy_srcloc, definition};
+use clipo_analysis::{Cfg, constant_bits, copy_srcloc, definition, hide_subnormals};
 use clipo_ir::{FunctionEditor, Target};
 use clipo_manager::Notes;
 use cranelift_codegen::Context;
@@ -34,6 +34,7 @@ impl Scheduler {
     /// Forwards loads, and sinks each pure instruction to its uses. When Cranelift optimizes the
     /// function again, little will move.
     pub(super) fn elaborate(&self, editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
+        hide_subnormals(editor);
         if self.hoists {
             let cfg = Cfg::of(editor.body());
             cfg.loops().iter().for_each(|id| hide_loop(editor, &cfg, id, notes));

@@ -1,9 +1,9 @@
 //! The calls that must stay calls.
 
-use clipo_analysis::{Access, Cfg, has_foreign_regions, is_own_region, returns_twice};
+use clipo_analysis::{Access, Cfg, find_insts, has_foreign_regions, is_own_region, returns_twice};
 use clipo_ir::{Assumption, Body, FunctionAttribute, FunctionEditor, Symbol, Symbols};
 use cranelift_codegen::compat::stack_limit;
-use cranelift_codegen::ir::{ArgumentPurpose, ExceptionTableItem, Inst, Opcode};
+use cranelift_codegen::ir::{ArgumentPurpose, ExceptionTableItem, Function, Inst, Opcode};
 use cranelift_codegen::isa::CallConv;
 
 use super::slots::has_objects_in_frame;
@@ -50,6 +50,13 @@ pub(super) fn check(
         ),
         (summary.has_unnamed_global, "it uses a global value that names no symbol"),
         (
+            !symbols.assumes(Assumption::MergeHandlers)
+                && has_handlers(editor.func(), inst)
+                && find_insts(func, |it| it.exception_table().is_some())
+                    .any(|inner| has_handlers(func, inner)),
+            "a call would have the handlers of two frames, and the module does not assume `merge-handlers`",
+        ),
+        (
             has_foreign_regions(func)
                 && !symbols.assumes(Assumption::GlobalRegions)
                 && (summary.has_loop || has_loop_with_regions(editor.body())),
@@ -67,6 +74,13 @@ pub(super) fn check(
         true => Err("its calls cannot take on the handlers of this one"),
         false => Ok(()),
     }
+}
+
+/// An unwinder may take only the first handler of a call. If that is a cleanup, it would then miss a
+/// catch that comes after it.
+fn has_handlers(func: &Function, call: Inst) -> bool {
+    let table = func.dfg.insts[call].exception_table();
+    table.is_some_and(|table| func.dfg.exception_tables[table].items().next().is_some())
 }
 
 fn has_loop_with_regions(body: &Body) -> bool {

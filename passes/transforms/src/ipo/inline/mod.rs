@@ -18,17 +18,19 @@ mod policy;
 mod slots;
 mod splice;
 mod summary;
-mod threads;
 
 use std::cell::LazyCell;
 use std::sync::OnceLock;
 
 use clipo_analysis::{
-    Cfg, Changes, Frequencies, ModuleConstraints, cold_blocks, drop_all_regions, drop_unused_slots,
-    has_foreign_regions,
+    Cfg, Changes, Frequencies, Hoisting, ModuleConstraints, Pressure, cold_blocks,
+    drop_all_regions, drop_unused_slots, has_foreign_regions,
 };
 use clipo_ir::{Body, FunctionAttribute, FunctionEditor, Symbol, Symbols};
-use clipo_manager::{CallGraph, Finished, Notes, Options, PassContext, Transform, within_limits};
+use clipo_manager::{
+    CallGraph, Finished, FrameLimits, Notes, Options, PassContext, Transform, migrating_functions,
+    within_frame, within_limits,
+};
 use cranelift_codegen::entity::{EntityRef, EntitySet};
 use cranelift_codegen::ir::Inst;
 
@@ -36,7 +38,6 @@ use self::order::Order;
 use self::policy::{Budget, Choice, Heat, Site};
 use self::slots::{InlinedSlots, has_bulky_calls, has_objects_in_frame};
 use self::summary::{Extent, Summary, returns_without_call};
-use crate::frames::FrameLimits;
 use crate::memory::{Width, expand_small_copies, promote_and_simplify, promote_quickly};
 use crate::scalar::merge_blocks;
 
@@ -50,6 +51,8 @@ const CHEAP_TO_TIDY: usize = 150;
 const LEAST_SHARE_OF_TRIPS: f32 = 0.25;
 /// How many inlined functions are searched for the callee of a call that came with one of them.
 const MAX_SOURCES: usize = 64;
+/// The largest callee of each attempt, where the one before made a recursive frame too large.
+const ATTEMPTS: [u32; 3] = [u32::MAX, 12, 0];
 
 /// Inlines calls where a cost model says that it pays.
 #[derive(Clone, Copy, Debug)]
@@ -77,7 +80,7 @@ impl Transform for Inline {
         let may_grow = (cx.module().bodies())
             .any(|(_, body)| has_objects_in_frame(body.func()) || has_bulky_calls(body.func()));
         let frames = may_grow.then(|| FrameLimits::new(cx.module(), &call_graph));
-        let migrating = threads::migrating_functions(cx.module(), &call_graph, &constraints);
+        let migrating = migrating_functions(cx.module(), &call_graph);
         let order = Order::new(cx.module(), &call_graph);
         let summaries: Vec<_> =
             (0..cx.module().symbols().capacity()).map(|_| OnceLock::new()).collect();
@@ -130,6 +133,8 @@ struct Candidate<'a> {
 /// The state of one caller, from round to round.
 struct Caller {
     budget: Budget,
+    /// The size of the largest callee that it takes in.
+    largest: u32,
     /// Calls that are older than this instruction have been weighed.
     first_new: usize,
     /// The functions whose code it now holds, itself first. Their callees are certainly finished.
@@ -142,11 +147,17 @@ struct Caller {
 impl Inliner<'_, '_> {
     fn visit(&self, editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> Summary {
         let mut height = 0;
-        within_limits(editor, notes, |editor, notes| {
-            height = match self.options.is_quick {
-                true => self.take_in_quickly(editor, notes),
-                false => self.take_in_callees(editor, notes),
-            };
+        // The quick levels have no `anchor`, and leave hoisting to Cranelift.
+        let hoisting = if self.options.is_quick { Hoisting::All } else { Hoisting::AsWritten };
+        ATTEMPTS.into_iter().any(|largest| {
+            within_frame(editor, notes, hoisting, |editor, notes| {
+                within_limits(editor, notes, |editor, notes| {
+                    height = match self.options.is_quick {
+                        true => self.take_in_quickly(editor, largest, notes),
+                        false => self.take_in_callees(editor, largest, notes),
+                    };
+                })
+            })
         });
         let summary =
             Summary::of(editor.symbols(), editor.symbol(), editor.body(), height, self.options);
@@ -154,16 +165,18 @@ impl Inliner<'_, '_> {
             return summary;
         }
         let own = editor.body().clone();
-        let mut caller = Caller { height, ..self.caller(editor) };
-        if !self.inline_calls(editor, &mut caller, Some((&own, &summary)), notes) {
-            return summary;
-        }
-        tidy(editor, 2, notes);
+        let mut caller = Caller { height, ..self.caller(editor, u32::MAX) };
+        within_frame(editor, notes, hoisting, |editor, notes| {
+            if self.inline_calls(editor, &mut caller, Some((&own, &summary)), notes) {
+                tidy(editor, 2, notes);
+            }
+        });
         Summary::of(editor.symbols(), editor.symbol(), editor.body(), caller.height, self.options)
     }
 
-    fn caller(&self, editor: &FunctionEditor<'_>) -> Caller {
+    fn caller(&self, editor: &FunctionEditor<'_>, largest: u32) -> Caller {
         Caller {
+            largest,
             budget: Budget::new(editor.body(), self.frames.map_or(0, |it| it.room(editor))),
             first_new: 0,
             sources: vec![editor.symbol()],
@@ -173,9 +186,14 @@ impl Inliner<'_, '_> {
     }
 
     /// Inlines and simplifies in turn, and gives the longest chain of calls that was flattened.
-    fn take_in_callees(&self, editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> u32 {
+    fn take_in_callees(
+        &self,
+        editor: &mut FunctionEditor<'_>,
+        largest: u32,
+        notes: &mut Notes,
+    ) -> u32 {
         let mut is_tidy = tidy_if_cheap(editor, 1, notes);
-        let mut caller = self.caller(editor);
+        let mut caller = self.caller(editor, largest);
         for _ in 0..ROUNDS {
             if !self.inline_calls(editor, &mut caller, None, notes) {
                 break;
@@ -192,8 +210,13 @@ impl Inliner<'_, '_> {
     }
 
     /// Inlines in one round and promotes slots. Folding is left to Cranelift where no slot has gone.
-    fn take_in_quickly(&self, editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> u32 {
-        let mut caller = self.caller(editor);
+    fn take_in_quickly(
+        &self,
+        editor: &mut FunctionEditor<'_>,
+        largest: u32,
+        notes: &mut Notes,
+    ) -> u32 {
+        let mut caller = self.caller(editor, largest);
         if self.inline_calls(editor, &mut caller, None, notes) {
             merge_blocks(editor, notes);
         }
@@ -314,13 +337,15 @@ impl Inliner<'_, '_> {
                 if summary.has_tls_value && self.migrating.contains(editor.symbol()) {
                     return Err("its thread-local address would outlast a move to another thread");
                 }
-                Ok(Candidate {
-                    call,
-                    callee,
-                    body,
-                    summary,
-                    choice: site.weigh(summary, self.options)?,
-                })
+                let choice = site.weigh(summary, self.options)?;
+                if summary.region(choice.extent).size > caller.largest
+                    || choice.extent == Extent::Whole && outgrows_frame(editor, call, body)
+                {
+                    return Err(
+                        "the caller is in a cycle of calls, and its frame would grow too large",
+                    );
+                }
+                Ok(Candidate { call, callee, body, summary, choice })
             });
             verdict.map_err(|reason| refuse(editor, call, callee, reason, notes)).ok()
         };
@@ -356,6 +381,15 @@ impl Inliner<'_, '_> {
         }
         Ok((body, summary.get_or_init(|| Summary::of(symbols, callee, body, 0, self.options))))
     }
+}
+
+/// Whether the values of `callee`, with those that outlive `call`, would pass the caller's limit.
+fn outgrows_frame(editor: &FunctionEditor<'_>, call: Inst, callee: &Body) -> bool {
+    editor.body().hazards().frame_limit.is_some_and(|limit| {
+        let target = editor.symbols().target();
+        let [own, other] = [editor.body(), callee].map(|it| Pressure::of(it, Hoisting::AsWritten));
+        own.frame_with(target, call, &other) > limit.max(own.frame(target))
+    })
 }
 
 /// Says whether it did.

@@ -5,7 +5,7 @@ use clipo_analysis::uses_float_environment;
 use clipo_ir::{Body, FunctionAttribute, Module, Symbol};
 
 /// The functions that must be left alone for that reason, and are not yet.
-pub(crate) fn bound_to_float_environment(module: &Module) -> Vec<Symbol> {
+pub(super) fn bound_to_float_environment(module: &Module) -> Vec<Symbol> {
     let symbols = module.symbols();
     if !symbols.iter().any(|symbol| uses_float_environment(symbols, symbol)) {
         return Vec::new();
