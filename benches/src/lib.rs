@@ -1,6 +1,7 @@
 //! Inputs for benchmarks, and the comparison of clipo with its peers. `docs/benchmarks.md` is the
 //! manual.
 
+pub mod budget;
 pub mod compare;
 pub mod corpus;
 pub mod embedding;

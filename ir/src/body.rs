@@ -14,7 +14,7 @@ use cranelift_codegen::ir::{
 use rustc_hash::FxHashMap;
 
 use crate::cache::Cache;
-use crate::{Counts, Edit, Name, Provenance, Symbol, TypeTag, Visibility};
+use crate::{Counts, Edit, Item, Name, Provenance, Symbol, TypeTag, Visibility};
 
 /// A line of an input file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -175,6 +175,16 @@ impl Body {
     /// The class that pointer analysis has proved of `access`, or of the one that it is a copy of.
     pub fn proved_visibility(&self, access: Inst) -> Visibility {
         self.visibility[access]
+    }
+
+    /// Each value and its copy, in order, that no [hook](Edit::CopyValue) has been told of yet.
+    pub fn recent_copies(&self) -> impl Iterator<Item = (Value, Value)> {
+        self.log.iter().filter_map(|edit| match *edit {
+            Edit::CopyValue { from: Item::Value(_, from), to: Item::Value(_, to) } => {
+                Some((from, to))
+            }
+            _ => None,
+        })
     }
 
     /// The instructions, in layout order.

@@ -55,6 +55,10 @@ impl<'a> Watcher<'a> {
 }
 
 impl Observer for Watcher<'_> {
+    fn sees_each_pass(&self) -> bool {
+        self.report.is_some() || self.args.print_changed || !self.args.print_after.is_empty()
+    }
+
     fn before_pass(&mut self, pass: &'static str, _module: &Module) {
         self.progress.show(pass);
     }

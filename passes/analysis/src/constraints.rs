@@ -1,10 +1,9 @@
 //! What a function forbids, and what a pass changes. The manager keeps the two apart.
 
-use clipo_ir::{Body, Callee, Module, Symbol};
-use cranelift_codegen::ir::{InstructionData, Opcode};
+use clipo_ir::{Body, Module, Symbol};
 
 use crate::models::returns_twice;
-use crate::operands::find_insts;
+use crate::summary::{BodySummary, Features};
 
 bitflags::bitflags! {
     /// What a transform may change. Each kind has a rule, which the manager applies for it.
@@ -56,11 +55,8 @@ impl ModuleConstraints {
             symbols.iter().filter(|&symbol| returns_twice(symbols, symbol)).collect();
         let is_setjmp = |symbol| returning_twice.contains(&symbol);
         let takes_address = |(_, body): (Symbol, &Body)| {
-            let names_symbol = |data: &InstructionData| {
-                matches!(data.opcode(), Opcode::FuncAddr | Opcode::SymbolValue)
-            };
-            find_insts(body.func(), names_symbol)
-                .any(|inst| body.address_taken(inst).is_some_and(|(symbol, _)| is_setjmp(symbol)))
+            body.declared_symbols().any(is_setjmp)
+                && BodySummary::of(body).addresses.iter().copied().any(is_setjmp)
         };
         let mut relocs = symbols.data_objects().flat_map(|(_, data)| data.relocs());
         let is_address_taken = !returning_twice.is_empty()
@@ -70,34 +66,16 @@ impl ModuleConstraints {
 
     /// The constraints of one function.
     pub fn of_function(&self, body: &Body) -> FrameConstraints {
-        use Opcode::{GetFramePointer, GetReturnAddress, GetStackPointer, StackSwitch};
-        let func = body.func();
-        let has_setjmp = !self.returning_twice.is_empty();
-        let is_suspect = |data: &InstructionData| match data.opcode() {
-            GetFramePointer | GetStackPointer | GetReturnAddress | StackSwitch => true,
-            Opcode::GetExceptionHandlerAddress => true,
-            opcode => has_setjmp && opcode.is_call(),
-        };
-        let hazards = body.hazards();
-        let mut found = FrameConstraints {
-            calls_setjmp: hazards.calls_setjmp,
-            reads_frame: hazards.marks_stack,
+        let (summary, hazards) = (BodySummary::of(body), body.hazards());
+        let has = |feature| summary.features.contains(feature);
+        FrameConstraints {
+            calls_setjmp: hazards.calls_setjmp
+                || self.returning_twice.iter().any(|it| summary.callees.contains(it))
+                || self.is_address_taken && has(Features::INDIRECT_CALL),
+            reads_frame: hazards.marks_stack || has(Features::FRAME_READ),
             changes_threads: hazards.changes_threads,
-            takes_block_address: false,
-        };
-        for inst in find_insts(func, is_suspect) {
-            match body.call(inst).map(|call| call.callee) {
-                Some(Callee::Direct(callee)) => {
-                    found.calls_setjmp |= self.returning_twice.contains(&callee);
-                }
-                Some(Callee::Indirect(_)) => found.calls_setjmp |= self.is_address_taken,
-                None if func.dfg.insts[inst].opcode() == Opcode::GetExceptionHandlerAddress => {
-                    found.takes_block_address = true;
-                }
-                None => found.reads_frame = true,
-            }
+            takes_block_address: has(Features::HANDLER_ADDRESS),
         }
-        found
     }
 
     /// Why `body` must not undergo `changes`, for a remark.

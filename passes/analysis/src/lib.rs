@@ -3,6 +3,7 @@
 //!
 //! | to know or do | use |
 //! | --- | --- |
+//! | whether it has loops, slots or calls, and what it names | [`BodySummary`], [`Features`] |
 //! | block order, predecessors, dominators, loops | [`Cfg`] |
 //! | how often a block runs; where a value is live | [`Frequencies`]; [`Liveness`] and [`Registers`] |
 //! | how large a frame will be | [`Pressure`] |
@@ -32,8 +33,8 @@ mod memory;
 mod models;
 mod operands;
 mod pressure;
-mod references;
 mod registers;
+mod summary;
 
 pub use arithmetic::{Arithmetic, Origin};
 pub use constraints::{Changes, FrameConstraints, ModuleConstraints};
@@ -45,7 +46,7 @@ pub use induction::*;
 pub use integer::*;
 pub use memory::*;
 pub use models::{
-    LibraryCall, bears_on_whole_program, call_returns_twice, calls_back, has_model,
+    LibraryCall, bears_on_whole_program, call_returns_twice, calls_back, has_model, imports_that,
     installs_handlers, is_collector, is_library_data, is_library_name, is_standalone,
     is_unknown_call, model_despite_signature, model_of, model_of_call, returns_twice,
     shows_c_library, uses_float_environment,
@@ -55,5 +56,5 @@ pub use operands::{
     int_constant, map_operands, set_of, size_of,
 };
 pub use pressure::{Hoisting, Pressure};
-pub use references::References;
 pub use registers::{RegisterClass, Registers};
+pub use summary::{BodySummary, Features};

@@ -1,24 +1,27 @@
 //! Which model, if any, describes a call. The built-in ones are the rows of `library.models`.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use clipo_ir::{
     Assumption, Body, Callee, Contents, Effect, Hosting, Model, Name, Operand, Root, Symbol,
     Symbols, Target,
 };
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Inst, Signature, Value, types};
 use rustc_hash::{FxHashMap, FxHashSet};
 use target_lexicon::{Architecture, OperatingSystem};
 
-use crate::{Base, Pointer};
+use crate::{Base, Pointer, set_of};
 
 /// A row of the table. Each type is a letter, as the table's header says.
 struct Row {
     params: &'static str,
     is_variadic: bool,
     results: &'static str,
-    /// Indexed by whether the `handlers?` clauses hold, then by whether the `stdout?` ones do.
-    models: [[Model; 2]; 2],
+    clauses: &'static str,
+    /// Indexed by whether the `handlers?` clauses hold, then by whether the `stdout?` ones do. A module
+    /// needs few of them, and parsing all would cost more than a small one does.
+    models: [[OnceLock<Model>; 2]; 2],
 }
 
 static ROWS: LazyLock<Vec<(&str, Row)>> = LazyLock::new(|| {
@@ -99,27 +102,31 @@ impl Row {
     fn parse(line: &'static str) -> (&'static str, Self) {
         let columns: Vec<_> = line.split('|').map(str::trim).collect();
         let (params, results) = columns[1].split_once('>').expect("a signature has a `>`");
-        let model = |handlers: bool, stdout: bool| {
-            let clauses = columns[2].split(' ').filter_map(|clause| match clause.split_once('?') {
-                Some(("handlers", clause)) => handlers.then_some(clause),
-                Some(("stdout", clause)) => stdout.then_some(clause),
-                _ => Some(clause),
-            });
-            let text = clauses.collect::<Vec<_>>().join(" ");
-            text.parse().expect("the table's models are well formed")
-        };
         let row = Self {
             params: params.trim_end_matches('.'),
             is_variadic: params.ends_with('.'),
             results,
-            models: [false, true].map(|handlers| [false, true].map(|out| model(handlers, out))),
+            clauses: columns[2],
+            models: Default::default(),
         };
         (columns[0], row)
     }
 
+    fn model_with(&self, handlers: bool, stdout: bool) -> &Model {
+        self.models[usize::from(handlers)][usize::from(stdout)].get_or_init(|| {
+            let clauses = self.clauses.split(' ').filter_map(|it| match it.split_once('?') {
+                Some(("handlers", clause)) => handlers.then_some(clause),
+                Some(("stdout", clause)) => stdout.then_some(clause),
+                _ => Some(it),
+            });
+            let text = clauses.collect::<Vec<_>>().join(" ");
+            text.parse().expect("the table's models are well formed")
+        })
+    }
+
     /// The clauses that always hold.
     fn effects(&self) -> &[Effect] {
-        self.models[0][0].effects()
+        self.model_with(false, false).effects()
     }
 
     /// Whether it works on its arguments alone, and so needs no allocator, stream or locale.
@@ -161,7 +168,7 @@ impl Row {
         let handlers = !is_standalone && !symbols.assumes(Assumption::NoHandlers);
         let stdout =
             (!is_standalone || reads_streams) && !symbols.assumes(Assumption::WriteOnlyStdout);
-        &self.models[usize::from(handlers)][usize::from(stdout)]
+        self.model_with(handlers, stdout)
     }
 
     /// A caller may leave the result out, as many do for `memcpy`.
@@ -236,6 +243,16 @@ pub fn calls_back(symbols: &Symbols, symbol: Symbol) -> bool {
     let built_in = || Some(library_row(symbols, symbol)?.model(symbols));
     let model = symbols[symbol].model.as_deref().or_else(built_in);
     model.is_some_and(|model| model.effects().iter().any(|it| matches!(it, Effect::Calls(_))))
+}
+
+/// The imports that some signature would give a model with a clause that `is_wanted`.
+pub fn imports_that(symbols: &Symbols, is_wanted: impl Fn(&Effect) -> bool) -> EntitySet<Symbol> {
+    let has_clause = |&symbol: &Symbol| {
+        let built_in = || Some(library_row(symbols, symbol)?.model(symbols));
+        let model = symbols[symbol].model.as_deref().or_else(built_in);
+        model.is_some_and(|model| model.effects().iter().any(&is_wanted))
+    };
+    set_of(symbols.iter().filter(|&symbol| symbols.is_import(symbol)).filter(has_clause))
 }
 
 fn library_row(symbols: &Symbols, symbol: Symbol) -> Option<&'static Row> {
@@ -484,7 +501,7 @@ mod tests {
     fn every_row_names_only_arguments_that_its_signature_has() {
         assert!(LIBRARY.len() > 200);
         for (name, row) in LIBRARY.iter() {
-            assert!(row.models[1][1].arity() <= row.params.len(), "{name}");
+            assert!(row.model_with(true, true).arity() <= row.params.len(), "{name}");
         }
     }
 

@@ -30,9 +30,9 @@ mod solve;
 mod transfer;
 mod uses;
 
-use clipo_analysis::{Changes, pin_guarded_loads};
+use clipo_analysis::{Changes, Features, pin_guarded_loads};
 use clipo_ir::FunctionEditor;
-use clipo_manager::{Notes, Options, PassContext, Transform};
+use clipo_manager::{FunctionPass, FunctionRewrite, Notes, Options, PassContext, Transform};
 use clipo_td_dsa::TdDsa;
 use clipo_trouts::Trouts;
 
@@ -80,27 +80,23 @@ impl Transform for Ipsccp {
     fn changes(&self) -> Changes {
         Changes::VALUES
     }
-
-    fn may_use(&self, analysis: &str) -> bool {
-        analysis != "callgraph"
-    }
 }
 
 /// The pass `sccp`, which is [`sccp`] on every function.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sccp;
 
-impl Transform for Sccp {
-    fn run(&self, cx: &mut PassContext<'_>) {
-        cx.edit_functions(sccp);
+impl FunctionPass for Sccp {
+    fn prepare(&self, _: &mut PassContext<'_>) -> Option<FunctionRewrite> {
+        Some(Box::new(sccp))
+    }
+
+    fn needs(&self) -> Features {
+        Features::empty()
     }
 
     fn changes(&self) -> Changes {
         Changes::VALUES
-    }
-
-    fn may_use(&self, _analysis: &str) -> bool {
-        false
     }
 }
 

@@ -15,11 +15,13 @@
 use std::cell::LazyCell;
 
 use clipo_analysis::{
-    Bound, Cfg, Changes, Condition, Edge, Evolution, LoopBody, Recurrence, defining_block,
-    definition, int_constant, low_bits, remove_dead_code, replace_params, replace_with_jump,
+    Bound, Cfg, Changes, Condition, Edge, Evolution, Features, LoopBody, Recurrence, constant_bits,
+    defining_block, definition, int_constant, low_bits, remove_dead_code, replace_params,
+    replace_with_jump,
 };
 use clipo_ir::FunctionEditor;
-use clipo_manager::{Notes, PassContext, Transform};
+use clipo_manager::{FunctionPass, FunctionRewrite, Notes, PassContext};
+use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{
     Block, Function, Inst, InstBuilder, InstructionData, Opcode, Type, Value,
@@ -41,17 +43,17 @@ const SMALL_FUNCTION: usize = 150;
 #[non_exhaustive]
 pub struct IndVars;
 
-impl Transform for IndVars {
-    fn run(&self, cx: &mut PassContext<'_>) {
-        cx.edit_functions(rewrite_loops);
+impl FunctionPass for IndVars {
+    fn prepare(&self, _: &mut PassContext<'_>) -> Option<FunctionRewrite> {
+        Some(Box::new(rewrite_loops))
+    }
+
+    fn needs(&self) -> Features {
+        Features::LOOP
     }
 
     fn changes(&self) -> Changes {
         Changes::CONTROL_FLOW | Changes::VALUES
-    }
-
-    fn may_use(&self, _analysis: &str) -> bool {
-        false
     }
 }
 
@@ -332,6 +334,16 @@ fn bounds_of(func: &Function, evolution: &Evolution, check: &Check) -> Option<Ve
     conditions.into_iter().map(bound).collect()
 }
 
+/// A constant stays one, so that later passes see how often the loop runs.
+fn extend(cursor: &mut FuncCursor<'_>, is_signed: bool, word: Type, value: Value) -> Value {
+    let unsigned = constant_bits(cursor.func, value).map(|bits| bits as i64);
+    match if is_signed { int_constant(cursor.func, value) } else { unsigned } {
+        Some(number) => cursor.ins().iconst(word, number & low_bits(word.bits()) as i64),
+        None if is_signed => cursor.ins().sextend(word, value),
+        None => cursor.ins().uextend(word, value),
+    }
+}
+
 impl Widening {
     fn apply(&self, editor: &mut FunctionEditor<'_>, cfg: &Cfg, word: Type) {
         let header = self.body.header;
@@ -352,8 +364,7 @@ impl Widening {
             let start =
                 edge.arg(editor.func(), position).as_value().expect("no entry leaves a call");
             let mut cursor = editor.before(edge.branch);
-            let (inst, dfg) = cursor.ins().Unary(self.opcode, word, start);
-            let start = dfg.first_result(inst);
+            let start = extend(&mut cursor, self.opcode == Opcode::Sextend, word, start);
             edge.push_arg(cursor.func, start);
         }
         for edge in &self.body.back_edges {
@@ -367,11 +378,7 @@ impl Widening {
         for &WideComparison { inst, side, is_signed, offset } in &self.comparisons {
             let mut cursor = editor.before(inst);
             let other = cursor.func.dfg.inst_args(inst)[1 - side];
-            let other = if is_signed {
-                cursor.ins().sextend(word, other)
-            } else {
-                cursor.ins().uextend(word, other)
-            };
+            let other = extend(&mut cursor, is_signed, word, other);
             let amount = cursor.ins().iconst(word, offset);
             let own = if offset == 0 { wide } else { cursor.ins().iadd(wide, amount) };
             let operands = cursor.func.dfg.inst_args_mut(inst);

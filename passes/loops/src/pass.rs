@@ -6,9 +6,11 @@
 
 use std::sync::Arc;
 
-use clipo_analysis::{Access, Cfg, Changes, Duplicates, remove_dead_code, terminator};
+use clipo_analysis::{
+    BodySummary, Cfg, Changes, Duplicates, Features, remove_dead_code, terminator,
+};
 use clipo_ir::{Body, FunctionEditor};
-use clipo_manager::{ALIASING, Notes, Options, PassContext, Transform};
+use clipo_manager::{FunctionPass, FunctionRewrite, Notes, Options, PassContext};
 use clipo_transforms::simplify;
 use cranelift_codegen::ir::Block;
 use cranelift_codegen::ir::types::I64;
@@ -48,22 +50,22 @@ impl LoopOptimizer {
     }
 }
 
-impl Transform for LoopOptimizer {
-    fn run(&self, cx: &mut PassContext<'_>) {
-        let bodies = cx.module().bodies().map(|(_, body)| body);
-        let with_loops: Vec<_> = bodies.filter(|body| Cfg::of(body).has_cycle()).collect();
-        if with_loops.is_empty() || cx.module().symbols().target().pointer_type() != I64 {
-            return;
+impl FunctionPass for LoopOptimizer {
+    fn prepare(&self, cx: &mut PassContext<'_>) -> Option<FunctionRewrite> {
+        if cx.module().symbols().target().pointer_type() != I64 {
+            return None;
         }
-        let has_access = |body: &Body| body.insts().any(|it| Access::of(body.func(), it).is_some());
-        let needs_aliasing = with_loops.into_iter().any(has_access);
+        // A pass before this one may make a loop of a recursion.
+        let may_loop = |function, body: &Body| {
+            Cfg::of(body).has_cycle() || BodySummary::of(body).callees.contains(&function)
+        };
+        let looping = cx.module().bodies().filter(|&(function, body)| may_loop(function, body));
+        let needs_aliasing = looping.map(|(_, body)| Features::ACCESS.are_in(body)).max()?;
         let library = self.calls_library.then(|| Library::declare(&mut cx.edit().0)).flatten();
         let source = if needs_aliasing { cx.aliasing() } else { Arc::new(()) };
         let roots = library_roots(cx.module().symbols());
-        cx.edit_functions(|editor, notes| {
-            if !Cfg::of(editor.body()).has_cycle() {
-                return;
-            }
+        let Self { vectorizes, unrolls, jams, .. } = *self;
+        Some(Box::new(move |editor, notes| {
             inline_roots(editor, notes, &roots);
             let mut budget = Budget::default();
             for round in 1..=MAX_ROUNDS {
@@ -71,7 +73,6 @@ impl Transform for LoopOptimizer {
                 if !cfg.has_cycle() || !Duplicates::are_cheap(&cfg) {
                     return;
                 }
-                let Self { vectorizes, unrolls, jams, .. } = *self;
                 let planner =
                     Planner { vectorizes, unrolls, jams, may_remove: round < MAX_ROUNDS, library };
                 let plans = planner.plan_all(editor, &*source);
@@ -79,15 +80,15 @@ impl Transform for LoopOptimizer {
                     return;
                 }
             }
-        });
+        }))
+    }
+
+    fn needs(&self) -> Features {
+        Features::LOOP
     }
 
     fn changes(&self) -> Changes {
         Changes::CONTROL_FLOW | Changes::VALUES | Changes::ACCESSES
-    }
-
-    fn may_use(&self, analysis: &str) -> bool {
-        analysis == ALIASING
     }
 }
 

@@ -12,11 +12,11 @@
 //! An invariant branch that leaves the loop is a check, which `loops` tests without a copy.
 
 use clipo_analysis::{
-    Args, Cfg, Changes, Duplicates, Edge, Evolution, LoopBody, cold_blocks, edges_of,
+    Args, Cfg, Changes, Duplicates, Edge, Evolution, Features, LoopBody, cold_blocks, edges_of,
     replace_with_jump, terminator,
 };
 use clipo_ir::FunctionEditor;
-use clipo_manager::{Notes, PassContext, Transform};
+use clipo_manager::{FunctionPass, FunctionRewrite, Notes, PassContext};
 use clipo_transforms::simplify;
 use cranelift_codegen::ir::{Function, InstBuilder, InstructionData, Value};
 use rustc_hash::FxHashSet;
@@ -37,20 +37,20 @@ const ROUNDS: u32 = 2;
 #[non_exhaustive]
 pub struct Unswitch;
 
-impl Transform for Unswitch {
-    fn run(&self, cx: &mut PassContext<'_>) {
-        cx.edit_functions(|editor, notes| {
+impl FunctionPass for Unswitch {
+    fn prepare(&self, _: &mut PassContext<'_>) -> Option<FunctionRewrite> {
+        Some(Box::new(|editor, notes| {
             let mut budget = Budget::default();
             _ = (0..ROUNDS).all(|_| unswitch_all(editor, notes, &mut budget));
-        });
+        }))
+    }
+
+    fn needs(&self) -> Features {
+        Features::LOOP
     }
 
     fn changes(&self) -> Changes {
         Changes::CONTROL_FLOW | Changes::VALUES
-    }
-
-    fn may_use(&self, _analysis: &str) -> bool {
-        false
     }
 }
 

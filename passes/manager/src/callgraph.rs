@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::sync::OnceLock;
 
-use clipo_analysis::References;
+use clipo_analysis::{BodySummary, Features};
 use clipo_ir::{Module, Symbol, Symbols};
 #[cfg(feature = "json")]
 use serde_json::json;
@@ -25,13 +25,13 @@ impl FunctionAnalysis for Edges {
     const NAME: &'static str = "call-edges";
 
     fn compute(cx: &Context<'_>, function: Symbol) -> Self {
-        let named = References::of(cx.body(function));
+        let named = BodySummary::of(cx.body(function));
         let symbols = cx.symbols();
         let is_function = |symbol: &Symbol| symbols.signature(*symbol).is_some();
         let mut edges = Self {
             callees: named.callees.clone(),
             references: named.addresses.iter().copied().filter(is_function).collect(),
-            calls_indirectly: named.calls_indirectly,
+            calls_indirectly: named.features.contains(Features::INDIRECT_CALL),
         };
         for list in [&mut edges.callees, &mut edges.references] {
             list.sort_unstable();

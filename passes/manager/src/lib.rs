@@ -2,8 +2,9 @@
 //!
 //! An *analysis* is a pure function of what it asks its [`Context`] for. The manager records each
 //! request, and after a change recomputes only the results whose inputs differ. A *transform* changes
-//! the module through its [`PassContext`]. Its log is then replayed to the results that have
-//! [`Hooks`]; the others are dropped.
+//! the module through its [`PassContext`]. Its log is replayed to the results that have
+//! [`Hooks`] when they are next asked for; the others are dropped. A [`FunctionPass`] changes one
+//! function at a time, and a row of them runs as one task for each function.
 //!
 //! Invariants:
 //! - A result is consistent, stale or absent, and a stale one is never handed out.
@@ -20,6 +21,7 @@ mod condensation;
 mod context;
 mod error;
 mod frames;
+mod function_pass;
 mod guard;
 mod hooks;
 mod manager;
@@ -35,6 +37,7 @@ mod runtime;
 mod schedule;
 mod state;
 mod stats;
+mod task;
 mod transform;
 mod visibility;
 
@@ -45,6 +48,7 @@ pub use condensation::{Condensation, Scc};
 pub use context::{Context, FunctionResults};
 pub use error::{PipelineError, RunError};
 pub use frames::{FrameLimits, within_frame};
+pub use function_pass::{FunctionPass, FunctionRewrite};
 pub use guard::{MAX_BLOCKS, within_limits};
 pub use hooks::{Hooks, Upkeep};
 pub use manager::{Observer, PassManager, Settings};
@@ -53,7 +57,7 @@ pub use options::Options;
 pub use order::OrderRule;
 pub use parallel::{is_small, map_bodies};
 pub use pipeline::Pipeline;
-pub use registry::{PassInfo, PassKind, Registry};
+pub use registry::{PassInfo, PassKind, Progress, Registry};
 pub use report::{Format, ReportRequest, dot_escape};
 pub use runtime::migrating_functions;
 pub use stats::{AnalysisStats, PassStats, ScheduleStats, Stats};

@@ -5,17 +5,19 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use clipo_analysis::BodySummary;
 use clipo_ir::{Editor, Module, Name, Symbol};
 
 use crate::cache::lock;
 use crate::notes::Gate;
-use crate::pipeline::Step;
+use crate::pipeline::{Step, Test};
 use crate::runtime::Precautions;
 use crate::state::State;
+use crate::task::{Stage, run_tasks};
 use crate::{
-    Context, ModuleAnalysis, Notes, PassContext, PassStats, Pipeline, Registry, Remark,
+    Context, ModuleAnalysis, Notes, PassContext, PassStats, Pipeline, Progress, Registry, Remark,
     ReportRequest, RunError, Stats,
 };
 
@@ -35,6 +37,12 @@ pub struct Settings {
 
 /// Watches a pipeline run.
 pub trait Observer {
+    /// Whether it looks at the module between passes. If not, [function passes](crate::FunctionPass)
+    /// run in a row, and it is told of each when all are done. The output is the same.
+    fn sees_each_pass(&self) -> bool {
+        true
+    }
+
     /// Called before each pass.
     fn before_pass(&mut self, _pass: &'static str, _module: &Module) {}
 
@@ -42,7 +50,11 @@ pub trait Observer {
     fn after_pass(&mut self, _pass: &'static str, _module: &Module, _changed: &[Symbol]) {}
 }
 
-impl Observer for () {}
+impl Observer for () {
+    fn sees_each_pass(&self) -> bool {
+        false
+    }
+}
 
 /// Owns a module and what is known of it. Work runs on the current rayon pool.
 pub struct PassManager {
@@ -50,6 +62,8 @@ pub struct PassManager {
     settings: Settings,
     gate: Arc<Gate>,
     passes: Vec<PassStats>,
+    /// How many functions the module had when the current pipeline started.
+    given_functions: usize,
     remarks: Vec<Remark>,
     /// The result that [`Self::analysis`] last lent out.
     lent: Option<Arc<dyn Any + Send + Sync>>,
@@ -73,7 +87,15 @@ impl PassManager {
             rewrites: AtomicU64::new(0),
         });
         let state = State { module, ..State::default() };
-        Self { state, settings, gate, passes: Vec::new(), remarks: Vec::new(), lent: None }
+        Self {
+            state,
+            settings,
+            gate,
+            passes: Vec::new(),
+            given_functions: 0,
+            remarks: Vec::new(),
+            lent: None,
+        }
     }
 
     /// The module as it stands.
@@ -97,7 +119,7 @@ impl PassManager {
     /// The result of an analysis as the next transform would see it, with the module that it is for.
     /// The borrow ends before the module can change, so the result cannot go stale.
     pub fn analysis<A: ModuleAnalysis>(&mut self) -> (&A, &Module) {
-        let held = self.state.preserved.peek::<A>();
+        let held = self.state.preserved.peek::<A>(&self.state.module);
         let result = held.unwrap_or_else(|| Context::new(self.state.session()).analysis());
         Self::lend(&mut self.lent, result, &self.state.module)
     }
@@ -139,6 +161,9 @@ impl PassManager {
     ) -> Result<(), RunError> {
         self.lent = None;
         self.state.cache.change_named(Vec::clear);
+        self.state.skipped.clear();
+        self.state.constraints = None;
+        self.given_functions = self.state.module.bodies().count();
         let symbols = self.state.module.symbols();
         let names_addresses = symbols.iter().any(|it| matches!(symbols.name(it), Name::Address(_)));
         if names_addresses {
@@ -187,9 +212,12 @@ impl PassManager {
         observer: &mut dyn Observer,
     ) -> Result<bool, RunError> {
         let mut changed = false;
-        for (index, step) in steps.iter().enumerate() {
-            let after =
-                |name: &str| later(name) || steps[index + 1..].iter().any(|s| s.may_use(name));
+        let is_local = |step: &Step| matches!(step, Step::EachFunction { .. });
+        let mut rest = steps;
+        for row in steps.chunk_by(|a, b| is_local(a) && is_local(b)) {
+            let step = &row[0];
+            rest = &rest[row.len()..];
+            let after = |name: &str| later(name) || rest.iter().any(|s| s.may_use(name));
             let from_here = |name: &str| step.may_use(name) || after(name);
             match step {
                 Step::Analyse { name, options, analysis } => {
@@ -198,6 +226,7 @@ impl PassManager {
                         state.cache.set_options(name, options);
                         state.preserved.retain(|held| held != *name);
                         state.is_classified = false;
+                        state.skipped.retain(|skipped| skipped != name);
                         state.cache.change_named(|named| named.push(name));
                         let counters = (analysis.hold)(state, &mut notes);
                         notes.finish(name, &state.module, remarks);
@@ -222,24 +251,101 @@ impl PassManager {
                         cx.notes.finish(name, &cx.state.module, remarks)
                     })?;
                 }
+                Step::EachFunction { .. } => changed |= self.run_row(row, &after, observer)?,
                 Step::Repeat { max_rounds, max_insts, steps } => {
                     for _ in 0..*max_rounds {
-                        let size = || self.state.module.inst_count() as u64;
-                        let is_too_large = max_insts.is_some_and(|limit| size() > limit);
+                        let is_too_large =
+                            max_insts.is_some_and(|limit| self.size() as u64 > limit);
                         if is_too_large || !self.run_steps(steps, &from_here, observer)? {
                             break;
                         }
                         changed = true;
                     }
                 }
-                Step::If { max_insts, small, large } => {
-                    let is_small = self.state.module.inst_count() as u64 <= *max_insts;
-                    changed |=
-                        self.run_steps(if is_small { small } else { large }, &after, observer)?;
+                Step::If { test, then, otherwise } => {
+                    let (taken, skipped) = match self.passes_test(*test) {
+                        true => (then, otherwise),
+                        false => (otherwise, then),
+                    };
+                    skipped.iter().for_each(|step| step.list_names(&mut self.state.skipped));
+                    changed |= self.run_steps(taken, &after, observer)?;
                 }
             }
         }
         Ok(changed)
+    }
+
+    fn size(&self) -> usize {
+        self.state.module.bodies().map(|(_, body)| BodySummary::of(body).inst_count).sum()
+    }
+
+    fn passes_test(&self, test: Test) -> bool {
+        match test {
+            Test::AtMostInsts(limit) => self.size() as u64 <= limit,
+            Test::Named(holds) => holds(Progress {
+                module: &self.state.module,
+                given_functions: self.given_functions,
+                has_just_changed: self.passes.last().is_some_and(|pass| pass.changed > 0),
+            }),
+        }
+    }
+
+    /// Runs a row of function passes, and says whether they changed the module.
+    fn run_row(
+        &mut self,
+        row: &[Step],
+        later: Later<'_>,
+        observer: &mut dyn Observer,
+    ) -> Result<bool, RunError> {
+        let mut stages =
+            row.iter().map(|step| self.prepare(step)).collect::<Result<Vec<_>, _>>()?;
+        if !self.settings.verify_analyses {
+            self.state.preserved.retain(later);
+            self.state.cache.retain_for(later);
+        }
+        // Either way no analysis sees an edit before the row ends, so the output is the same.
+        let is_watched = observer.sees_each_pass()
+            || self.settings.verify_each
+            || self.settings.bisect_limit.is_some();
+        let length = if is_watched { 1 } else { row.len() };
+        let mut last_to_change = None;
+        while !stages.is_empty() {
+            let mut batch: Vec<_> = stages.drain(..length).collect();
+            let first = batch[0].name;
+            let _span = tracing::info_span!("pass", name = first).entered();
+            observer.before_pass(first, &self.state.module);
+            catch_unwind(AssertUnwindSafe(|| run_tasks(&mut self.state, &mut batch)))
+                .map_err(|panic| self.panicked(first, &*panic))?;
+            for Stage { name, notes, time, mut changed, .. } in batch {
+                if name != first {
+                    observer.before_pass(name, &self.state.module);
+                }
+                let counters = notes.finish(name, &self.state.module, &mut self.remarks);
+                changed.sort_unstable();
+                self.record(name, time, &changed, counters, observer)?;
+                last_to_change = (!changed.is_empty()).then_some(name).or(last_to_change);
+            }
+        }
+        self.state.synchronize();
+        last_to_change.map_or(Ok(false), |pass| self.verify_analyses(pass).map(|()| true))
+    }
+
+    fn prepare(&mut self, step: &Step) -> Result<Stage, RunError> {
+        let &Step::EachFunction { name, ref pass, aliasing } = step else {
+            unreachable!("a row has only function passes")
+        };
+        let start = Instant::now();
+        self.state.changed.clear();
+        let (notes, changes) = (Notes::new(self.gate.clone()), pass.changes());
+        let mut cx = PassContext { state: &mut self.state, notes, name, changes, aliasing };
+        let rewrite = catch_unwind(AssertUnwindSafe(|| pass.prepare(&mut cx)));
+        let guard = cx.guard();
+        let notes = cx.notes;
+        let rewrite = rewrite.map_err(|panic| self.panicked(name, &*panic))?;
+        self.state.synchronize();
+        let changed = std::mem::take(&mut self.state.changed);
+        let needs = pass.needs();
+        Ok(Stage { name, needs, guard, rewrite, notes, time: start.elapsed(), changed })
     }
 
     /// Runs one pass with all the instrumentation, and says whether it changed the module.
@@ -259,20 +365,33 @@ impl PassManager {
         let mut changed = std::mem::take(&mut self.state.changed);
         changed.sort_unstable();
         changed.dedup();
-        tracing::info!(?time, changed = changed.len(), "finished");
-        self.passes.push(PassStats { name: pass, time, changed: changed.len(), counters });
-        observer.after_pass(pass, &self.state.module, &changed);
+        self.record(pass, time, &changed, counters, observer)?;
         if !changed.is_empty() {
-            self.verify_after(pass)?;
+            self.verify_analyses(pass)?;
         }
         Ok(!changed.is_empty())
     }
 
-    fn verify_after(&self, pass: &'static str) -> Result<(), RunError> {
-        if self.settings.verify_each {
+    /// Tells the statistics and the observer of a pass that has ended, and verifies what it left.
+    fn record(
+        &mut self,
+        pass: &'static str,
+        time: Duration,
+        changed: &[Symbol],
+        counters: Vec<(&'static str, u64)>,
+        observer: &mut dyn Observer,
+    ) -> Result<(), RunError> {
+        tracing::info!(pass, ?time, changed = changed.len(), "finished");
+        self.passes.push(PassStats { name: pass, time, changed: changed.len(), counters });
+        observer.after_pass(pass, &self.state.module, changed);
+        if self.settings.verify_each && !changed.is_empty() {
             let verdict = self.state.module.verify();
             verdict.map_err(|fault| RunError::BrokeVerifier { pass, fault: Box::new(fault) })?;
         }
+        Ok(())
+    }
+
+    fn verify_analyses(&self, pass: &'static str) -> Result<(), RunError> {
         if self.settings.verify_analyses {
             let verdict = self.state.preserved.check(self.state.session());
             verdict.map_err(|(analysis, claim)| RunError::WrongAnalysis {
@@ -289,8 +408,9 @@ impl PassManager {
         self.state.synchronize();
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let message = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        let function = lock(&self.state.panicked_in).take();
-        let function = function.map(|symbol| self.state.module.symbols().name(symbol).clone());
+        let place = lock(&self.state.panicked_in).take();
+        let pass = place.map_or(pass, |(_, pass)| pass);
+        let function = place.map(|(symbol, _)| self.state.module.symbols().name(symbol).clone());
         RunError::Panicked { pass, function, message: message.to_owned() }
     }
 }

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::registry::{Action, ErasedAnalysis};
+use crate::registry::{Action, Condition, ErasedAnalysis};
 use crate::transform::ErasedAliasSource;
-use crate::{ALIASING, Options, OrderRule, PipelineError, Registry, Transform};
+use crate::{ALIASING, FunctionPass, Options, OrderRule, PipelineError, Registry, Transform};
 
 /// How often `repeat` goes round, unless it is told.
 const DEFAULT_ROUNDS: u64 = 8;
@@ -17,7 +17,15 @@ pub(crate) enum Step {
     Analyse { name: &'static str, options: Options, analysis: ErasedAnalysis },
     Transform { name: &'static str, transform: Arc<dyn Transform>, aliasing: ErasedAliasSource },
     Repeat { max_rounds: u64, max_insts: Option<u64>, steps: Vec<Step> },
-    If { max_insts: u64, small: Vec<Step>, large: Vec<Step> },
+    EachFunction { name: &'static str, pass: Arc<dyn FunctionPass>, aliasing: ErasedAliasSource },
+    If { test: Test, then: Vec<Step>, otherwise: Vec<Step> },
+}
+
+/// What an `if` asks of the module.
+#[derive(Clone, Copy)]
+pub(crate) enum Test {
+    AtMostInsts(u64),
+    Named(Condition),
 }
 
 impl Step {
@@ -30,6 +38,7 @@ impl Step {
                 transform.may_use(analysis)
                     || analysis == aliasing.name && transform.may_use(ALIASING)
             }
+            Self::EachFunction { aliasing, .. } => analysis == aliasing.name,
             _ => self.inner().any(|step| step.may_use(analysis)),
         }
     }
@@ -37,9 +46,9 @@ impl Step {
     /// The steps directly inside this one.
     fn inner(&self) -> impl Iterator<Item = &Self> {
         let lists: [&[Self]; 2] = match self {
-            Self::Analyse { .. } | Self::Transform { .. } => [&[], &[]],
+            Self::Analyse { .. } | Self::Transform { .. } | Self::EachFunction { .. } => [&[], &[]],
             Self::Repeat { steps, .. } => [steps, &[]],
-            Self::If { small, large, .. } => [small, large],
+            Self::If { then, otherwise, .. } => [then, otherwise],
         };
         lists.into_iter().flatten()
     }
@@ -49,9 +58,11 @@ impl Step {
         !matches!(self, Self::Analyse { .. })
     }
 
-    fn list_names(&self, names: &mut Vec<&'static str>) {
+    pub(crate) fn list_names(&self, names: &mut Vec<&'static str>) {
         match self {
-            Self::Analyse { name, .. } | Self::Transform { name, .. } => names.push(name),
+            Self::Analyse { name, .. }
+            | Self::Transform { name, .. }
+            | Self::EachFunction { name, .. } => names.push(name),
             _ => self.inner().for_each(|step| step.list_names(names)),
         }
     }
@@ -115,14 +126,16 @@ impl Pipeline {
 
 fn remove_from(steps: &mut Vec<Step>, pass: &str) {
     steps.retain_mut(|step| match step {
-        Step::Analyse { name, .. } | Step::Transform { name, .. } => *name != pass,
+        Step::Analyse { name, .. }
+        | Step::Transform { name, .. }
+        | Step::EachFunction { name, .. } => *name != pass,
         Step::Repeat { steps, .. } => {
             remove_from(steps, pass);
             pass != "repeat"
         }
-        Step::If { small, large, .. } => {
-            remove_from(small, pass);
-            remove_from(large, pass);
+        Step::If { then, otherwise, .. } => {
+            remove_from(then, pass);
+            remove_from(otherwise, pass);
             true
         }
     });
@@ -180,6 +193,10 @@ impl<'a> Parser<'a> {
                                 aliasing,
                             })
                         }
+                        Action::EachFunction(make) => {
+                            let aliasing = self.registry.alias_source;
+                            steps.push(Step::EachFunction { name, pass: make(&options), aliasing })
+                        }
                         Action::Expand(text) => {
                             steps.extend(Parser::parse(text, self.registry, depth + 1)?)
                         }
@@ -203,17 +220,23 @@ impl<'a> Parser<'a> {
     }
 
     fn choice(&mut self, depth: usize) -> Result<Step, PipelineError> {
-        let size = self.options("if", &["size=N"])?.number("size");
-        let max_insts = size.ok_or_else(|| self.expected("`<size=N>`"))?;
-        let small = self.group(depth)?;
-        let large = match self.rest.strip_prefix("else") {
+        let conditions = &self.registry.conditions;
+        let known: Vec<_> =
+            ["size=N"].into_iter().chain(conditions.iter().map(|it| it.0)).collect();
+        let options = self.options("if", &known)?;
+        let named = conditions.iter().find(|it| options.has(it.0)).map(|it| Test::Named(it.1));
+        let test = named.or(options.number("size").map(Test::AtMostInsts));
+        let test = test.filter(|_| options.0.len() == 1);
+        let test = test.ok_or_else(|| self.expected("`<size=N>` or one named condition"))?;
+        let then = self.group(depth)?;
+        let otherwise = match self.rest.strip_prefix("else") {
             Some(rest) => {
                 self.rest = rest.trim_start();
                 self.group(depth)?
             }
             None => Vec::new(),
         };
-        Ok(Step::If { max_insts, small, large })
+        Ok(Step::If { test, then, otherwise })
     }
 
     /// A list in parentheses.

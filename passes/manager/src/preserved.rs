@@ -13,15 +13,9 @@ use crate::{AnalysisStats, Context, ModuleAnalysis};
 trait PreservedResult: Send + Sync {
     fn name(&self) -> &'static str;
     fn value(&self) -> Erased;
-    /// Follows the edits, if it has hooks.
-    fn replay(
-        &mut self,
-        cache: &Cache,
-        module: &Module,
-        edits: &[Edit],
-        changed: &[Symbol],
-    ) -> bool;
-    fn check(&self, fresh: Session<'_>) -> Result<(), String>;
+    fn has_hooks(&self) -> bool;
+    fn replay(&mut self, module: &Module, edits: &[Edit]);
+    fn check(&self, fresh: Session<'_>, edits: &[Edit]) -> Result<(), String>;
 }
 
 impl<A: ModuleAnalysis> PreservedResult for Arc<A> {
@@ -33,29 +27,38 @@ impl<A: ModuleAnalysis> PreservedResult for Arc<A> {
         self.clone()
     }
 
-    fn replay(
-        &mut self,
-        cache: &Cache,
-        module: &Module,
-        edits: &[Edit],
-        changed: &[Symbol],
-    ) -> bool {
-        let Some((replay, _)) = A::upkeep().0 else { return false };
-        cache.release(TypeId::of::<A>());
-        replay(self, module, edits, changed);
-        true
+    fn has_hooks(&self) -> bool {
+        A::upkeep().0.is_some()
     }
 
-    fn check(&self, fresh: Session<'_>) -> Result<(), String> {
+    fn replay(&mut self, module: &Module, edits: &[Edit]) {
+        if let Some((replay, _)) = A::upkeep().0.filter(|_| !edits.is_empty()) {
+            replay(self, module, edits, &changed_symbols(edits));
+        }
+    }
+
+    fn check(&self, fresh: Session<'_>, edits: &[Edit]) -> Result<(), String> {
         let Some((_, check)) = A::upkeep().0 else { return Ok(()) };
-        check(self, &Context::new(fresh).analysis::<A>(), fresh.module)
+        // A copy catches up, so that checking does not change when the result itself does.
+        let mut copy = self.clone();
+        copy.replay(fresh.module, edits);
+        check(&copy, &Context::new(fresh).analysis::<A>(), fresh.module)
     }
 }
 
-/// The results that the pipeline named or a transform asked for. All are consistent.
+struct Held {
+    id: TypeId,
+    result: Box<dyn PreservedResult>,
+    /// How many edits of the log it has seen.
+    seen: usize,
+}
+
+/// The results that the pipeline named or a transform asked for. Each follows the edits only when it is
+/// next asked for, which many never are.
 #[derive(Default)]
 pub(crate) struct Preserved {
-    results: Vec<(TypeId, Box<dyn PreservedResult>)>,
+    results: Vec<Held>,
+    log: Vec<Edit>,
     stats: FxHashMap<&'static str, AnalysisStats>,
 }
 
@@ -79,50 +82,58 @@ pub(crate) fn changed_symbols(edits: &[Edit]) -> Vec<Symbol> {
 }
 
 impl Preserved {
-    pub(crate) fn peek<A: ModuleAnalysis>(&self) -> Option<Arc<A>> {
-        let held = self.results.iter().find(|(id, _)| *id == TypeId::of::<A>());
-        held.map(|(_, result)| downcast(result.value()))
+    pub(crate) fn holds(&self, name: &str) -> bool {
+        self.results.iter().any(|held| held.result.name() == name)
+    }
+
+    /// The held result, brought up to date.
+    pub(crate) fn peek<A: ModuleAnalysis>(&mut self, module: &Module) -> Option<Arc<A>> {
+        let position = self.results.iter().position(|held| held.id == TypeId::of::<A>())?;
+        // Taken out first, so that a hook that panics leaves no half-updated result behind.
+        let Held { id, mut result, seen } = self.results.remove(position);
+        self.stats.entry(A::NAME).or_default().updated += u64::from(seen < self.log.len());
+        result.replay(module, &self.log[seen..]);
+        let value = downcast(result.value());
+        self.results.insert(position, Held { id, result, seen: self.log.len() });
+        Some(value)
     }
 
     /// The held result, or else an exact one, which is held from now on.
     pub(crate) fn get<A: ModuleAnalysis>(&mut self, session: Session<'_>) -> Arc<A> {
-        if let Some(result) = self.peek() {
+        if let Some(result) = self.peek(session.module) {
             self.stats.entry(A::NAME).or_default().reused += 1;
             return result;
         }
         let result = Context::new(session).analysis::<A>();
-        self.results.push((TypeId::of::<A>(), Box::new(result.clone())));
+        let (id, seen) = (TypeId::of::<A>(), self.log.len());
+        self.results.push(Held { id, result: Box::new(result.clone()), seen });
         result
     }
 
     pub(crate) fn retain(&mut self, wanted: impl Fn(&'static str) -> bool) {
-        self.results.retain(|(_, result)| wanted(result.name()));
+        self.results.retain(|held| wanted(held.result.name()));
     }
 
-    /// Carries the results with hooks through `edits`, and drops the others.
-    pub(crate) fn replay(
-        &mut self,
-        cache: &Cache,
-        module: &Module,
-        edits: &[Edit],
-        changed: &[Symbol],
-    ) {
+    /// Keeps `edits` for the results with hooks, and drops the others.
+    pub(crate) fn note(&mut self, cache: &Cache, edits: &[Edit]) {
         let keeps_behaviour =
             !edits.iter().any(|edit| matches!(edit, Edit::Replace(_) | Edit::Redefine));
-        // Taken out first, so that a hook that panics leaves no half-updated result behind.
-        for (id, mut result) in std::mem::take(&mut self.results) {
-            if keeps_behaviour && result.replay(cache, module, edits, changed) {
-                self.stats.entry(result.name()).or_default().updated += 1;
-                self.results.push((id, result));
-            }
+        self.results.retain(|held| keeps_behaviour && held.result.has_hooks());
+        self.results.iter().for_each(|held| cache.release(held.id));
+        let seen_by_all = self.results.iter().map(|held| held.seen).min();
+        self.log.drain(..seen_by_all.unwrap_or(self.log.len()));
+        if let Some(seen_by_all) = seen_by_all {
+            self.results.iter_mut().for_each(|held| held.seen -= seen_by_all);
+            self.log.extend_from_slice(edits);
         }
     }
 
     /// Compares each result with a fresh one, and gives the first analysis that is wrong, with its claim.
     pub(crate) fn check(&self, session: Session<'_>) -> Result<(), (&'static str, String)> {
         let fresh = Session { cache: &session.cache.fresh(), ..session };
-        (self.results.iter())
-            .try_for_each(|(_, result)| result.check(fresh).map_err(|claim| (result.name(), claim)))
+        self.results.iter().try_for_each(|Held { result, seen, .. }| {
+            result.check(fresh, &self.log[*seen..]).map_err(|claim| (result.name(), claim))
+        })
     }
 
     pub(crate) fn add_stats_to(&self, row: &mut AnalysisStats) {

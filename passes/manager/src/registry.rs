@@ -4,11 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use clipo_analysis::AliasSource;
+use clipo_ir::Module;
 
 use crate::state::State;
 use crate::transform::ErasedAliasSource;
 use crate::{
-    Context, ModuleAnalysis, Notes, Options, OrderRule, PipelineError, ReportRequest, Transform,
+    Context, FunctionPass, ModuleAnalysis, Notes, Options, OrderRule, PipelineError, ReportRequest,
+    Transform,
 };
 
 /// What a name in a pipeline stands for.
@@ -47,10 +49,27 @@ pub(crate) struct ErasedAnalysis {
 
 type Factory = dyn Fn(&Options) -> Arc<dyn Transform> + Send + Sync;
 
+type FunctionPassFactory = dyn Fn(&Options) -> Arc<dyn FunctionPass> + Send + Sync;
+
+/// What the condition of an `if` in a pipeline may look at.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress<'a> {
+    /// The module as it stands.
+    pub module: &'a Module,
+    /// How many functions it had when the pipeline started.
+    pub given_functions: usize,
+    /// Whether the last pass changed it.
+    pub has_just_changed: bool,
+}
+
+pub(crate) type Condition = fn(Progress<'_>) -> bool;
+
 #[derive(Clone)]
 pub(crate) enum Action {
     Analyse(ErasedAnalysis),
     Transform(Arc<Factory>),
+    EachFunction(Arc<FunctionPassFactory>),
     Expand(&'static str),
 }
 
@@ -58,6 +77,7 @@ pub(crate) enum Action {
 #[derive(Clone, Default)]
 pub struct Registry {
     passes: Vec<(PassInfo, Action)>,
+    pub(crate) conditions: Vec<(&'static str, Condition)>,
     pub(crate) alias_source: ErasedAliasSource,
     pub(crate) order_rules: Vec<OrderRule>,
     pub(crate) prologue: &'static str,
@@ -104,6 +124,28 @@ impl Registry {
     ) -> &mut Self {
         let info = PassInfo { name, kind: PassKind::Transform, summary, options };
         self.add(info, Action::Transform(Arc::new(move |options| Arc::new(make(options)))))
+    }
+
+    /// Adds a function pass in the same way.
+    pub fn add_function_pass<P: FunctionPass + 'static>(
+        &mut self,
+        name: &'static str,
+        summary: &'static str,
+        options: &'static [&'static str],
+        make: impl Fn(&Options) -> P + Send + Sync + 'static,
+    ) -> &mut Self {
+        let info = PassInfo { name, kind: PassKind::Transform, summary, options };
+        self.add(info, Action::EachFunction(Arc::new(move |options| Arc::new(make(options)))))
+    }
+
+    /// Lets pipelines say `if<NAME>(LIST)`.
+    pub fn add_condition(
+        &mut self,
+        name: &'static str,
+        holds: fn(Progress<'_>) -> bool,
+    ) -> &mut Self {
+        self.conditions.push((name, holds));
+        self
     }
 
     /// Adds a name for the pipeline `text`.

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use clipo_analysis::ModuleConstraints;
 use clipo_ir::{Module, Symbol};
 
 use crate::ModuleAnalysis;
@@ -16,10 +17,14 @@ pub(crate) struct State {
     pub(crate) preserved: Preserved,
     /// The accesses have the classes that the held pointer analysis gives them.
     pub(crate) is_classified: bool,
+    /// Rewrites leave them true, so they last for a run of a pipeline.
+    pub(crate) constraints: Option<Arc<ModuleConstraints>>,
     /// The symbols that the current pass has changed.
     pub(crate) changed: Vec<Symbol>,
-    /// The first function in which the current pass panicked.
-    pub(crate) panicked_in: Mutex<Option<Symbol>>,
+    /// The first function in which a pass panicked, with that pass.
+    pub(crate) panicked_in: Mutex<Option<(Symbol, &'static str)>>,
+    /// The analyses that a condition of the pipeline has skipped since they were last named.
+    pub(crate) skipped: Vec<&'static str>,
 }
 
 impl State {
@@ -33,7 +38,7 @@ impl State {
         if !edits.is_empty() {
             let changed = changed_symbols(&edits);
             self.cache.invalidate(&edits, &self.module);
-            self.preserved.replay(&self.cache, &self.module, &edits, &changed);
+            self.preserved.note(&self.cache, &edits);
             self.changed.extend(changed);
         }
     }

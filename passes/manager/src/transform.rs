@@ -3,18 +3,18 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use clipo_analysis::{AliasSource, Changes, Hoisting, ModuleConstraints};
+use clipo_analysis::{AliasSource, Changes, ModuleConstraints};
 use clipo_ir::{Body, Editor, FunctionEditor, Module, Symbol};
 use cranelift_codegen::entity::EntityRef;
 use smallvec::SmallVec;
 
 use crate::cache::lock;
-use crate::guard::{Guard, within_limits};
+use crate::guard::Guard;
 use crate::parallel::{is_small, map_large_first, weight_of};
 use crate::schedule::Schedule;
 use crate::state::State;
 use crate::visibility::classify_accesses;
-use crate::{Condensation, ModuleAnalysis, Notes, Scc, within_frame};
+use crate::{Condensation, ModuleAnalysis, Notes, Scc};
 
 /// For [`Transform::may_use`]: whatever analysis is behind [`PassContext::aliasing`].
 pub const ALIASING: &str = "aliasing";
@@ -80,14 +80,25 @@ impl PassContext<'_> {
     /// A result that is true of the module as it stands. After editing, ask again.
     pub fn analysis<A: ModuleAnalysis>(&mut self) -> Arc<A> {
         if A::NAME == self.aliasing.name {
-            self.aliasing();
+            self.classified_aliasing();
         }
         self.state.hold()
     }
 
     /// The registry's pointer analysis, from which [`Aliasing::of`](clipo_analysis::Aliasing::of) makes the
     /// answers for each function. It also gives each access its [class](clipo_ir::Visibility).
+    ///
+    /// If a condition of the pipeline has skipped that analysis, and no earlier result is at hand, the
+    /// source knows nothing.
     pub fn aliasing(&mut self) -> Arc<dyn AliasSource> {
+        let name = self.aliasing.name;
+        if self.state.skipped.contains(&name) && !self.state.preserved.holds(name) {
+            return Arc::new(());
+        }
+        self.classified_aliasing()
+    }
+
+    fn classified_aliasing(&mut self) -> Arc<dyn AliasSource> {
         let source = (self.aliasing.hold)(self.state);
         if !std::mem::replace(&mut self.state.is_classified, true) {
             classify_accesses(&mut self.state.module, &*source);
@@ -110,8 +121,14 @@ impl PassContext<'_> {
         (self.state.module.edit(), &mut self.notes)
     }
 
-    fn guard(&self) -> Guard {
-        Guard { changes: self.changes, constraints: ModuleConstraints::of(self.module()) }
+    pub(crate) fn guard(&mut self) -> Guard {
+        Guard { changes: self.changes, constraints: self.constraints() }
+    }
+
+    /// What the module's functions forbid.
+    pub fn constraints(&mut self) -> Arc<ModuleConstraints> {
+        let State { module, constraints, .. } = &mut *self.state;
+        constraints.get_or_insert_with(|| Arc::new(ModuleConstraints::of(module))).clone()
     }
 
     /// Runs `rewrite`, in parallel, on every function that allows the pass's [changes](Transform::changes).
@@ -120,21 +137,8 @@ impl PassContext<'_> {
         let State { module, panicked_in, .. } = &mut *self.state;
         let run = |mut editor: FunctionEditor<'_>| {
             let mut notes = self.notes.fork();
-            blame(editor.symbol(), panicked_in, || {
-                if !guard.admits(&mut editor, &mut notes) {
-                    return;
-                }
-                let before = editor.body().revision();
-                match guard.changes.contains(Changes::CONTROL_FLOW) {
-                    true if guard.changes.intersects(Changes::FRAME | Changes::ACCESSES) => {
-                        within_frame(&mut editor, &mut notes, Hoisting::AsWritten, |it, notes| {
-                            within_limits(it, notes, &rewrite)
-                        });
-                    }
-                    true => within_limits(&mut editor, &mut notes, &rewrite),
-                    false => rewrite(&mut editor, &mut notes),
-                }
-                guard.release(&mut editor, before);
+            blame(editor.symbol(), self.name, panicked_in, || {
+                guard.apply(&mut editor, &mut notes, &rewrite)
             });
             notes
         };
@@ -174,8 +178,11 @@ impl PassContext<'_> {
             let scc = Scc::new(index);
             let (editors, notes) = &mut *lock(&tasks[index]);
             let refused: Vec<_> = editors.extract_if(.., |it| !guard.admits(it, notes)).collect();
+            editors.iter_mut().for_each(|it| guard.prepare(it));
             let before: SmallVec<[_; 4]> = editors.iter().map(|it| it.body().revision()).collect();
-            blame(sccs.members(scc)[0], panicked_in, || rewrite(scc, editors, &finished, notes));
+            blame(sccs.members(scc)[0], self.name, panicked_in, || {
+                rewrite(scc, editors, &finished, notes)
+            });
             editors.iter_mut().zip(before).for_each(|(it, before)| guard.release(it, before));
             for editor in editors.drain(..).chain(refused) {
                 finished.0[editor.symbol().index()].get_or_init(|| editor.finish());
@@ -195,10 +202,15 @@ impl PassContext<'_> {
     }
 }
 
-/// Runs `work`, and notes `function` as the place if it panics.
-fn blame(function: Symbol, panicked_in: &Mutex<Option<Symbol>>, work: impl FnOnce()) {
+/// Runs `work`, and notes `function` and `pass` as the place if it panics.
+pub(crate) fn blame(
+    function: Symbol,
+    pass: &'static str,
+    panicked_in: &Mutex<Option<(Symbol, &'static str)>>,
+    work: impl FnOnce(),
+) {
     if let Err(panic) = catch_unwind(AssertUnwindSafe(work)) {
-        lock(panicked_in).get_or_insert(function);
+        lock(panicked_in).get_or_insert((function, pass));
         resume_unwind(panic);
     }
 }

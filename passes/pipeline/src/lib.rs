@@ -90,6 +90,7 @@ mod level;
 mod lint;
 mod optimizer;
 mod passes;
+mod payoff;
 mod query;
 mod remarks;
 #[cfg(feature = "reports")]

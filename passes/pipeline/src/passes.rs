@@ -4,22 +4,22 @@ use clipo_bu_dsa::BuDsa;
 use clipo_ipsccp::{Findings, Ipsccp, Sccp};
 use clipo_local_dsa::LocalDsa;
 use clipo_loops::{IndVars, LoopOptimizer, Unswitch};
-use clipo_manager::{CallGraph, Registry, Transform};
+use clipo_manager::{CallGraph, FunctionPass, Registry};
 use clipo_td_dsa::{AliasEval, TdDsa};
 use clipo_transforms as transforms;
 use clipo_trouts::{Trouts, Types};
 
-/// What `-O` runs. The analyses run again on what inlining exposes, and that round copies no code.
-/// A small module can afford one more, which may. A large one gets pointer analysis only once.
+use crate::payoff;
+
+/// What `-O` runs: the phases for the module, and then one task for each function.
 const DEFAULT: &str = "
-    globaldce, cold-calls, sroa, globalopt,
-    if<size=100000>(td-dsa, ipsccp, devirt, specialize, deadargs, heap2stack, memopt)
-    else(ipsccp, specialize, deadargs),
-    globaldce, inline, unbox, globaldce,
-    td-dsa, ipsccp, devirt<guards=0>, deadargs, heap2stack, memopt, globaldce,
-    if<size=100000>(inline<threshold=0;no-partial>) else(inline<quick;threshold=0;no-partial>),
-    unbox, globaldce,
-    repeat<max=1;size=10000>(ipsccp, specialize, deadargs, globaldce, inline, globaldce),
+    cold-calls, sroa, globaldce, globalopt, ipsccp, specialize, deadargs, globaldce,
+    inline, unbox, globaldce,
+    if<second-round-pays>(ipsccp, specialize, deadargs, globaldce, inline, unbox, globaldce),
+    if<dsa-pays>(
+        td-dsa, devirt, if<changed>(ipsccp, inline, unbox, globaldce, td-dsa),
+        if<size=500>(ipsccp, deadargs, globaldce), heap2stack, memopt,
+        if<changed>(if<size=500>(memopt))),
     tail-recursion, if-convert, unswitch, indvars, loops,
     rotate, small-copies, widen-loads, hot-paths, spill, layout, anchor";
 
@@ -48,6 +48,10 @@ pub fn registry() -> Registry {
     passes.add_pipeline("O3", "goes on while that pays", THOROUGH);
     passes.add_pipeline("Os", "only what makes the code no larger", SMALL);
 
+    passes.add_condition("second-round-pays", payoff::second_round_pays);
+    passes.add_condition("changed", |progress| progress.has_just_changed);
+    passes.add_condition("dsa-pays", payoff::dsa_pays);
+
     passes.add_analysis::<CallGraph>("direct calls and taken addresses", &[]);
     passes
         .add_analysis::<LocalDsa>("a DS graph for each function", &["no-fields", "indirect-calls"]);
@@ -68,7 +72,12 @@ pub fn registry() -> Registry {
         &["written-first"],
         Ipsccp::new,
     );
-    passes.add_transform("sccp", "propagates constants and ranges in each function", &[], |_| Sccp);
+    passes.add_function_pass(
+        "sccp",
+        "propagates constants and ranges in each function",
+        &[],
+        |_| Sccp,
+    );
 
     // Rewrites across functions.
     add_plain::<transforms::ColdCalls>(
@@ -112,21 +121,24 @@ pub fn registry() -> Registry {
         "merges the accesses that Cranelift would; starts every pipeline",
     );
     passes
-        .add_transform("unbox", "moves allocations that go nowhere into registers", &[], |_| {
+        .add_function_pass("unbox", "moves allocations that go nowhere into registers", &[], |_| {
             transforms::Unbox::default()
         })
-        .add_transform("heap2stack", "turns small allocations into stack slots", &[], |_| {
+        .add_function_pass("heap2stack", "turns small allocations into stack slots", &[], |_| {
             transforms::HeapToStack::default()
         })
-        .add_transform(
+        .add_function_pass(
             "memopt",
             "forwards and hoists loads; deletes dead stores and idle calls",
             &[],
             |_| transforms::MemOpt::default(),
         )
-        .add_transform("alias-regions", "tells Cranelift which accesses are disjoint", &[], |_| {
-            transforms::AliasRegions::default()
-        });
+        .add_function_pass(
+            "alias-regions",
+            "tells Cranelift which accesses are disjoint",
+            &[],
+            |_| transforms::AliasRegions::default(),
+        );
 
     // Inlining and rewrites within a function.
     passes.add_transform(
@@ -135,7 +147,7 @@ pub fn registry() -> Registry {
         transforms::Inline::OPTIONS,
         transforms::Inline::new,
     );
-    passes.add_transform(
+    passes.add_function_pass(
         "simplify",
         "folds values, threads jumps, merges blocks, deletes dead code",
         &["rounds=N"],
@@ -186,7 +198,7 @@ pub fn registry() -> Registry {
         "layout",
         "lets likely edges fall through, and marks cold blocks",
     );
-    passes.add_transform(
+    passes.add_function_pass(
         "spill",
         "keeps the least used values in memory where registers are short",
         &["registers=N"],
@@ -209,7 +221,7 @@ pub fn registry() -> Registry {
         "indvars",
         "widens counters, and removes checks that they decide",
     );
-    passes.add_transform(
+    passes.add_function_pass(
         "loops",
         "vectorizes and unrolls loops, hoists their checks, finds closed forms and idioms",
         LoopOptimizer::OPTIONS,
@@ -225,11 +237,11 @@ pub fn registry() -> Registry {
     passes
 }
 
-/// Adds a transform that has no options.
-fn add_plain<T: Transform + Default + 'static>(
+/// Adds a function pass that has no options.
+fn add_plain<T: FunctionPass + Default + 'static>(
     passes: &mut Registry,
     name: &'static str,
     summary: &'static str,
 ) {
-    passes.add_transform(name, summary, &[], |_| T::default());
+    passes.add_function_pass(name, summary, &[], |_| T::default());
 }

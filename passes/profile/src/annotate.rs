@@ -67,10 +67,6 @@ impl Transform for ProfileUse {
             }
         });
     }
-
-    fn may_use(&self, _analysis: &str) -> bool {
-        false
-    }
 }
 
 impl Profile {

@@ -159,8 +159,19 @@ impl<'a> Scope<'a> {
         body: &Body,
         value: Value,
     ) -> Option<(Anchor, StridedInterval)> {
+        self.locate_copy(ancestry, |value| ancestry.value(function, value), body, value)
+    }
+
+    /// The same, where `original` gives the value that the graphs know in place of a copy.
+    pub(crate) fn locate_copy(
+        &self,
+        ancestry: &Ancestry,
+        original: impl Fn(Value) -> Value,
+        body: &Body,
+        value: Value,
+    ) -> Option<(Anchor, StridedInterval)> {
         let known = |value| {
-            let place = self.local.place(ancestry.value(function, value))?;
+            let place = self.local.place(original(value))?;
             Some((Anchor::Local(place.cell), place.spread))
         };
         known(value).or_else(|| {

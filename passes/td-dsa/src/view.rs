@@ -60,12 +60,20 @@ impl<'a> FunctionView<'a> {
         };
         let Some(scope) = scope else { return view };
         view.positions.resize(dfg.num_values());
+        // Earlier passes of the same task have made these.
+        let mut recent = FxHashMap::default();
+        for (from, to) in body.recent_copies() {
+            recent.insert(to, recent.get(&from).copied().unwrap_or(from));
+        }
+        let older = |value| recent.get(&value).copied().unwrap_or(value);
+        let original = |value| analysis.ancestry.value(function, older(value));
         let params = body.func().layout.blocks().flat_map(|block| dfg.block_params(block));
         for &value in params.chain(body.insts().flat_map(|inst| dfg.inst_results(inst))) {
-            if let Some(set) = analysis.points_to(function, value) {
+            if let Some(set) = analysis.points_to(function, older(value)) {
                 view.sets[value] = Some(set);
             }
-            if let Some((anchor, spread)) = scope.locate(&analysis.ancestry, function, body, value)
+            if let Some((anchor, spread)) =
+                scope.locate_copy(&analysis.ancestry, original, body, value)
             {
                 view.targets.push(scope.anchored(anchor).plus(spread));
                 view.positions[value] = view.targets.len() as u32;

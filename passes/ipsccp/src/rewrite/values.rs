@@ -1,7 +1,8 @@
 //! Writes constants for values, and makes instructions simpler where their operands allow.
 
 use clipo_analysis::{
-    Access, Base, Operation, Pointer, call_directly, import_callee, is_word, literal,
+    Access, Base, Operation, Pointer, Visibility, call_directly, import_callee, is_word, literal,
+    visibility_of,
 };
 use clipo_ir::{FunctionEditor, Symbol};
 use cranelift_codegen::entity::EntitySet;
@@ -239,6 +240,8 @@ impl Rewriter<'_, '_> {
             && let Some(access) = Access::of(self.editor.func(), step.inst)
             && !access.is_atomic
             && !access.flags.notrap()
+            && visibility_of(self.editor.symbols(), self.editor.body(), access)
+                != Visibility::Unknown
             && address.reach(access.offset, access.size).is_some()
             && self.may("traps folded", step.inst, || "this load never traps".to_owned())
         {
@@ -253,7 +256,9 @@ impl Rewriter<'_, '_> {
             && field.data.is_some()
             && field.initial == solution.cells[cell]
             && field.initial.is_one_value()
-            && Access::of(self.editor.func(), inst).is_some_and(|access| !access.is_atomic)
+            && let Some(access) = Access::of(self.editor.func(), inst).filter(|it| !it.is_atomic)
+            && visibility_of(self.editor.symbols(), self.editor.body(), access)
+                != Visibility::Unknown
             && self.may("stores deleted", inst, || "this stores what is always there".to_owned())
         {
             self.editor.remove_inst(inst);

@@ -9,7 +9,7 @@
 //! callee, the more the rest of the shape must fit.
 
 use clipo_analysis::{
-    Access, Base, Cfg, Pointer, References, constant_bits, definition, edges_of, find_insts,
+    Access, Base, BodySummary, Cfg, Pointer, constant_bits, definition, edges_of, find_insts,
     is_unknown_call, returns_twice, set_of,
 };
 use clipo_ir::{Assumption, Body, Call, Callee, FunctionAttribute, Module, Symbol, Symbols};
@@ -62,7 +62,7 @@ struct Suspect {
 impl<'m> Search<'m> {
     pub(super) fn new(module: &'m Module) -> Self {
         let symbols = module.symbols();
-        let named = map_bodies(module, symbols.functions(), |_, body| References::of(body));
+        let named = map_bodies(module, symbols.functions(), |_, body| BodySummary::of(body));
         let in_data = symbols.data_objects().flat_map(|(_, data)| data.relocs());
         let in_code = named.iter().flat_map(|(_, named)| &named.addresses).copied();
         let taken = in_data.map(|reloc| reloc.target).chain(in_code);
@@ -96,7 +96,7 @@ impl<'m> Search<'m> {
         let symbols = self.module.symbols();
         let goes_by_shape = !symbols.assumes(Assumption::NamedSetjmp);
         let found = map_bodies(self.module, symbols.functions(), |_, body| {
-            References::of(body).callees.iter().any(|&callee| self.own.contains(callee))
+            BodySummary::of(body).callees.iter().any(|&callee| self.own.contains(callee))
                 || goes_by_shape && self.has_shape(body)
         });
         found.into_iter().filter_map(|(function, does)| does.then_some(function)).collect()

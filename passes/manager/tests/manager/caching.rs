@@ -49,7 +49,11 @@ fn a_result_with_hooks_survives_until_it_is_named_again() {
     let mut manager = PassManager::new(chain(&[1, 2]));
     run(&mut manager, "census,copy,drop-nop").unwrap();
     assert_eq!(manager.analysis::<Census<false>>().0.0, 3);
-    assert_eq!(counts(&manager, "census"), [1, 0, 2, 0]);
+    assert_eq!(
+        counts(&manager, "census"),
+        [1, 0, 1, 0],
+        "it catches up once, when it is asked for"
+    );
     run(&mut manager, "census").unwrap();
     assert_eq!(counts(&manager, "census")[0], 2);
 }

@@ -41,7 +41,7 @@ fn mistakes_are_explained() {
         ("most<depth=x>", "`most` has no option `depth=x`; it takes quick, depth=N"),
         ("copy<quick>", "`copy` has no option `quick`; it takes none"),
         ("most,,copy", "expected the name of a pass at column 6 of the pipeline"),
-        ("if(most)", "expected `<size=N>` at column 3 of the pipeline"),
+        ("if(most)", "expected `<size=N>` or one named condition at column 3 of the pipeline"),
         ("repeat(most", "expected `)` at column 12 of the pipeline"),
         ("most<", "expected an option or `>` at column 6 of the pipeline"),
         (&nested, "expected less nesting at column 120 of the pipeline"),

@@ -7,7 +7,7 @@
 
 use std::collections::BTreeSet;
 
-use clipo_analysis::{Access, Cfg, Frequencies, References, set_of, terminator};
+use clipo_analysis::{Access, BodySummary, Cfg, Frequencies, set_of, terminator};
 use clipo_ir::{Body, Callee, Module, Symbol};
 use clipo_manager::Condensation;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
@@ -60,14 +60,14 @@ impl Workload {
 }
 
 fn call_graph(module: &Module) -> Condensation {
-    let callees = |function| module.body(function).map(|it| References::of(it).callees.clone());
+    let callees = |function| module.body(function).map(|it| BodySummary::of(it).callees.clone());
     Condensation::new(module.symbols().functions(), |function| {
         callees(function).unwrap_or_default()
     })
 }
 
 fn addressed_functions(module: &Module) -> BTreeSet<Symbol> {
-    let in_code = module.bodies().flat_map(|(_, body)| References::of(body).addresses.clone());
+    let in_code = module.bodies().flat_map(|(_, body)| BodySummary::of(body).addresses.clone());
     let relocs = module.symbols().data_objects().flat_map(|(_, data)| data.relocs());
     let all = in_code.chain(relocs.map(|reloc| reloc.target));
     all.filter(|&symbol| module.body(symbol).is_some()).collect()

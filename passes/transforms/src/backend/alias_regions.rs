@@ -11,10 +11,11 @@
 //! of ours. One that has regions from its front end keeps exactly those.
 
 use clipo_analysis::{
-    Access, AliasSource, Aliasing, Location, drop_own_regions, has_foreign_regions, own_region,
+    Access, AliasSource, Aliasing, Features, Location, drop_own_regions, has_foreign_regions,
+    own_region,
 };
 use clipo_ir::{FunctionEditor, memflags_mut};
-use clipo_manager::{ALIASING, Notes, PassContext, Transform};
+use clipo_manager::{FunctionPass, FunctionRewrite, Notes, PassContext};
 use cranelift_codegen::ir::Inst;
 use rustc_hash::FxHashMap;
 
@@ -26,14 +27,14 @@ const MAX_REGIONS: u32 = 24;
 #[non_exhaustive]
 pub struct AliasRegions;
 
-impl Transform for AliasRegions {
-    fn run(&self, cx: &mut PassContext<'_>) {
+impl FunctionPass for AliasRegions {
+    fn prepare(&self, cx: &mut PassContext<'_>) -> Option<FunctionRewrite> {
         let source = cx.aliasing();
-        cx.edit_functions(|editor, notes| tag(editor, notes, &*source));
+        Some(Box::new(move |editor, notes| tag(editor, notes, &*source)))
     }
 
-    fn may_use(&self, analysis: &str) -> bool {
-        analysis == ALIASING
+    fn needs(&self) -> Features {
+        Features::ACCESS
     }
 }
 

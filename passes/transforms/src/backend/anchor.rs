@@ -19,11 +19,11 @@
 //! undoes them, so this pass comes last.
 
 use clipo_analysis::{
-    Args, Cfg, Changes, Edge, Loop, block_before, defining_block, destinations,
+    Args, Cfg, Changes, Edge, Features, Loop, block_before, defining_block, destinations,
     for_each_resolved_operand, has_zero, is_pure, opaque_copies, split_edge,
 };
 use clipo_ir::FunctionEditor;
-use clipo_manager::{Notes, PassContext, Transform};
+use clipo_manager::{FunctionPass, FunctionRewrite, Notes, PassContext};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function, InstBuilder, Value, types};
@@ -36,23 +36,21 @@ use super::hoist::{hoist_invariants, is_made_at_each_use, loops_with_invariants}
 #[non_exhaustive]
 pub struct Anchor;
 
-impl Transform for Anchor {
-    fn run(&self, cx: &mut PassContext<'_>) {
-        cx.edit_functions(|editor, notes| {
-            if Cfg::of(editor.body()).has_cycle() {
-                hoist_invariants(editor, notes);
-                test_stepped_counters(editor, notes);
-                pin(editor, notes);
-            }
-        });
+impl FunctionPass for Anchor {
+    fn prepare(&self, _: &mut PassContext<'_>) -> Option<FunctionRewrite> {
+        Some(Box::new(|editor, notes| {
+            hoist_invariants(editor, notes);
+            test_stepped_counters(editor, notes);
+            pin(editor, notes);
+        }))
+    }
+
+    fn needs(&self) -> Features {
+        Features::LOOP
     }
 
     fn changes(&self) -> Changes {
         Changes::CONTROL_FLOW
-    }
-
-    fn may_use(&self, _analysis: &str) -> bool {
-        false
     }
 }
 
@@ -107,7 +105,7 @@ fn used_in_loops(func: &Function, cfg: &Cfg) -> Vec<(Block, Value)> {
 }
 
 /// Keeps Cranelift from seeing the loop `id`, if that has one entrance.
-pub(super) fn hide_loop(editor: &mut FunctionEditor<'_>, cfg: &Cfg, id: Loop, notes: &mut Notes) {
+fn hide_loop(editor: &mut FunctionEditor<'_>, cfg: &Cfg, id: Loop, notes: &mut Notes) {
     let header = cfg.loops().header(id);
     let describe = || format!("kept Cranelift from hoisting out of the loop at {header}");
     if let Some(entrance) =

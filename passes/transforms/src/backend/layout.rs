@@ -13,11 +13,11 @@
 //! costs jumps, and misleads the register allocator, which finds loops from that order.
 
 use clipo_analysis::{
-    Cfg, Changes, Edge, Frequencies, cold_blocks, defining_block, definition, edges_of,
+    Cfg, Changes, Edge, Features, Frequencies, cold_blocks, defining_block, definition, edges_of,
     for_each_resolved_operand, is_pure, set_of, split_edge, terminator,
 };
 use clipo_ir::{Body, FunctionEditor};
-use clipo_manager::{Notes, PassContext, Transform};
+use clipo_manager::{FunctionPass, FunctionRewrite, Notes, PassContext};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::condcodes::{CondCode, FloatCC, IntCC};
 use cranelift_codegen::ir::{
@@ -34,17 +34,17 @@ const ASIDE: f32 = 0.3;
 #[non_exhaustive]
 pub struct Layout;
 
-impl Transform for Layout {
-    fn run(&self, cx: &mut PassContext<'_>) {
-        cx.edit_functions(lay_out);
+impl FunctionPass for Layout {
+    fn prepare(&self, _: &mut PassContext<'_>) -> Option<FunctionRewrite> {
+        Some(Box::new(lay_out))
+    }
+
+    fn needs(&self) -> Features {
+        Features::empty()
     }
 
     fn changes(&self) -> Changes {
         Changes::CONTROL_FLOW
-    }
-
-    fn may_use(&self, _analysis: &str) -> bool {
-        false
     }
 }
 
@@ -56,7 +56,7 @@ fn lay_out(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     }
     let frequencies = Frequencies::of(editor.body());
     let aside = blocks_aside(editor.func(), &cfg, &frequencies);
-    let shared = needed_beyond(editor.body());
+    let mut shared = SharedArguments::default();
     let odds = Odds { cfg: &cfg, frequencies: &frequencies, aside };
     for &block in cfg.order() {
         let branch = terminator(editor.func(), block);
@@ -81,7 +81,7 @@ fn lay_out(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
             // Cranelift would put the moves of such an edge right after the branch.
             let is_critical = edge.index == 0 && cfg.preds(edge.to(editor.func())).len() > 1;
             if (is_critical || is_rare && has_own_work(editor.func(), edge))
-                && !passes_any(editor.func(), edge, &shared)
+                && !shared.is_passed_by(editor.body(), edge)
                 && may("edges split", "gave an edge's arguments a block")
             {
                 let is_exit = cfg
@@ -102,14 +102,14 @@ fn lay_out(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
 pub(super) fn sink_arguments(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     let cfg = Cfg::of(editor.body());
     let frequencies = Frequencies::of(editor.body());
-    let shared = needed_beyond(editor.body());
+    let mut shared = SharedArguments::default();
     for &block in cfg.order() {
         let describe = || "gave an edge's arguments a block".into();
         for edge in edges_of(editor.func(), block) {
             if !edge.leaves_call(editor.func())
                 && frequencies.probability(edge) <= 0.5
                 && has_own_work(editor.func(), edge)
-                && !passes_any(editor.func(), edge, &shared)
+                && !shared.is_passed_by(editor.body(), edge)
                 && notes.rewrite("edges split", editor.symbol(), Some(edge.branch), describe)
             {
                 split_edge(editor, edge);
@@ -210,7 +210,7 @@ fn has_own_work(func: &Function, edge: Edge) -> bool {
     edge.args(func).iter().filter_map(|arg| arg.as_value()).any(is_computed)
 }
 
-/// The pure values that their block computes only for its edges, and that other blocks use too.
+/// The values that their block computes only for its edges, and that other blocks use too.
 /// If such an edge got a block, Cranelift would compute the value on both ways.
 fn needed_beyond(body: &Body) -> EntitySet<Value> {
     let func = body.func();
@@ -227,17 +227,27 @@ fn needed_beyond(body: &Body) -> EntitySet<Value> {
             });
         }
     }
-    let is_worked_out = |&value: &Value| {
-        let maker = func.dfg.value_def(value).unwrap_inst();
-        !within.contains(value) && is_pure(func, maker) && !is_made_at_each_use(func, maker)
-    };
-    set_of(beyond.iter().filter(is_worked_out))
+    set_of(beyond.iter().filter(|&value| !within.contains(value)))
 }
 
-/// Whether `edge` passes one of `values` that its own block defines.
-fn passes_any(func: &Function, edge: Edge, values: &EntitySet<Value>) -> bool {
-    let mut args = edge.each_arg(func).filter_map(|arg| arg.as_value());
-    args.any(|arg| {
-        values.contains(func.dfg.resolve_aliases(arg)) && defining_block(func, arg) == edge.from
-    })
+/// Those values, found when an edge first passes one that may be among them.
+#[derive(Default)]
+struct SharedArguments(Option<EntitySet<Value>>);
+
+impl SharedArguments {
+    /// Whether `edge` passes one that its own block defines.
+    fn is_passed_by(&mut self, body: &Body, edge: Edge) -> bool {
+        let func = body.func();
+        edge.each_arg(func).filter_map(|arg| arg.as_value()).any(|arg| {
+            let arg = func.dfg.resolve_aliases(arg);
+            is_computed_once(func, arg)
+                && defining_block(func, arg) == edge.from
+                && self.0.get_or_insert_with(|| needed_beyond(body)).contains(arg)
+        })
+    }
+}
+
+fn is_computed_once(func: &Function, value: Value) -> bool {
+    let maker = func.dfg.value_def(value).inst();
+    maker.is_some_and(|it| is_pure(func, it) && !is_made_at_each_use(func, it))
 }

@@ -8,8 +8,9 @@
 //! Cranelift joins the two only if the extension is the load's one use and nothing lies between them.
 //! Other uses take the low bits of the wide result, which costs nothing.
 
+use clipo_analysis::Features;
 use clipo_ir::FunctionEditor;
-use clipo_manager::{Notes, PassContext, Transform};
+use clipo_manager::{FunctionPass, FunctionRewrite, Notes, PassContext};
 use cranelift_codegen::ir::{
     Function, Inst, InstBuilder, InstructionData, Opcode, Type, Value, types,
 };
@@ -19,13 +20,13 @@ use cranelift_codegen::ir::{
 #[non_exhaustive]
 pub struct WidenLoads;
 
-impl Transform for WidenLoads {
-    fn run(&self, cx: &mut PassContext<'_>) {
-        cx.edit_functions(widen_loads);
+impl FunctionPass for WidenLoads {
+    fn prepare(&self, _: &mut PassContext<'_>) -> Option<FunctionRewrite> {
+        Some(Box::new(widen_loads))
     }
 
-    fn may_use(&self, _analysis: &str) -> bool {
-        false
+    fn needs(&self) -> Features {
+        Features::ACCESS | Features::EXTENSION
     }
 }
 

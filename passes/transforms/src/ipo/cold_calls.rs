@@ -5,24 +5,24 @@
 //!     call %panic(v1)    =>        call %panic(v1)
 //! ```
 
+use clipo_analysis::Features;
 use clipo_ir::{FunctionAttribute, FunctionEditor};
-use clipo_manager::{Notes, PassContext, Transform};
+use clipo_manager::{FunctionPass, FunctionRewrite, Notes, PassContext};
 
 /// The pass `cold-calls`.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct ColdCalls;
 
-impl Transform for ColdCalls {
-    fn run(&self, cx: &mut PassContext<'_>) {
+impl FunctionPass for ColdCalls {
+    fn prepare(&self, cx: &mut PassContext<'_>) -> Option<FunctionRewrite> {
         let symbols = cx.module().symbols();
-        if symbols.iter().any(|symbol| symbols.has_attribute(symbol, FunctionAttribute::Cold)) {
-            cx.edit_functions(mark);
-        }
+        symbols.iter().find(|&symbol| symbols.has_attribute(symbol, FunctionAttribute::Cold))?;
+        Some(Box::new(mark))
     }
 
-    fn may_use(&self, _analysis: &str) -> bool {
-        false
+    fn needs(&self) -> Features {
+        Features::CALL
     }
 }
 

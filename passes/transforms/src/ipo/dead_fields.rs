@@ -12,7 +12,7 @@ use std::cell::LazyCell;
 
 use clipo_analysis::{Access, is_collector, remove_dead_code};
 use clipo_ir::Symbol;
-use clipo_manager::{ModuleAnalysis, PassContext, Transform};
+use clipo_manager::{PassContext, Transform};
 use clipo_td_dsa::TdDsa;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::Inst;
@@ -63,9 +63,5 @@ impl Transform for DeadFields {
                 remove_dead_code(editor);
             }
         });
-    }
-
-    fn may_use(&self, analysis: &str) -> bool {
-        analysis == TdDsa::NAME
     }
 }

@@ -15,7 +15,7 @@ use clipo_analysis::{
     Base, Changes, Pointer, call_directly, import_callee, returns_twice, split_after,
 };
 use clipo_ir::{Callee, FunctionEditor, Module, Symbol, Symbols};
-use clipo_manager::{CallGraph, ModuleAnalysis, Notes, Options, PassContext, Transform};
+use clipo_manager::{CallGraph, Notes, Options, PassContext, Transform};
 use clipo_td_dsa::{Callees, TdDsa};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::SecondaryMap;
@@ -75,10 +75,6 @@ impl Transform for Devirt {
 
     fn changes(&self) -> Changes {
         Changes::CONTROL_FLOW
-    }
-
-    fn may_use(&self, analysis: &str) -> bool {
-        [CallGraph::NAME, TdDsa::NAME].contains(&analysis)
     }
 }
 

@@ -6,7 +6,7 @@
 //! local function %g: call %g
 //! ```
 
-use clipo_analysis::{References, set_of};
+use clipo_analysis::{BodySummary, set_of};
 use clipo_ir::{Module, Symbol};
 use clipo_manager::{Condensation, PassContext, Transform, map_bodies};
 use cranelift_codegen::entity::SecondaryMap;
@@ -32,16 +32,12 @@ impl Transform for GlobalDce {
             }
         }
     }
-
-    fn may_use(&self, _analysis: &str) -> bool {
-        false
-    }
 }
 
 fn dead_groups(module: &Module) -> Condensation {
     let symbols = module.symbols();
     let mut in_code = SecondaryMap::new();
-    for (function, named) in map_bodies(module, symbols.functions(), |_, it| References::of(it)) {
+    for (function, named) in map_bodies(module, symbols.functions(), |_, it| BodySummary::of(it)) {
         in_code[function] = Some(named);
     }
     let used_by = |user: Symbol| {

@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use clipo_analysis::{Access, remove_dead_code};
 use clipo_ir::{Body, DataObject, Module, Symbol};
-use clipo_manager::{ModuleAnalysis, PassContext, Transform};
+use clipo_manager::{PassContext, Transform};
 use clipo_td_dsa::TdDsa;
 use clipo_trouts::{Site, Trouts, Use, UseKind, Users};
 use cranelift_codegen::entity::SecondaryMap;
@@ -40,10 +40,6 @@ impl Transform for GlobalOpt {
                 editor.make_readonly(data);
             }
         }
-    }
-
-    fn may_use(&self, analysis: &str) -> bool {
-        [Trouts::NAME, TdDsa::NAME].contains(&analysis)
     }
 }
 

@@ -4,7 +4,7 @@
 //! object alive.
 
 use clipo_analysis::{
-    Access, Arithmetic, Base, Pointer, References, constant_bits, has_model, is_collector,
+    Access, Arithmetic, Base, Features, Pointer, constant_bits, has_model, is_collector,
     is_library_data, is_standalone,
 };
 use clipo_ir::{Body, Module, Symbols};
@@ -19,7 +19,7 @@ pub(super) fn may_be_scanned(module: &Module) -> bool {
     };
     symbols.iter().any(|symbol| is_collector(symbols, symbol) || is_way_in(symbol))
         || !is_standalone(symbols)
-            && module.bodies().any(|(_, body)| References::of(body).calls_indirectly)
+            && module.bodies().any(|(_, body)| Features::INDIRECT_CALL.are_in(body))
 }
 
 /// Whether `store` writes a null pointer, as one does to let go of an object.

@@ -14,10 +14,10 @@
 //! depth of loops, gives the registers to the common path.
 
 use clipo_analysis::{
-    Cfg, Changes, Duplicates, Edge, Frequencies, Loop, block_before, edges_of, terminator,
+    Cfg, Changes, Duplicates, Edge, Features, Frequencies, Loop, block_before, edges_of, terminator,
 };
 use clipo_ir::FunctionEditor;
-use clipo_manager::{Notes, PassContext, Transform};
+use clipo_manager::{FunctionPass, FunctionRewrite, Notes, PassContext};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Function, Opcode};
 
@@ -35,21 +35,21 @@ const LEAST_RATIO: usize = 3;
 #[non_exhaustive]
 pub struct HotPaths;
 
-impl Transform for HotPaths {
-    fn run(&self, cx: &mut PassContext<'_>) {
-        cx.edit_functions(|editor, notes| {
+impl FunctionPass for HotPaths {
+    fn prepare(&self, _: &mut PassContext<'_>) -> Option<FunctionRewrite> {
+        Some(Box::new(|editor, notes| {
             if separate_paths(editor, notes) {
                 simplify(editor, 1, notes);
             }
-        });
+        }))
+    }
+
+    fn needs(&self) -> Features {
+        Features::LOOP
     }
 
     fn changes(&self) -> Changes {
         Changes::CONTROL_FLOW | Changes::VALUES
-    }
-
-    fn may_use(&self, _analysis: &str) -> bool {
-        false
     }
 }
 

@@ -10,9 +10,9 @@
 //!
 //! That saves a jump on each trip, and makes the body the header, whose loads then surely run.
 
-use clipo_analysis::{Cfg, Changes, Duplicates, Edge, Loop, edges_of};
+use clipo_analysis::{Cfg, Changes, Duplicates, Edge, Features, Loop, edges_of};
 use clipo_ir::FunctionEditor;
-use clipo_manager::{Notes, PassContext, Transform};
+use clipo_manager::{FunctionPass, FunctionRewrite, Notes, PassContext};
 use cranelift_codegen::ir::{Function, Opcode, types};
 use smallvec::SmallVec;
 
@@ -30,21 +30,21 @@ const MAX_DEPTH: u32 = 32;
 #[non_exhaustive]
 pub struct Rotate;
 
-impl Transform for Rotate {
-    fn run(&self, cx: &mut PassContext<'_>) {
-        cx.edit_functions(|editor, notes| {
+impl FunctionPass for Rotate {
+    fn prepare(&self, _: &mut PassContext<'_>) -> Option<FunctionRewrite> {
+        Some(Box::new(|editor, notes| {
             if rotate_loops(editor, notes) {
                 merge_blocks(editor, notes);
             }
-        });
+        }))
+    }
+
+    fn needs(&self) -> Features {
+        Features::LOOP
     }
 
     fn changes(&self) -> Changes {
         Changes::CONTROL_FLOW | Changes::VALUES
-    }
-
-    fn may_use(&self, _analysis: &str) -> bool {
-        false
     }
 }
 

@@ -8,9 +8,11 @@
 //!     return v3
 //! ```
 
-use clipo_analysis::{Args, Changes, Edge, drop_all_regions, remove_dead_code};
+use clipo_analysis::{
+    Args, BodySummary, Changes, Edge, Features, drop_all_regions, remove_dead_code,
+};
 use clipo_ir::{Assumption, Callee, FunctionEditor};
-use clipo_manager::{Notes, PassContext, Transform};
+use clipo_manager::{FunctionPass, FunctionRewrite, Notes, PassContext};
 use cranelift_codegen::compat::stack_limit;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::{
@@ -25,17 +27,17 @@ type Values = SmallVec<[Value; 8]>;
 #[non_exhaustive]
 pub struct TailRecursion;
 
-impl Transform for TailRecursion {
-    fn run(&self, cx: &mut PassContext<'_>) {
-        cx.edit_functions(eliminate);
+impl FunctionPass for TailRecursion {
+    fn prepare(&self, _: &mut PassContext<'_>) -> Option<FunctionRewrite> {
+        Some(Box::new(eliminate))
+    }
+
+    fn needs(&self) -> Features {
+        Features::CALL
     }
 
     fn changes(&self) -> Changes {
         Changes::CONTROL_FLOW | Changes::FRAME | Changes::ACCESSES
-    }
-
-    fn may_use(&self, _analysis: &str) -> bool {
-        false
     }
 }
 
@@ -43,6 +45,9 @@ fn eliminate(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     let body = editor.body();
     let func = editor.func();
     let symbol = editor.symbol();
+    if !BodySummary::of(body).callees.contains(&symbol) {
+        return;
+    }
     let calls_itself = |&inst: &Inst| {
         body.call(inst).is_some_and(|call| {
             call.callee == Callee::Direct(symbol)

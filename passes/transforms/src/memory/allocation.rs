@@ -1,9 +1,10 @@
 //! Small allocations of a fixed size, and the slots that take their place.
 
 use clipo_analysis::{
-    Base, Cfg, LibraryCall, Pointer, drop_facts_of_objects, int_constant, padded_size,
+    Base, Cfg, LibraryCall, Pointer, drop_facts_of_objects, imports_that, int_constant, padded_size,
 };
-use clipo_ir::{Body, Contents, FunctionEditor, Symbols};
+use clipo_ir::{Body, Contents, Effect, FunctionEditor, Symbol, Symbols};
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{
     Inst, InstBuilder, MemFlagsData, Opcode, StackSlotData, StackSlotKind, Value, types,
 };
@@ -98,4 +99,9 @@ impl Allocation {
         }
         editor.remove_inst(self.call);
     }
+}
+
+/// The imports whose models say that they allocate.
+pub(super) fn allocators(symbols: &Symbols) -> EntitySet<Symbol> {
+    imports_that(symbols, |effect| matches!(effect, Effect::Allocates(_)))
 }

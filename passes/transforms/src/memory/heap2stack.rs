@@ -14,15 +14,15 @@
 
 use std::sync::Arc;
 
-use clipo_analysis::{AliasSource, Aliasing, Cfg, Changes, Location, ModRef, set_of};
+use clipo_analysis::{AliasSource, Aliasing, Cfg, Changes, Features, Location, ModRef, set_of};
 use clipo_ir::{Body, FunctionEditor, Symbols};
 use clipo_manager::{
-    ALIASING, CallGraph, FrameLimits, ModuleAnalysis, Notes, PassContext, Transform, map_bodies,
+    CallGraph, FrameLimits, FunctionPass, FunctionRewrite, Notes, PassContext, map_bodies,
 };
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value, ValueDef};
 
-use super::allocation::{Allocation, MAX_FRAME_GROWTH};
+use super::allocation::{Allocation, MAX_FRAME_GROWTH, allocators};
 
 /// How many allocations of a function are looked at, since each costs a sweep over it.
 const MAX_CANDIDATES: usize = 32;
@@ -32,34 +32,35 @@ const MAX_CANDIDATES: usize = 32;
 #[non_exhaustive]
 pub struct HeapToStack;
 
-impl Transform for HeapToStack {
-    fn run(&self, cx: &mut PassContext<'_>) {
+impl FunctionPass for HeapToStack {
+    fn prepare(&self, cx: &mut PassContext<'_>) -> Option<FunctionRewrite> {
         let calls = cx.analysis::<CallGraph>();
         let symbols = cx.module().symbols();
+        let allocators = allocators(symbols);
         let importers = (symbols.functions())
-            .filter(|&f| calls.callees(f).iter().any(|&callee| symbols.is_import(callee)));
+            .filter(|&f| calls.callees(f).iter().any(|&callee| allocators.contains(callee)));
         let scans = map_bodies(cx.module(), importers, |_, body| {
             body.insts().any(|inst| Allocation::of(symbols, body, inst).is_some())
         });
         let allocating = set_of(scans.into_iter().filter_map(|(f, does)| does.then_some(f)));
         if allocating.is_empty() {
-            return;
+            return None;
         }
         let frames = FrameLimits::new(cx.module(), &calls);
         let source = cx.aliasing();
-        cx.edit_functions(|editor, notes| {
+        Some(Box::new(move |editor, notes| {
             if allocating.contains(editor.symbol()) {
                 promote_all(editor, notes, &*source, frames.room(editor).min(MAX_FRAME_GROWTH));
             }
-        });
+        }))
+    }
+
+    fn needs(&self) -> Features {
+        Features::CALL
     }
 
     fn changes(&self) -> Changes {
         Changes::FRAME | Changes::VALUES | Changes::ACCESSES
-    }
-
-    fn may_use(&self, analysis: &str) -> bool {
-        [CallGraph::NAME, ALIASING].contains(&analysis)
     }
 }
 

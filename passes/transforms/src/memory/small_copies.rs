@@ -6,10 +6,11 @@
 //! ```
 
 use clipo_analysis::{
-    Changes, Pieces, Source, Transfer, constant_bits, has_foreign_regions, pieces,
+    BodySummary, Changes, Features, Pieces, Source, Transfer, constant_bits, has_foreign_regions,
+    imports_that, pieces,
 };
-use clipo_ir::FunctionEditor;
-use clipo_manager::{Notes, PassContext, Transform};
+use clipo_ir::{Effect, FunctionEditor};
+use clipo_manager::{FunctionPass, FunctionRewrite, Notes, PassContext};
 use cranelift_codegen::ir::types;
 
 /// The most loads or stores that are better than a call.
@@ -22,17 +23,24 @@ const MAX_SCALAR_LENGTH: u32 = 32;
 #[non_exhaustive]
 pub struct SmallCopies;
 
-impl Transform for SmallCopies {
-    fn run(&self, cx: &mut PassContext<'_>) {
-        cx.edit_functions(|editor, notes| expand_small_copies(editor, Width::Vectors, notes));
+impl FunctionPass for SmallCopies {
+    fn prepare(&self, cx: &mut PassContext<'_>) -> Option<FunctionRewrite> {
+        let is_transfer = |effect: &Effect| matches!(effect, Effect::Copies(_) | Effect::Fills(_));
+        let transfers = imports_that(cx.module().symbols(), is_transfer);
+        transfers.iter().next()?;
+        Some(Box::new(move |editor, notes| {
+            if BodySummary::of(editor.body()).calls_any(&transfers) {
+                expand_small_copies(editor, Width::Vectors, notes);
+            }
+        }))
+    }
+
+    fn needs(&self) -> Features {
+        Features::CALL
     }
 
     fn changes(&self) -> Changes {
         Changes::VALUES | Changes::ACCESSES
-    }
-
-    fn may_use(&self, _analysis: &str) -> bool {
-        false
     }
 }
 
@@ -53,6 +61,10 @@ pub(crate) fn expand_small_copies(
 ) {
     let symbols = editor.symbols();
     let body = editor.body();
+    // Most functions call no import at all.
+    if !body.declared_symbols().any(|symbol| symbols.is_import(symbol)) {
+        return;
+    }
     let transfers: Vec<_> =
         body.insts().filter_map(|inst| Transfer::of(symbols, body, inst)).collect();
     let word = symbols.target().pointer_type();

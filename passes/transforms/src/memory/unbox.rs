@@ -13,13 +13,14 @@
 //! this needs no pointer analysis. A block that only another one held is found in the next round.
 
 use clipo_analysis::{
-    Access, Changes, Place, Places, PointerUse, Role, drop_unused_slots, find_insts,
+    Access, BodySummary, Changes, Features, Place, Places, PointerUse, Role, drop_unused_slots,
+    find_insts,
 };
 use clipo_ir::{Body, FunctionEditor, Symbols};
-use clipo_manager::{Notes, PassContext, Transform};
+use clipo_manager::{FunctionPass, FunctionRewrite, Notes, PassContext};
 use cranelift_codegen::ir::{Inst, types};
 
-use super::allocation::{Allocation, MAX_FRAME_GROWTH};
+use super::allocation::{Allocation, MAX_FRAME_GROWTH, allocators};
 use super::sroa::{is_plain_access, mixes_well, promote_and_simplify};
 
 /// How deep blocks may be nested in each other.
@@ -30,9 +31,14 @@ const MAX_ROUNDS: usize = 4;
 #[non_exhaustive]
 pub struct Unbox;
 
-impl Transform for Unbox {
-    fn run(&self, cx: &mut PassContext<'_>) {
-        cx.edit_functions(|editor, notes| {
+impl FunctionPass for Unbox {
+    fn prepare(&self, cx: &mut PassContext<'_>) -> Option<FunctionRewrite> {
+        let allocators = allocators(cx.module().symbols());
+        allocators.iter().next()?;
+        Some(Box::new(move |editor, notes| {
+            if !BodySummary::of(editor.body()).calls_any(&allocators) {
+                return;
+            }
             let mut room = MAX_FRAME_GROWTH;
             for _ in 0..MAX_ROUNDS {
                 let blocks = private_blocks(editor.symbols(), editor.body());
@@ -40,15 +46,15 @@ impl Transform for Unbox {
                     break;
                 }
             }
-        });
+        }))
+    }
+
+    fn needs(&self) -> Features {
+        Features::CALL
     }
 
     fn changes(&self) -> Changes {
         Changes::CONTROL_FLOW | Changes::FRAME | Changes::VALUES | Changes::ACCESSES
-    }
-
-    fn may_use(&self, _analysis: &str) -> bool {
-        false
     }
 }
 

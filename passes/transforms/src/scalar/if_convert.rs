@@ -11,11 +11,11 @@
 //! branch that is easy to predict stays, if the `select` would lengthen a chain from trip to trip.
 
 use clipo_analysis::{
-    Args, Cfg, Changes, Edge, Frequencies, definition, edges_of, is_pure, is_word,
+    Args, Cfg, Changes, Edge, Features, Frequencies, definition, edges_of, is_pure, is_word,
     replace_with_jump, size_of,
 };
 use clipo_ir::FunctionEditor;
-use clipo_manager::{Notes, PassContext, Transform};
+use clipo_manager::{FunctionPass, FunctionRewrite, Notes, PassContext};
 use cranelift_codegen::ir::{
     Block, BlockArg, Function, Inst, InstBuilder, InstructionData, Opcode, Value, ValueDef,
 };
@@ -37,21 +37,21 @@ const MAX_SEARCHED: usize = 16;
 #[non_exhaustive]
 pub struct IfConvert;
 
-impl Transform for IfConvert {
-    fn run(&self, cx: &mut PassContext<'_>) {
-        cx.edit_functions(|editor, notes| {
+impl FunctionPass for IfConvert {
+    fn prepare(&self, _: &mut PassContext<'_>) -> Option<FunctionRewrite> {
+        Some(Box::new(|editor, notes| {
             if convert_all(editor, notes) {
                 merge_blocks(editor, notes);
             }
-        });
+        }))
+    }
+
+    fn needs(&self) -> Features {
+        Features::BRANCH
     }
 
     fn changes(&self) -> Changes {
         Changes::CONTROL_FLOW | Changes::VALUES
-    }
-
-    fn may_use(&self, _analysis: &str) -> bool {
-        false
     }
 }
 
@@ -152,7 +152,8 @@ fn depends_on(func: &Function, mut values: Vec<Value>, header: Block) -> bool {
 
 fn convert_all(editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> bool {
     let cfg = Cfg::of(editor.body());
-    let frequencies = Frequencies::of(editor.body());
+    // Few branches come so far. The first that does is before any edit.
+    let mut frequencies = None;
     let mut changed = false;
     // In postorder an inner diamond is converted first, and may then be the arm of an outer one.
     for &block in cfg.order().iter().rev() {
@@ -170,7 +171,13 @@ fn convert_all(editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> bool {
             || differing().count() as u32 + work().map(|inst| size_of(func, inst)).sum::<u32>()
                 > MAX_COST
             || !differing().all(|(&arg, _)| is_selectable(func, arg))
-            || is_better_predicted(func, &cfg, &frequencies, first, [&then, &otherwise])
+            || is_better_predicted(
+                func,
+                &cfg,
+                frequencies.get_or_insert_with(|| Frequencies::of(editor.body())),
+                first,
+                [&then, &otherwise],
+            )
             || !notes.rewrite("branches converted", editor.symbol(), Some(first.branch), describe)
         {
             continue;

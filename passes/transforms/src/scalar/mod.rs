@@ -4,5 +4,4 @@ mod if_convert;
 mod simplify;
 
 pub use if_convert::IfConvert;
-pub(crate) use simplify::bypass_blocks;
 pub use simplify::{Simplify, merge_blocks, simplify};

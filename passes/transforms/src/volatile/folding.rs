@@ -10,6 +10,20 @@ use cranelift_codegen::ir::{Opcode, Value, ValueDef};
 const MAX_DEPTH: u32 = 4;
 
 #[derive(Clone, Copy)]
+pub(super) struct Address {
+    parts: AffineAddress,
+    /// It is a constant distance from something that nothing else will be found to equal.
+    is_opaque: bool,
+}
+
+impl Address {
+    pub(super) fn may_equal(&self, other: &Self) -> bool {
+        let distance = self.parts.distance_to(other.parts);
+        distance.map_or(!self.is_opaque || !other.is_opaque, |distance| distance == 0)
+    }
+}
+
+#[derive(Clone, Copy)]
 pub(super) struct Folding<'a> {
     pub(super) symbols: &'a Symbols,
     pub(super) body: &'a Body,
@@ -17,17 +31,14 @@ pub(super) struct Folding<'a> {
 }
 
 impl Folding<'_> {
-    /// Whether two accesses with one offset may come to have one address.
-    pub(super) fn may_share_address(self, a: &Access, b: &Access) -> bool {
-        if a.address == b.address {
-            return true;
-        }
-        let [a, b] = [a, b].map(|it| AffineAddress::of(self.body, it.address, 0));
-        let is_opaque = |address: AffineAddress| match address.fixed_base() {
+    /// Takes the address of `access` apart, for comparing.
+    pub(super) fn address_of(self, access: &Access) -> Address {
+        let parts = AffineAddress::of(self.body, access.address, 0);
+        let is_opaque = match parts.fixed_base() {
             Some(Base::Value(value)) => self.is_opaque(value),
             base => base.is_some(),
         };
-        a.distance_to(b).map_or_else(|| !is_opaque(a) || !is_opaque(b), |distance| distance == 0)
+        Address { parts, is_opaque }
     }
 
     /// Whether `stored` may turn out to be `held`, which an earlier access has loaded or stored.

@@ -15,18 +15,18 @@
 //! The same keeps Cranelift from a mistake in deleting dead stores, which rewrites could lead it into.
 //! The manager runs this pass after every pipeline that changed something.
 
-use std::cell::LazyCell;
+use std::cell::{LazyCell, OnceCell};
 
 use clipo_analysis::{
-    Access, AffineAddress, Base, Cfg, Role, Visibility, definition, is_tested_for_change, low_bits,
-    slots_used, visibility_of,
+    Access, AffineAddress, Base, Cfg, Features, Role, Visibility, definition, is_tested_for_change,
+    low_bits, slots_used, visibility_of,
 };
 use clipo_ir::FunctionEditor;
-use clipo_manager::{Notes, PassContext, Transform};
+use clipo_manager::{FunctionPass, FunctionRewrite, Notes, PassContext};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, InstructionData, Value};
 
-use super::folding::Folding;
+use super::folding::{Address, Folding};
 
 /// How many earlier accesses are searched for a twin. Beyond them there is taken to be one.
 const MAX_STEPS: usize = 256;
@@ -36,27 +36,24 @@ const MAX_STEPS: usize = 256;
 #[non_exhaustive]
 pub struct KeepVolatile;
 
-impl Transform for KeepVolatile {
-    fn run(&self, cx: &mut PassContext<'_>) {
-        cx.edit_functions(|editor, notes| {
-            keep_apart_if_changed(editor, notes);
+impl FunctionPass for KeepVolatile {
+    fn prepare(&self, _: &mut PassContext<'_>) -> Option<FunctionRewrite> {
+        Some(Box::new(|editor, notes| {
+            keep_apart(editor, notes);
             crate::backend::hide_unaligned_loads(editor);
-        });
+        }))
     }
 
-    fn may_use(&self, _analysis: &str) -> bool {
-        false
+    fn needs(&self) -> Features {
+        Features::empty()
     }
 }
 
 /// Runs the pass on one function, unless that is still as the front end gave it.
-pub(super) fn keep_apart_if_changed(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
-    if editor.body().revision() > 0 {
-        keep_apart(editor, notes);
+pub(super) fn keep_apart(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
+    if editor.body().revision() == 0 {
+        return;
     }
-}
-
-pub(crate) fn keep_apart(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     let links = link_accesses(editor);
     let mut offset = links.iter().map(|link| link.access.offset).fold(0, i64::min);
     for link in &links {
@@ -89,6 +86,7 @@ enum Spelling {
 /// An access, linked to the nearest one that dominates it with no fence between them.
 struct Link {
     access: Access,
+    address: OnceCell<Address>,
     block: Block,
     /// How many cycles start in this block and in those before it, in reverse postorder.
     cycles_so_far: u32,
@@ -114,8 +112,9 @@ fn link_accesses(editor: &FunctionEditor<'_>) -> Vec<Link> {
         }
     };
     let folding = Folding { symbols, body, cfg: &cfg };
-    let mut links = Vec::<Link>::new();
-    let mut last_in = SecondaryMap::<Block, Option<u32>>::with_capacity(func.dfg.num_blocks());
+    let mut links = Vec::<Link>::with_capacity(func.dfg.num_insts() / 8);
+    let mut last_in = SecondaryMap::<Block, Option<u32>>::new();
+    last_in.resize(func.dfg.num_blocks());
     let mut cycles_so_far = 0;
     for &block in cfg.order() {
         cycles_so_far += u32::from(cfg.starts_cycle(block));
@@ -130,6 +129,7 @@ fn link_accesses(editor: &FunctionEditor<'_>) -> Vec<Link> {
                 Some(access) if !access.is_atomic => {
                     let mut link = Link {
                         access,
+                        address: OnceCell::new(),
                         block,
                         cycles_so_far,
                         previous,
@@ -170,7 +170,8 @@ impl Link {
             let is_fence = region.is_none() || region == own.flags.alias_region();
             next = twin.previous.filter(|_| !(twin.is_lasting_store && is_fence));
             if (other.offset, other.size) != (own.offset, own.size)
-                || !folding.may_share_address(&other, &own)
+                || other.address != own.address
+                    && !twin.address(folding).may_equal(self.address(folding))
             {
                 continue;
             }
@@ -194,6 +195,10 @@ impl Link {
         self.is_lasting_store = false;
         let is_safe = *class == Visibility::Private && (own.reads() || !folding.cfg.has_cycle());
         if next.is_none() || is_safe { Spelling::AsItIs } else { Spelling::OfItsOwn }
+    }
+
+    fn address(&self, folding: Folding<'_>) -> &Address {
+        self.address.get_or_init(|| folding.address_of(&self.access))
     }
 
     fn allows_merge(&self, twin: &Link, class: Visibility, folding: Folding<'_>) -> bool {

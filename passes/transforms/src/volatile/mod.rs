@@ -10,5 +10,4 @@ mod redundant;
 mod spare_loads;
 
 pub use keep_volatile::KeepVolatile;
-pub(crate) use keep_volatile::keep_apart;
 pub use spare_loads::SpareLoads;

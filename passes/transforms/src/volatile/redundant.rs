@@ -4,19 +4,20 @@
 
 use clipo_analysis::{Access, Cfg, is_pure};
 use clipo_ir::Body;
-use cranelift_codegen::compat::TRAPS_ARE_FENCES;
+use cranelift_codegen::compat::{DELETES_DEAD_STORES, TRAPS_ARE_FENCES};
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{
     AliasRegion, Block, Endianness, Function, Inst, InstructionData, Opcode, Type, Value,
 };
-use rustc_hash::{FxHashMap, FxHashSet};
-use smallvec::SmallVec;
+use rustc_hash::FxHashMap;
 
 /// How many instructions deep two addresses are compared.
 const MAX_DEPTH: u32 = 6;
 /// For how many alias regions loads are followed.
 const MAX_REGIONS: usize = 12;
+/// How many earlier accesses one is compared with.
+const MAX_STEPS: usize = 256;
 
 /// Those accesses of one function.
 #[derive(Default)]
@@ -34,6 +35,8 @@ impl Redundant {
         let mut search = Search {
             func,
             cfg: &cfg,
+            versions: Vec::new(),
+            known: Vec::new(),
             numbers: SecondaryMap::new(),
             expressions: FxHashMap::default(),
             found: Self::default(),
@@ -44,19 +47,29 @@ impl Redundant {
     }
 }
 
-/// What has last changed the memory of a region.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-enum Version {
-    #[default]
-    Entry,
-    After(Inst),
-    /// Known only within this block, as where paths disagree. Whether Cranelift carries that further
-    /// depends on the order of its worklist.
-    Local(Block),
+/// The memory of a region between one change and the next.
+#[derive(Clone, Copy, Default)]
+struct Version {
+    /// The newest of its [`Known`] values.
+    newest: Option<u32>,
+    /// A bit for the offset of each, which spares most searches.
+    offsets: u64,
+    /// It is known only within one block, as where paths disagree. Whether Cranelift carries that
+    /// further depends on the order of its worklist.
+    is_local: bool,
+}
+
+/// What a version holds at one place.
+#[derive(Clone, Copy)]
+struct Known {
+    place: Place,
+    value: Value,
+    block: Block,
+    older: Option<u32>,
 }
 
 /// What two accesses must have in common, besides a [`Version`].
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 struct Place {
     address: Value,
     offset: i64,
@@ -64,9 +77,17 @@ struct Place {
     endianness: Option<Endianness>,
 }
 
+impl Place {
+    fn bit(&self) -> u64 {
+        1 << (self.offset.wrapping_mul(0x9e37_79b9) >> 16 & 63)
+    }
+}
+
 struct Search<'a> {
     func: &'a Function,
     cfg: &'a Cfg,
+    versions: Vec<Version>,
+    known: Vec<Known>,
     /// For each value that was asked about, the first that is known to equal it.
     numbers: SecondaryMap<Value, PackedOption<Value>>,
     expressions: FxHashMap<(InstructionData, Type), Value>,
@@ -75,72 +96,100 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn run(&mut self, region: Option<AliasRegion>) {
-        let (func, cfg) = (self.func, self.cfg);
+        let func = self.func;
         let changing_loops = self.loops_that_change(region);
-        let mut at_end = SecondaryMap::<Block, Version>::with_capacity(func.dfg.num_blocks());
-        let mut at_hand = FxHashMap::<(Version, Place), (Block, Value)>::default();
-        let mut shapes = FxHashSet::default();
+        let mut at_end = SecondaryMap::<Block, usize>::new();
+        at_end.resize(func.dfg.num_blocks());
         for &block in self.cfg.order() {
             let mut version = self.at_start(block, &at_end, &changing_loops);
-            let mut doubtful = None;
             // The last store, while nothing since could have seen it.
             let mut unseen: Option<Access> = None;
             for inst in func.layout.block_insts(block) {
                 let before = version;
                 if changes(func, inst, region) {
-                    version = Version::After(inst);
+                    version = self.new_version(false);
                 }
                 let Some(access) = Access::of(func, inst) else {
-                    unseen = unseen.filter(|_| is_pure(func, inst));
+                    // To Cranelift the flags of a `bitcast` say that it may trap.
+                    let is_bitcast = || func.dfg.insts[inst].opcode() == Opcode::Bitcast;
+                    unseen = unseen.filter(|_| is_pure(func, inst) && !is_bitcast());
                     continue;
                 };
                 let previous = unseen.take();
+                let is_own = !access.is_atomic && access.flags.alias_region() == region;
+                let place = self.place_of(inst, access).filter(|_| is_own);
                 // Cranelift deletes a store of what is there already, and later blocks then match nothing.
-                let is_new = shapes.insert((access.offset, access.size));
-                if !is_new && access.writes() && version == Version::After(inst) {
-                    doubtful = Some(version);
+                if access.writes() && version != before {
+                    let offsets = self.versions[before].offsets;
+                    self.versions[version].is_local =
+                        place.is_none_or(|(place, _)| offsets & place.bit() != 0);
                 }
-                if access.is_atomic || access.flags.alias_region() != region {
+                let Some((place, value)) = place else { continue };
+                let held = self.look_up(before, place, block);
+                if access.reads()
+                    && let Some(held) = held
+                {
+                    self.numbers[value] = self.number(held, MAX_DEPTH).into();
+                    self.found.loads.push((inst, held));
                     continue;
-                }
-                let Some((place, value)) = self.place_of(inst, access) else { continue };
-                let dominates = |home| cfg.dominators().dominates(home, block);
-                if access.writes() {
-                    if let Some(dead) = previous.filter(|it| self.is_overwritten(it, &access)) {
-                        self.found.stores.push(dead.inst);
-                    } else if let Some(&(home, held)) = at_hand.get(&(before, place))
-                        && dominates(home)
-                        && self.number(held, MAX_DEPTH) == self.number(value, MAX_DEPTH)
-                    {
-                        self.found.stores.push(inst);
-                        at_hand.insert((version, place), (block, value));
-                        continue;
-                    }
+                } else if let Some(dead) = previous.filter(|it| self.is_overwritten(it, &access)) {
+                    self.found.stores.push(dead.inst);
+                    unseen = Some(access);
+                } else if held.is_some_and(|held| self.are_equal(held, value)) {
+                    self.found.stores.push(inst);
+                } else if access.writes() {
                     unseen = Some(access);
                 }
-                let (home, earlier) = at_hand.entry((version, place)).or_insert((block, value));
-                if *home != block && !dominates(*home) {
-                    (*home, *earlier) = (block, value);
-                } else if *earlier != value {
-                    self.numbers[value] = self.number(*earlier, MAX_DEPTH).into();
-                    self.found.loads.push((inst, *earlier));
-                }
+                let Version { newest, offsets, .. } = &mut self.versions[version];
+                let older = newest.replace(self.known.len() as u32);
+                *offsets |= place.bit();
+                self.known.push(Known { place, value, block, older });
             }
-            at_end[block] = if doubtful == Some(version) { Version::Local(block) } else { version };
+            at_end[block] = version;
         }
     }
 
+    fn new_version(&mut self, is_local: bool) -> usize {
+        self.versions.push(Version { is_local, ..Version::default() });
+        self.versions.len() - 1
+    }
+
+    /// What `version` is known to hold at `place` in `block`.
+    fn look_up(&mut self, version: usize, place: Place, block: Block) -> Option<Value> {
+        let Version { newest, offsets, .. } = self.versions[version];
+        let mut next = newest.filter(|_| offsets & place.bit() != 0);
+        for _ in 0..MAX_STEPS {
+            let Known { place: other, value, block: home, older } = self.known[next? as usize];
+            let shape = |it: Place| (it.offset, it.reader, it.endianness);
+            if shape(other) == shape(place)
+                && self.are_equal(other.address, place.address)
+                && (home == block || self.cfg.dominators().dominates(home, block))
+            {
+                return Some(value);
+            }
+            next = older;
+        }
+        None
+    }
+
+    fn are_equal(&mut self, a: Value, b: Value) -> bool {
+        a == b || self.number(a, MAX_DEPTH) == self.number(b, MAX_DEPTH)
+    }
+
     fn is_overwritten(&mut self, earlier: &Access, later: &Access) -> bool {
-        let shape = |it: &Access| (it.offset, it.ty, it.flags);
-        shape(earlier) == shape(later)
-            && self.number(earlier.address, MAX_DEPTH) == self.number(later.address, MAX_DEPTH)
+        let dfg = &self.func.dfg;
+        let shape = |it: &Access| (it.offset, it.ty, dfg.ctrl_typevar(it.inst), it.flags);
+        DELETES_DEAD_STORES
+            && later.writes()
+            && shape(earlier) == shape(later)
+            && self.are_equal(earlier.address, later.address)
     }
 
     /// The headers of the loops in which something changes the memory of `region`.
     fn loops_that_change(&self, region: Option<AliasRegion>) -> EntitySet<Block> {
         let loops = self.cfg.loops();
         let mut headers = EntitySet::new();
-        for &block in self.cfg.order() {
+        for &block in self.cfg.order().iter().filter(|_| self.cfg.has_cycle()) {
             let mut insts = self.func.layout.block_insts(block);
             let mut next = loops.innermost(block);
             next = next.filter(|&id| !headers.contains(loops.header(id)));
@@ -153,29 +202,27 @@ impl Search<'_> {
     }
 
     fn at_start(
-        &self,
+        &mut self,
         block: Block,
-        at_end: &SecondaryMap<Block, Version>,
+        at_end: &SecondaryMap<Block, usize>,
         changing_loops: &EntitySet<Block>,
-    ) -> Version {
+    ) -> usize {
         let cfg = self.cfg;
-        let (forward, back): (SmallVec<[_; 4]>, SmallVec<[_; 4]>) = cfg
-            .preds(block)
-            .iter()
-            .map(|it| it.from)
-            .partition(|&it| cfg.rank(it) < cfg.rank(block));
-        let Some(version) = forward.first().map(|&from| at_end[from]) else {
-            return Version::Entry;
+        let is_forward = |from| cfg.rank(from) < cfg.rank(block);
+        let mut sources = cfg.preds(block).iter().map(|edge| edge.from);
+        let Some(version) = sources.clone().find(|&it| is_forward(it)).map(|it| at_end[it]) else {
+            return self.new_version(false);
         };
-        let is_agreed = !matches!(version, Version::Local(_))
-            && forward.iter().all(|&from| at_end[from] == version)
-            && !changing_loops.contains(block)
-            && back.iter().all(|&from| cfg.dominators().dominates(block, from));
-        if is_agreed { version } else { Version::Local(block) }
+        let agrees = |from| match is_forward(from) {
+            true => at_end[from] == version,
+            false => !changing_loops.contains(block) && cfg.dominators().dominates(block, from),
+        };
+        let is_agreed = !self.versions[version].is_local && sources.all(agrees);
+        if is_agreed { version } else { self.new_version(true) }
     }
 
     /// The place of `access`, with the value that a load of it then gives.
-    fn place_of(&mut self, inst: Inst, access: Access) -> Option<(Place, Value)> {
+    fn place_of(&self, inst: Inst, access: Access) -> Option<(Place, Value)> {
         let dfg = &self.func.dfg;
         let (opcode, value) = match dfg.insts[inst].opcode() {
             // It counts as pure, and is not recorded.
@@ -184,7 +231,7 @@ impl Search<'_> {
             opcode => (opcode, access.loaded?),
         };
         let place = Place {
-            address: self.number(access.address, MAX_DEPTH),
+            address: access.address,
             offset: access.offset,
             reader: (opcode, dfg.value_type(value)),
             endianness: access.flags.explicit_endianness(),

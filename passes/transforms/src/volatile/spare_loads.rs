@@ -7,11 +7,11 @@
 //!
 //! After other rewrites nothing could tell them from those that a device may count, and they would stay.
 
-use clipo_analysis::Changes;
+use clipo_analysis::{Changes, Features};
 use clipo_ir::FunctionEditor;
-use clipo_manager::{Notes, PassContext, Transform};
+use clipo_manager::{FunctionPass, FunctionRewrite, Notes, PassContext};
 
-use super::keep_volatile::keep_apart_if_changed;
+use super::keep_volatile::keep_apart;
 use super::redundant::Redundant;
 
 /// The pass `spare-loads`.
@@ -19,25 +19,26 @@ use super::redundant::Redundant;
 #[non_exhaustive]
 pub struct SpareLoads;
 
-impl Transform for SpareLoads {
-    fn run(&self, cx: &mut PassContext<'_>) {
-        if cx.module().symbols().target().is_optimized() {
-            cx.edit_functions(spare);
+impl FunctionPass for SpareLoads {
+    fn prepare(&self, cx: &mut PassContext<'_>) -> Option<FunctionRewrite> {
+        if !cx.module().symbols().target().is_optimized() {
+            return None;
         }
+        Some(Box::new(spare))
+    }
+
+    fn needs(&self) -> Features {
+        Features::ACCESS
     }
 
     fn changes(&self) -> Changes {
         Changes::VALUES | Changes::FRAME
     }
-
-    fn may_use(&self, _analysis: &str) -> bool {
-        false
-    }
 }
 
 fn spare(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     // Rewritten code may have lost the fences that kept its accesses apart.
-    keep_apart_if_changed(editor, notes);
+    keep_apart(editor, notes);
     let function = editor.symbol();
     let Redundant { loads, stores } = Redundant::find(editor.body());
     for (load, value) in loads {

@@ -27,8 +27,13 @@ struct Demand {
     operand: Option<usize>,
 }
 
-pub(super) fn isolate(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
-    let chosen = choose(editor);
+/// `known` has the live ranges and the webs, if they are still true.
+pub(super) fn isolate(
+    editor: &mut FunctionEditor<'_>,
+    known: Option<(Liveness, Webs)>,
+    notes: &mut Notes,
+) {
+    let chosen = choose(editor, known);
     let describe = || format!("copied {} values to or from particular registers", chosen.len());
     if chosen.is_empty() || !notes.rewrite("functions with copies", editor.symbol(), None, describe)
     {
@@ -52,12 +57,15 @@ pub(super) fn isolate(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
 }
 
 /// The demands on webs that would be split too often, in the order of their blocks.
-fn choose(editor: &FunctionEditor<'_>) -> Vec<Demand> {
+fn choose(editor: &FunctionEditor<'_>, known: Option<(Liveness, Webs)>) -> Vec<Demand> {
     let func = editor.func();
     let cfg = Cfg::of(editor.body());
-    let frequencies = Frequencies::of(editor.body());
-    let Some(live) = Liveness::new(func, &cfg) else { return Vec::new() };
-    let webs = Webs::new(editor, &cfg, &frequencies, &live);
+    let find = || {
+        let live = Liveness::new(func, &cfg)?;
+        let webs = Webs::new(editor, &cfg, &Frequencies::of(editor.body()), &live);
+        Some((live, webs))
+    };
+    let Some((live, webs)) = known.or_else(find) else { return Vec::new() };
     let is_x86 = editor.symbols().target().is_x86_64();
     let mut demands = Vec::new();
     for &block in cfg.order() {

@@ -21,21 +21,19 @@ mod select;
 mod webs;
 
 use clipo_analysis::{
-    Cfg, Changes, Duplicates, Frequencies, Liveness, RegisterClass, Registers, destinations,
-    remove_dead_code, terminator,
+    Cfg, Changes, Duplicates, Features, Frequencies, Liveness, RegisterClass, Registers,
+    destinations, remove_dead_code, terminator,
 };
-use clipo_ir::{Body, Editor, FunctionEditor, Position, Symbol};
-use clipo_manager::{Notes, Options, PassContext, Transform};
+use clipo_ir::{Body, FunctionEditor};
+use clipo_manager::{FunctionPass, FunctionRewrite, Notes, Options, PassContext};
 use cranelift_codegen::ir::Block;
 
 use self::plan::Planner;
-use self::schedule::Scheduler;
 use self::webs::Webs;
 use super::hoist::hoist_invariants;
 use super::layout::sink_arguments;
-use crate::volatile::keep_apart;
 
-/// Cranelift's optimizer takes cubic time on loops that are nested very deeply.
+/// Each spilled value may need a parameter in every loop round it.
 const MAX_DEPTH: u32 = 32;
 /// A function of so few instructions is cheap enough to be given the benefit of the doubt.
 const SMALL: usize = 200;
@@ -76,7 +74,7 @@ impl Spill {
         }
     }
 
-    fn spill(&self, editor: &mut FunctionEditor<'_>, notes: &mut Notes, scheduler: &Scheduler) {
+    fn spill(&self, editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
         let function = editor.symbol();
         let classes = [RegisterClass::Int, RegisterClass::Float];
         let [Some(int), Some(float)] = classes.map(|class| self.registers(editor, class)) else {
@@ -89,14 +87,10 @@ impl Spill {
         if !notes.rewrite("functions scheduled", function, None, describe) {
             return;
         }
-        // Even if nothing has changed, since the embedder may never run Cranelift's optimizer.
-        keep_apart(editor, notes);
         sink_arguments(editor, notes);
-        scheduler.elaborate(editor, notes);
-        remove_dead_code(editor);
+        schedule::sink_to_uses(editor);
         hoist_invariants(editor, notes);
         schedule::copy_folded_operands(editor);
-        schedule::copy_reductions(editor);
         remove_dead_code(editor);
 
         let cfg = Cfg::of(editor.body());
@@ -120,30 +114,25 @@ impl Spill {
         if !spilled.is_empty() && notes.rewrite("functions with spills", function, None, describe) {
             notes.count("values spilled", spilled.len() as u64);
             rewrite::apply(editor, &live, &spilled);
+            isolate::isolate(editor, None, notes);
+        } else {
+            isolate::isolate(editor, Some((live, webs)), notes);
         }
-        isolate::isolate(editor, notes);
     }
 }
 
-impl Transform for Spill {
-    fn run(&self, cx: &mut PassContext<'_>) {
-        let scheduler = Scheduler::new(cx.module().symbols().target());
-        let revisions: Vec<_> =
-            cx.module().bodies().map(|(it, body)| (it, body.revision())).collect();
-        cx.edit_functions(|editor, notes| self.spill(editor, notes, &scheduler));
-        for (function, revision) in revisions {
-            if cx.module().body(function).is_some_and(|body| body.revision() != revision) {
-                drop_noalias(&mut cx.edit().0, function);
-            }
-        }
+impl FunctionPass for Spill {
+    fn prepare(&self, _: &mut PassContext<'_>) -> Option<FunctionRewrite> {
+        let this = *self;
+        Some(Box::new(move |editor, notes| this.spill(editor, notes)))
+    }
+
+    fn needs(&self) -> Features {
+        Features::empty()
     }
 
     fn changes(&self) -> Changes {
         Changes::CONTROL_FLOW | Changes::FRAME | Changes::VALUES
-    }
-
-    fn may_use(&self, _analysis: &str) -> bool {
-        false
     }
 }
 
@@ -158,16 +147,5 @@ fn has_busy_loops(body: &Body, cfg: &Cfg) -> bool {
     size <= SMALL || in_loops().any(dispatches) || {
         let frequencies = Frequencies::of(body);
         in_loops().map(|it| frequencies.block(it) * size_of(it) as f32).sum::<f32>() >= size as f32
-    }
-}
-
-/// Cranelift's optimizer folds `p + (q - p)`, and so changes which parameter an access goes through.
-fn drop_noalias(editor: &mut Editor<'_>, function: Symbol) {
-    let count = editor.module().body(function).map_or(0, |body| body.params().len() as u32);
-    for position in (0..count).map(Position::Param) {
-        let mut attributes = editor.module().symbols().attributes(function, position);
-        if std::mem::take(&mut attributes.noalias) {
-            editor.set_attributes(function, position, attributes);
-        }
     }
 }

@@ -15,7 +15,7 @@ mod liveness;
 
 use clipo_analysis::{Changes, ModuleConstraints, remove_dead_code, set_of};
 use clipo_ir::{FunctionEditor, Module, Symbol};
-use clipo_manager::{ModuleAnalysis, Notes, PassContext, Transform, map_bodies};
+use clipo_manager::{Notes, PassContext, Transform, map_bodies};
 use clipo_trouts::{Site, Trouts, UseKind};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{
@@ -52,10 +52,6 @@ impl Transform for DeadArgs {
                 rewrite(editor, &plan);
             }
         });
-    }
-
-    fn may_use(&self, analysis: &str) -> bool {
-        analysis == Trouts::NAME
     }
 }
 

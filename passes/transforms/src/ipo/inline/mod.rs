@@ -76,7 +76,7 @@ impl Inline {
 impl Transform for Inline {
     fn run(&self, cx: &mut PassContext<'_>) {
         let call_graph = cx.analysis::<CallGraph>();
-        let constraints = ModuleConstraints::of(cx.module());
+        let constraints = cx.constraints();
         let may_grow = (cx.module().bodies())
             .any(|(_, body)| has_objects_in_frame(body.func()) || has_bulky_calls(body.func()));
         let frames = may_grow.then(|| FrameLimits::new(cx.module(), &call_graph));
@@ -103,10 +103,6 @@ impl Transform for Inline {
 
     fn changes(&self) -> Changes {
         Changes::CONTROL_FLOW | Changes::FRAME | Changes::VALUES | Changes::ACCESSES
-    }
-
-    fn may_use(&self, analysis: &str) -> bool {
-        matches!(analysis, "callgraph" | "call-edges")
     }
 }
 
@@ -337,7 +333,7 @@ impl Inliner<'_, '_> {
                 if summary.has_tls_value && self.migrating.contains(editor.symbol()) {
                     return Err("its thread-local address would outlast a move to another thread");
                 }
-                let choice = site.weigh(summary, self.options)?;
+                let choice = site.weigh(body, summary, self.options)?;
                 if summary.region(choice.extent).size > caller.largest
                     || choice.extent == Extent::Whole && outgrows_frame(editor, call, body)
                 {

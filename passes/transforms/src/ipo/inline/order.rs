@@ -3,7 +3,7 @@
 //! A caller waits for its callees, so each cycle must be cut somewhere, and the call at the cut cannot
 //! be inlined. Cuts are made at calls of large functions where possible, which would stay anyway.
 
-use clipo_analysis::References;
+use clipo_analysis::BodySummary;
 use clipo_ir::{FunctionAttribute, Module, Symbol};
 use clipo_manager::{CallGraph, Condensation};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
@@ -86,7 +86,7 @@ fn count_uses_and_sizes(
         uses[symbol] = SEVERAL;
     }
     for (function, body) in module.bodies() {
-        let named = References::of(body);
+        let named = BodySummary::of(body);
         sizes[function] = named.inst_count;
         named.callees.iter().for_each(|&callee| uses[callee] += 1);
         named.addresses.iter().for_each(|&symbol| uses[symbol] += SEVERAL);

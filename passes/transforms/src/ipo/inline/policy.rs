@@ -98,7 +98,12 @@ pub(super) struct Site<'a> {
 }
 
 impl Site<'_> {
-    pub(super) fn weigh(&self, callee: &Summary, options: Options) -> Result<Choice, &'static str> {
+    pub(super) fn weigh(
+        &self,
+        body: &Body,
+        callee: &Summary,
+        options: Options,
+    ) -> Result<Choice, &'static str> {
         let size = callee.whole.size;
         let call_size = size_of(self.func, self.call);
         let whole = |rank, growth| Choice { extent: Extent::Whole, rank, size, growth };
@@ -117,7 +122,9 @@ impl Site<'_> {
             // Cold code takes room but no time. A loop makes the call's own cost matter less.
             let cost = (callee.warm_size + size) * if callee.has_loop { 3 } else { 2 } / 4;
             let cost = cost.saturating_sub(call_size);
-            let allowance = self.allowance(callee, options.threshold);
+            let most = self.heat.allowance(options.threshold) + MAX_GAIN * options.threshold;
+            let allowance =
+                if cost <= most { self.allowance(body, callee, options.threshold) } else { 0 };
             if cost <= allowance {
                 return Ok(whole(2 + RANKS * cost / allowance.max(1), size - call_size.min(size)));
             }
@@ -135,21 +142,22 @@ impl Site<'_> {
     }
 
     /// How much this call may grow by.
-    fn allowance(&self, callee: &Summary, threshold: u32) -> u32 {
-        let gain = self.gain_from_arguments(callee).min(MAX_GAIN * threshold);
+    fn allowance(&self, body: &Body, callee: &Summary, threshold: u32) -> u32 {
+        let gain = self.gain_from_arguments(body, callee, threshold).min(MAX_GAIN * threshold);
         let is_as_before = self.is_copied && !self.heat.is_high() && gain < SLOT_GAIN;
         if is_as_before { 0 } else { self.heat.allowance(threshold) + gain }
     }
 
     /// The code that constants would fold, and the accesses to slots that could be promoted.
-    fn gain_from_arguments(&self, callee: &Summary) -> u32 {
-        let args = self.func.dfg.inst_args(self.call).iter().zip(&callee.params);
-        let gain = |(&arg, param): (_, &Param)| match definition(self.func, arg) {
+    fn gain_from_arguments(&self, body: &Body, callee: &Summary, threshold: u32) -> u32 {
+        let args = self.func.dfg.inst_args(self.call).iter().enumerate();
+        let param = |position| -> Param { callee.params(body, threshold)[position] };
+        let gain = |(position, &arg)| match definition(self.func, arg) {
             Some(InstructionData::UnaryImm { .. } | InstructionData::FuncAddr { .. }) => {
-                param.constant_gain
+                param(position).constant_gain
             }
-            Some(InstructionData::StackAddr { .. }) if !param.is_captured => {
-                SLOT_GAIN + 3 * param.accesses
+            Some(InstructionData::StackAddr { .. }) if !param(position).is_captured => {
+                SLOT_GAIN + 3 * param(position).accesses
             }
             _ => 0,
         };

@@ -1,5 +1,7 @@
 //! What callers need to know of a finished function.
 
+use std::sync::OnceLock;
+
 use clipo_analysis::{
     Access, Cfg, cold_blocks, constant_bits, definition, edges_of, for_each_resolved_operand,
     may_drop, size_of, terminator,
@@ -57,7 +59,8 @@ pub(super) struct Summary {
     pub(super) fast_path: Option<Region>,
     /// The size of the blocks that are not cold.
     pub(super) warm_size: u32,
-    pub(super) params: SmallVec<[Param; 6]>,
+    /// Found when a call first passes something that could gain.
+    params: OnceLock<Vec<Param>>,
     pub(super) returns: bool,
     pub(super) has_loop: bool,
     pub(super) has_call: bool,
@@ -79,28 +82,26 @@ impl Summary {
         let func = body.func();
         let cfg = Cfg::of(body);
         let cold = cold_blocks(func, &cfg);
-        let mut summary = Self {
-            height,
-            has_loop: cfg.has_cycle(),
-            params: SmallVec::from_elem(Param::default(), body.params().len()),
-            ..Self::default()
-        };
+        let mut summary = Self { height, has_loop: cfg.has_cycle(), ..Self::default() };
         for &block in cfg.order() {
+            let is_cold = cold.contains(block);
+            summary.returns |= func.dfg.insts[terminator(func, block)].opcode().is_return();
             for inst in func.layout.block_insts(block) {
                 let size = size_of(func, inst);
                 summary.whole.size += size;
-                summary.warm_size += if cold.contains(block) { 0 } else { size };
-                summary.returns |= func.dfg.insts[inst].opcode().is_return();
-                summary.has_call |= func.dfg.insts[inst].opcode().is_call();
-                summary.has_tls_value |= func.dfg.insts[inst].opcode() == Opcode::TlsValue;
-                summary.calls_itself |= body.direct_callee(inst) == Some(function);
-                summary.has_unnamed_global |=
-                    matches!(func.dfg.insts[inst], InstructionData::UnaryGlobalValue { .. })
-                        && body.address_taken(inst).is_none();
+                summary.warm_size += if is_cold { 0 } else { size };
+                match func.dfg.insts[inst] {
+                    InstructionData::UnaryGlobalValue { opcode, .. } => {
+                        summary.has_tls_value |= opcode == Opcode::TlsValue;
+                        summary.has_unnamed_global |= body.address_taken(inst).is_none();
+                    }
+                    data if data.opcode().is_call() => {
+                        summary.has_call = true;
+                        summary.calls_itself |= body.direct_callee(inst) == Some(function);
+                    }
+                    _ => {}
+                }
             }
-        }
-        if summary.whole.size <= MAX_EXAMINED.min(EXAMINED_PER_THRESHOLD * options.threshold) {
-            body.insts().for_each(|inst| summary.note_uses(func, inst));
         }
         if options.is_partial {
             let is_part = |path: &Region| path.blocks.len() < cfg.order().len();
@@ -124,13 +125,23 @@ impl Summary {
         self.calls_itself && self.whole.size <= MAX_RECURSIVE
     }
 
-    fn note_uses(&mut self, func: &Function, inst: Inst) {
+    /// What each parameter of `body`, whose summary this is, can gain from its argument.
+    pub(super) fn params(&self, body: &Body, threshold: u32) -> &[Param] {
+        self.params.get_or_init(|| {
+            let mut params = vec![Param::default(); body.params().len()];
+            if self.whole.size <= MAX_EXAMINED.min(EXAMINED_PER_THRESHOLD * threshold) {
+                body.insts().for_each(|inst| Self::note_uses(&mut params, body.func(), inst));
+            }
+            params
+        })
+    }
+
+    fn note_uses(params: &mut [Param], func: &Function, inst: Inst) {
         let data = &func.dfg.insts[inst];
         let mut operand = 0;
         for_each_resolved_operand(func, inst, |value| {
             operand += 1;
-            let Some(param) =
-                parameter_behind(func, value).map(|position| &mut self.params[position])
+            let Some(param) = parameter_behind(func, value).map(|position| &mut params[position])
             else {
                 return;
             };

@@ -81,10 +81,6 @@ impl Transform for Specialize {
             callers = copies.meet(&mut editor, notes, demands);
         }
     }
-
-    fn may_use(&self, _analysis: &str) -> bool {
-        false
-    }
 }
 
 impl Constant {

@@ -18,10 +18,11 @@ mod search;
 mod stores;
 
 use clipo_analysis::{
-    Aliasing, Changes, Effects, for_each_resolved_operand, has_foreign_regions, remove_dead_code,
+    Access, Aliasing, Changes, Effects, Features, Visibility, for_each_resolved_operand,
+    has_foreign_regions, remove_dead_code, visibility_of,
 };
 use clipo_ir::FunctionEditor;
-use clipo_manager::{ALIASING, CallGraph, ModuleAnalysis, Notes, PassContext, Transform};
+use clipo_manager::{CallGraph, FunctionPass, FunctionRewrite, Notes, PassContext};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Inst, Opcode, Value};
 
@@ -33,12 +34,15 @@ use self::events::{Action, Memory};
 #[non_exhaustive]
 pub struct MemOpt;
 
-impl Transform for MemOpt {
-    fn run(&self, cx: &mut PassContext<'_>) {
+impl FunctionPass for MemOpt {
+    fn prepare(&self, cx: &mut PassContext<'_>) -> Option<FunctionRewrite> {
         let source = cx.aliasing();
         let call_graph = cx.analysis::<CallGraph>();
         let calls = CallEffects::new(cx.module(), &call_graph);
-        cx.edit_functions(|editor, notes| {
+        Some(Box::new(move |editor, notes| {
+            if !may_gain(editor, &calls) && !notes.wants_remarks() {
+                return;
+            }
             let aliasing = Aliasing::of(&*source, editor);
             let mut memory = Memory::new(editor.symbols(), editor.body(), &calls, aliasing);
             let has_forwarded = loads::forward(editor, notes, &mut memory);
@@ -49,16 +53,28 @@ impl Transform for MemOpt {
             if !has_foreign_regions(editor.func()) && delete_idle_calls(editor, notes, &memory) {
                 remove_dead_code(editor);
             }
-        });
+        }))
+    }
+
+    fn needs(&self) -> Features {
+        Features::empty()
     }
 
     fn changes(&self) -> Changes {
         Changes::CONTROL_FLOW | Changes::FRAME | Changes::VALUES
     }
+}
 
-    fn may_use(&self, analysis: &str) -> bool {
-        [CallGraph::NAME, ALIASING].contains(&analysis)
-    }
+/// Whether the function has an access that is not of unknown origin, or a call that could go.
+fn may_gain(editor: &FunctionEditor<'_>, calls: &CallEffects) -> bool {
+    let (symbols, body) = (editor.symbols(), editor.body());
+    body.insts().any(|inst| match Access::of(body.func(), inst) {
+        Some(access) => visibility_of(symbols, body, access) != Visibility::Unknown,
+        None if body.func().dfg.insts[inst].opcode() == Opcode::Call => {
+            !calls.of(symbols, body, inst).intersects(Effects::STOPS | Effects::OBSERVED)
+        }
+        None => false,
+    })
 }
 
 /// Deletes the calls that always return, change nothing and have no used result. Says whether there were any.

@@ -14,12 +14,14 @@ mod crowding;
 mod promote;
 mod usage;
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use clipo_analysis::{
-    Cfg, Changes, SsaBuilder, drop_unused_slots, remove_unreachable_blocks, set_of,
+    Cfg, Changes, Features, SsaBuilder, drop_unused_slots, remove_unreachable_blocks, set_of,
     state_alignments,
 };
-use clipo_ir::FunctionEditor;
-use clipo_manager::{Notes, PassContext, Transform};
+use clipo_ir::{Body, Derived, FunctionEditor};
+use clipo_manager::{FunctionPass, FunctionRewrite, Notes, PassContext};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::StackSlot;
 
@@ -35,10 +37,12 @@ const MAX_ROUNDS: usize = 4;
 #[non_exhaustive]
 pub struct Sroa;
 
-impl Transform for Sroa {
-    fn run(&self, cx: &mut PassContext<'_>) {
-        cx.edit_functions(|editor, notes| {
+impl FunctionPass for Sroa {
+    fn prepare(&self, _: &mut PassContext<'_>) -> Option<FunctionRewrite> {
+        Some(Box::new(|editor, notes| {
             if promote_slots(editor, notes).has_promoted {
+                // Now, as that is an edit too, after which the function would not count as tidy.
+                drop_unused_slots(editor);
                 promote_and_simplify(editor, 1, notes);
             }
             if notes.wants_remarks() {
@@ -49,15 +53,15 @@ impl Transform for Sroa {
                 }
             }
             drop_unused_slots(editor);
-        });
+        }))
+    }
+
+    fn needs(&self) -> Features {
+        Features::SLOT
     }
 
     fn changes(&self) -> Changes {
         Changes::CONTROL_FLOW | Changes::FRAME | Changes::VALUES | Changes::ACCESSES
-    }
-
-    fn may_use(&self, _analysis: &str) -> bool {
-        false
     }
 }
 
@@ -68,6 +72,9 @@ pub(crate) fn promote_and_simplify(
     rounds: usize,
     notes: &mut Notes,
 ) {
+    if editor.body().derived::<IsTidy>().0.load(Relaxed) {
+        return;
+    }
     for round in 0..MAX_ROUNDS {
         let progress = promote_slots(editor, notes);
         if progress.has_promoted || round == 0 {
@@ -76,6 +83,16 @@ pub(crate) fn promote_and_simplify(
         if !progress.has_hope || !progress.has_promoted && round > 0 {
             break;
         }
+    }
+    editor.body().derived::<IsTidy>().0.store(true, Relaxed);
+}
+
+/// Whether no edit has followed the last [`promote_and_simplify`].
+struct IsTidy(AtomicBool);
+
+impl Derived for IsTidy {
+    fn derive(_: &Body) -> Self {
+        Self(false.into())
     }
 }
 

@@ -34,14 +34,6 @@ pub fn merge_blocks(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     merge_all(editor, &cfg, &mut leave(notes));
 }
 
-/// Only bypasses the blocks that do nothing but jump.
-pub(crate) fn bypass_blocks(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
-    let cfg = Cfg::of(editor.body());
-    if bypass_all(editor, &cfg, &mut leave(notes)) {
-        remove_unreachable_blocks(editor, &Cfg::of(editor.body()));
-    }
-}
-
 fn leave(notes: &mut Notes) -> Leave<'_> {
     Leave::new(notes, "block sweeps", "merged and bypassed blocks")
 }

@@ -20,11 +20,10 @@ mod leave;
 mod params;
 mod threading;
 
-use clipo_analysis::{Cfg, Changes, DeadCode, remove_unreachable_blocks};
+use clipo_analysis::{Cfg, Changes, DeadCode, Features, remove_unreachable_blocks};
 use clipo_ir::FunctionEditor;
-use clipo_manager::{Notes, Options, PassContext, Transform};
+use clipo_manager::{FunctionPass, FunctionRewrite, Notes, Options, PassContext};
 
-pub(crate) use self::blocks::bypass_blocks;
 pub use self::blocks::merge_blocks;
 
 /// Each round takes linear time, and few functions gain from more.
@@ -43,17 +42,18 @@ impl Simplify {
     }
 }
 
-impl Transform for Simplify {
-    fn run(&self, cx: &mut PassContext<'_>) {
-        cx.edit_functions(|editor, notes| simplify(editor, self.rounds, notes));
+impl FunctionPass for Simplify {
+    fn prepare(&self, _: &mut PassContext<'_>) -> Option<FunctionRewrite> {
+        let this = *self;
+        Some(Box::new(move |editor, notes| simplify(editor, this.rounds, notes)))
+    }
+
+    fn needs(&self) -> Features {
+        Features::empty()
     }
 
     fn changes(&self) -> Changes {
         Changes::CONTROL_FLOW | Changes::VALUES
-    }
-
-    fn may_use(&self, _analysis: &str) -> bool {
-        false
     }
 }
 
