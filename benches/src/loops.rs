@@ -22,11 +22,26 @@ struct Suite {
     rust: Option<&'static str>,
 }
 
-const SUITES: [Suite; 2] = [
+const SUITES: [Suite; 3] = [
     Suite {
         title: "C, against `clang -O2`",
         kernels: ["sum", "add", "saxpy", "lower", "largest", "fill", "matrix", "histogram"],
         source: include_str!("../workloads/kernels.c"),
+        rust: None,
+    },
+    Suite {
+        title: "Nests and totals in memory, against `clang -O2`",
+        kernels: [
+            "product",
+            "column_sums",
+            "shortest_paths",
+            "distances",
+            "clamp",
+            "points",
+            "deltas",
+            "running",
+        ],
+        source: include_str!("../workloads/nests.c"),
         rust: None,
     },
     Suite {

@@ -11,6 +11,8 @@ use crate::Obstacle;
 
 /// Any function may grow by this many instructions, which is some five fast paths, and by its own size.
 const FREE_GROWTH: u32 = 600;
+/// But its size counts only up to this. Many more blocks would leave `anchor` no room under their limit.
+const MAX_SIZE: usize = 20_000;
 /// With more, register allocation was seen to take most of Cranelift's time.
 const LIVE_VALUES: u32 = 96;
 
@@ -42,7 +44,8 @@ impl Budget {
         if rewrites.is_empty() {
             return Vec::new();
         }
-        let growth = FREE_GROWTH + *self.size.get_or_insert_with(|| code.insts().count() as u32);
+        let growth = FREE_GROWTH
+            + *self.size.get_or_insert_with(|| code.insts().take(MAX_SIZE).count() as u32);
         let with = |spent: Cost, rewrite: &T| {
             let own = describe(rewrite).1;
             let sum = Cost { growth: spent.growth + own.growth, live: spent.live + own.live };

@@ -1,5 +1,6 @@
 //! When two accesses of a loop may change places, and the tests at run time that show it.
 
+use std::cell::LazyCell;
 use std::ops::RangeInclusive;
 
 use clipo_analysis::{Aliasing, Linear};
@@ -20,6 +21,17 @@ pub(crate) const MAY_TRAP: Obstacle = "an access may trap, and memory must then 
 pub(crate) const RECURRENT: Obstacle = "an iteration uses memory that a recent one writes";
 pub(crate) const REORDERS_UNKNOWN: Obstacle =
     "it would reorder accesses to memory of unknown origin (promise no-volatile)";
+
+/// Answers about memory take a pass over the function, and many loops never ask for one.
+pub(crate) trait LazyAliasing {
+    fn get(&self) -> &Aliasing<'_>;
+}
+
+impl<'a, F: FnOnce() -> Aliasing<'a>> LazyAliasing for LazyCell<Aliasing<'a>, F> {
+    fn get(&self) -> &Aliasing<'_> {
+        self
+    }
+}
 
 /// All the bytes that an access touches, over the iterations of a guard.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -92,13 +104,13 @@ impl Order {
     /// That of `first` and `second`, for `lanes` iterations at once, with the test that it rests on.
     /// `second` follows `first` in an iteration, unless they stand for accesses that `alternate`.
     pub(crate) fn of(
-        aliasing: &Aliasing<'_>,
+        aliasing: &dyn LazyAliasing,
         [first, second]: [&Stream; 2],
         lanes: u32,
         alternate: bool,
     ) -> Result<(Self, Option<Overlap>), Obstacle> {
         let both_read = !first.access.writes() && !second.access.writes();
-        if both_read || !aliasing.may_ever_overlap(&first.footprint, &second.footprint) {
+        if both_read || !aliasing.get().may_ever_overlap(&first.footprint, &second.footprint) {
             return Ok((Self::Any, None));
         } else if let Some(lags) = lags(first, second) {
             return Ok((Self::by_lags([first, second], &lags, lanes.into(), alternate)?, None));

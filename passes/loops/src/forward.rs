@@ -86,7 +86,7 @@ impl Forwarding {
         for (index, other) in survey.streams.iter().enumerate() {
             if index == forward.store
                 || !other.access.writes()
-                || !cx.aliasing.may_ever_overlap(&load.footprint, &other.footprint)
+                || !cx.aliasing.get().may_ever_overlap(&load.footprint, &other.footprint)
             {
                 continue;
             }
@@ -120,7 +120,10 @@ impl Forwarding {
             let is_apart = |(index, other): (usize, &Stream)| {
                 index == store
                     || self.forwards.iter().any(|it| (it.load, it.store) == (index, store))
-                    || !cx.aliasing.may_ever_overlap(&streams[store].footprint, &other.footprint)
+                    || !cx
+                        .aliasing
+                        .get()
+                        .may_ever_overlap(&streams[store].footprint, &other.footprint)
             };
             streams[store].step() == Some(0) && streams.iter().enumerate().all(is_apart)
         };

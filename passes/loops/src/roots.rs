@@ -1,9 +1,9 @@
 //! In a loop, a call of the C library's `sqrt` becomes an instruction.
 //!
 //! ```text
-//!                               v2 = sqrt v1
-//! v2 = call %sqrt(v1)    =>     brif (fcmp lt v1, 0.0), block1, block2
-//!                           block1 cold:  call %sqrt(v1)
+//!                               brif (fcmp lt v1, 0.0), block1, block2(sqrt v1)
+//! v2 = call %sqrt(v1)    =>  block1 cold:  jump block2(call %sqrt(v1))
+//!                            block2(v2):
 //! ```
 //!
 //! The call differs only in that it sets `errno` for a negative number. Where the operand cannot be
@@ -58,23 +58,24 @@ pub(crate) fn inline_roots(editor: &mut FunctionEditor<'_>, notes: &mut Notes, r
 fn inline(editor: &mut FunctionEditor<'_>, call: Inst) {
     let operand = editor.func().dfg.inst_args(call)[0];
     let root = editor.before(call).ins().sqrt(operand);
-    if may_be_negative(editor.func(), operand, MAX_DEPTH) {
-        let for_errno = editor.copy_inst(call);
-        let func = editor.func_mut();
-        let block = func.layout.inst_block(call).expect("it is in the layout");
-        let rest = split_after(func, call);
-        let negative = func.dfg.make_block();
-        func.layout.insert_block(negative, rest);
-        func.layout.set_cold(negative);
-        func.layout.append_inst(for_errno, negative);
-        let ty = func.dfg.value_type(operand);
-        let mut cursor = FuncCursor::new(func).at_bottom(block);
-        let zero = zero(&mut cursor, ty);
-        let is_negative = cursor.ins().fcmp(FloatCC::LessThan, operand, zero);
-        cursor.ins().brif(is_negative, negative, &[], rest, &[]);
-        cursor.at_bottom(negative).ins().jump(rest, &[]);
+    if !may_be_negative(editor.func(), operand, MAX_DEPTH) {
+        return editor.replace_inst_with(call, &[root]);
     }
-    editor.replace_inst_with(call, &[root]);
+    let copy = editor.copy_inst(call);
+    let func = editor.func_mut();
+    let block = func.layout.inst_block(call).expect("it is in the layout");
+    let (negative, rest) = (func.dfg.make_block(), split_after(func, call));
+    func.layout.insert_block(negative, rest);
+    func.layout.set_cold(negative);
+    func.layout.append_inst(copy, negative);
+    let (ty, called) = (func.dfg.value_type(operand), func.dfg.first_result(copy));
+    let either = func.dfg.append_block_param(rest, ty);
+    let mut cursor = FuncCursor::new(func).at_bottom(block);
+    let zero = zero(&mut cursor, ty);
+    let is_negative = cursor.ins().fcmp(FloatCC::LessThan, operand, zero);
+    cursor.ins().brif(is_negative, negative, &[], rest, &[root.into()]);
+    cursor.at_bottom(negative).ins().jump(rest, &[called.into()]);
+    editor.replace_inst_with(call, &[either]);
 }
 
 /// A NaN and a zero with a sign are not negative, to the library either.

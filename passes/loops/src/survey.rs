@@ -1,7 +1,9 @@
 //! What an innermost loop does, and how much of it can be settled before its first iteration.
 
+use std::ops::Deref;
+
 use clipo_analysis::{
-    Access, Aliasing, Bound, Condition, Edge, Effects, Evolution, Footprint, LoopBody, Recurrence,
+    Access, Bound, Condition, Edge, Effects, Evolution, Footprint, LoopBody, Recurrence,
     Visibility, edges_of, is_removable, size_of,
 };
 use clipo_ir::{Assumption, Body, Symbols};
@@ -11,7 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Obstacle;
 use crate::copy::copyable_size;
-use crate::dependence::{MAX_OVERLAP_TESTS, Overlap};
+use crate::dependence::{LazyAliasing, MAX_OVERLAP_TESTS, Overlap};
 use crate::sandbox::Sandboxed;
 use crate::stream::Stream;
 
@@ -80,11 +82,11 @@ pub(crate) enum Step {
 pub(crate) struct Surroundings<'a> {
     pub(crate) symbols: &'a Symbols,
     pub(crate) code: &'a Body,
-    pub(crate) aliasing: &'a Aliasing<'a>,
+    pub(crate) aliasing: &'a dyn LazyAliasing,
     /// For each value, how many of the loops round it have ended by one of its uses, up to two.
     pub(crate) escaping: &'a SecondaryMap<Value, u8>,
     /// The extensions that new code must make too.
-    pub(crate) sandboxing: &'a EntitySet<Value>,
+    pub(crate) sandboxing: &'a dyn Deref<Target = EntitySet<Value>>,
     pub(crate) cold: &'a EntitySet<Block>,
 }
 
@@ -202,7 +204,7 @@ impl Survey {
                     refuted.push(inst);
                 } else {
                     let may_change = |store: &Stream| {
-                        cx.aliasing.may_ever_overlap(&stream.footprint, &store.footprint)
+                        cx.aliasing.get().may_ever_overlap(&stream.footprint, &store.footprint)
                     };
                     may_be_stale |=
                         !stream.access.flags.readonly() && this.stores().any(may_change);
@@ -218,7 +220,7 @@ impl Survey {
             }
         }
         for load in &fixed {
-            if this.keep_apart_from_stores(cx.aliasing, load).is_none() {
+            if this.keep_apart_from_stores(cx, load).is_none() {
                 refuted.push(load.inst);
             }
         }
@@ -273,10 +275,10 @@ impl Survey {
         self.decided.insert(check.inst, check);
     }
 
-    fn keep_apart_from_stores(&mut self, aliasing: &Aliasing<'_>, load: &Stream) -> Option<()> {
+    fn keep_apart_from_stores(&mut self, cx: &Surroundings<'_>, load: &Stream) -> Option<()> {
         let mut overlaps = self.overlaps.clone();
         for store in self.stores().filter(|_| !load.access.flags.readonly()) {
-            if aliasing.may_ever_overlap(&load.footprint, &store.footprint) {
+            if cx.aliasing.get().may_ever_overlap(&load.footprint, &store.footprint) {
                 Overlap::anywhere(load, store).ok()?.add_to(&mut overlaps);
             }
         }

@@ -119,8 +119,12 @@ impl Guard {
 
     /// A count that fits 16 bits is most often a small one, unless it is a constant.
     pub(super) fn may_be_long(&self) -> bool {
-        self.constant_iterations()
-            .map_or(self.most_iterations() > 1 << 17, |iterations| iterations >= 32)
+        // The first bound is the loop's own. The others are checks and extensions, which seldom end it.
+        let constant = self
+            .constant_iterations()
+            .or(self.bounds().next().and_then(Bound::constant_iterations));
+        let most = self.most_iterations();
+        most > 1 << 17 || constant == Some(most) && most >= 32
     }
 
     pub(super) fn overlap_tests(&self) -> usize {

@@ -90,7 +90,8 @@ impl Idiom {
             }
             [] => (0, Source::Constant(repeated_byte(func, stored)?), None),
             [load] if is_copy(cx.symbols, load, store, stored) => {
-                let may_overlap = cx.aliasing.may_ever_overlap(&load.footprint, &store.footprint);
+                let may_overlap =
+                    cx.aliasing.get().may_ever_overlap(&load.footprint, &store.footprint);
                 let step = store.step()?;
                 let distance = &(&start(store)? - &start(load)?) * step.signum();
                 // A constant distance ahead makes it a pattern that repeats, which no call writes.

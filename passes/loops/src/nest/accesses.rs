@@ -95,7 +95,7 @@ impl Reference {
 
     fn may_meet(&self, cx: &Surroundings<'_>, other: &Self) -> bool {
         (self.access.writes() || other.access.writes())
-            && cx.aliasing.may_ever_overlap(&self.footprint, &other.footprint)
+            && cx.aliasing.get().may_ever_overlap(&self.footprint, &other.footprint)
     }
 
     /// Its bytes from the outer iteration `first` on or, with none, in iteration 0 alone.

@@ -201,7 +201,8 @@ impl<'a> Elements<'a> {
         // The load of a lane that does not want it is an added access, unless it stands for another.
         let vouches = |(index, other): &(usize, &Stream)| match own.is_counted() {
             true => members.contains(index),
-            false => other.is_same_element(own),
+            // It must not be the first to fault, with no code for its trap.
+            false => other.is_same_element(own) && (own.may_trap || !other.may_trap),
         };
         let others = self.survey.streams.iter().enumerate().filter(vouches);
         let blocks: Vec<_> = others.map(|(_, other)| other.block).collect();
@@ -235,10 +236,10 @@ impl<'a> Elements<'a> {
         let address = store.access.address;
         let is_writable = match self.object_of(store).map(|(pointer, _)| pointer.base) {
             Some(Base::Symbol(data)) => self.cx.symbols.data(data).is_some_and(|it| !it.readonly),
-            _ => self.cx.aliasing.is_allocated(address),
+            _ => self.cx.aliasing.get().is_allocated(address),
         };
         store.footprint.visibility == Visibility::Private
-            && !self.cx.aliasing.is_concurrent(address)
+            && !self.cx.aliasing.get().is_concurrent(address)
             && is_writable
     }
 }

@@ -164,9 +164,7 @@ fn lane_type(ty: Type) -> Result<Type, Obstacle> {
 impl Flattener<'_> {
     fn access(&mut self, index: usize, stream: &Stream) -> Result<(), Obstacle> {
         let bits = lane_type(stream.access.ty)?.bits();
-        if stream.address.is_none() {
-            return Err("an access does not go from one element to the next");
-        } else if let Some(stored) = stream.access.stored {
+        if let Some(stored) = stream.access.stored {
             let value = self.node(stored)?;
             let node = self.graph.resize(value, bits, false);
             let mask = self.mask(stream.block)?;

@@ -37,8 +37,9 @@ use self::kernel::Kernel;
 pub(crate) use self::kernel::{VECTOR_BYTES, bitcast, vector_of};
 use self::payoff::ScalarCost;
 pub(crate) use self::payoff::scalar_cost;
-use self::reduction::Reduction;
+use self::reduction::{Copies, Reduction};
 use self::round::Round;
+use self::schedule::NOT_CONSECUTIVE;
 use crate::Obstacle;
 use crate::dependence::{MAY_TRAP, Overlap};
 use crate::emitter::Emitter;
@@ -58,6 +59,8 @@ pub(crate) struct VectorLoop {
     kernel: Kernel,
     streams: Vec<Stream>,
     reductions: Vec<Reduction>,
+    /// Variables that only get what a reduction does, each with its number.
+    copies: Copies,
     /// Stores of an unchanging address, each with the variable that it saves. Only the last one counts.
     final_stores: Vec<(usize, Value)>,
     unrolling: u32,
@@ -80,9 +83,7 @@ impl VectorLoop {
             .ok_or("the target is not known to have vectors (name it, with its features)")?;
         check_order(survey)?;
         let mut flat = Flattened::of(cx, survey, forwarding)?;
-        let reductions =
-            flat.totals.iter().map(|&it| Reduction::of(&mut flat.graph, cx, survey, it));
-        let reductions: Vec<_> = reductions.collect::<Result<_, _>>()?;
+        let (reductions, copies) = Reduction::all(cx, survey, &mut flat)?;
         let limits = reductions.iter().map(Reduction::most_iterations);
         let most_iterations =
             limits.fold(most_iterations.min(flat.accesses.most_iterations), u64::min);
@@ -93,7 +94,7 @@ impl VectorLoop {
         for (position, &(store, _)) in final_stores.iter().enumerate() {
             for other in others.clone().chain(final_stores[..position].iter().map(|it| it.0)) {
                 let [store, other] = [store, other].map(|index| &streams[index]);
-                if cx.aliasing.may_ever_overlap(&store.footprint, &other.footprint) {
+                if cx.aliasing.get().may_ever_overlap(&store.footprint, &other.footprint) {
                     overlaps.push(Overlap::anywhere(store, other)?);
                 }
             }
@@ -121,8 +122,16 @@ impl VectorLoop {
             false => 1,
         };
         let saving = expected + kernel.lanes * 2 * survey.decided.len() as u32 - cost;
-        let this =
-            Self { kernel, streams, reductions, final_stores, unrolling, saving, most_iterations };
+        let this = Self {
+            kernel,
+            streams,
+            reductions,
+            copies,
+            final_stores,
+            unrolling,
+            saving,
+            most_iterations,
+        };
         Ok((this, overlaps))
     }
 
@@ -131,7 +140,10 @@ impl VectorLoop {
         let overhead = cost + 6 * self.reductions.len() as u32;
         let paying = overhead.div_ceil(self.saving).max(1) * self.kernel.lanes;
         let has_loads = self.streams.iter().any(|it| it.access.reads());
-        paying.max(if has_loads { MIN_ITERATIONS_WITH_LOADS } else { 0 }).into()
+        let least = self.reductions.iter().map(Reduction::min_iterations);
+        least
+            .fold(paying.max(if has_loads { MIN_ITERATIONS_WITH_LOADS } else { 0 }), u32::max)
+            .into()
     }
 
     pub(crate) fn has_single_lanes(&self) -> bool {
@@ -172,6 +184,9 @@ impl VectorLoop {
         let mut finals = Vec::new();
         for (reduction, &lanes) in self.reductions.iter().zip(&carried) {
             finals.push((reduction.param, reduction.total(emitter, lanes)));
+        }
+        for &(variable, reduction) in &self.copies {
+            finals.push((variable, finals[reduction].1));
         }
         for &(variable, index, lane) in &self.kernel.delayed {
             finals.push((variable, emitter.cursor().ins().extractlane(carried[index], lane)));
@@ -244,6 +259,8 @@ fn check_order(survey: &Survey) -> Result<(), Obstacle> {
     };
     if survey.may_stop_early {
         Err("what it loads or computes decides when it ends or traps")
+    } else if survey.streams.iter().any(|it| it.address.is_none()) {
+        Err(NOT_CONSECUTIVE)
     } else if survey.streams.iter().any(is_watched) {
         Err(
             "others may be watching an address that it uses on each iteration (promise no-volatile)",

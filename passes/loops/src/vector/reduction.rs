@@ -5,7 +5,7 @@ use clipo_ir::Assumption;
 use cranelift_codegen::ir::types::{F32, I32, I64X2};
 use cranelift_codegen::ir::{InstBuilder, Opcode, Type, Value};
 
-use super::flatten::NEEDS_LAST;
+use super::flatten::{Flattened, NEEDS_LAST};
 use super::graph::{Expr, Graph, Node};
 use super::kernel::{bitcast, lane_order, shuffle, vector_of};
 use crate::Obstacle;
@@ -14,6 +14,12 @@ use crate::survey::{Surroundings, Survey};
 
 /// How many nodes are followed from one carried value. Selects could make that exponential.
 const MAX_STEPS: u32 = 64;
+
+/// To find the last match among the lanes takes as long as scalars do for about this many iterations.
+const MIN_ITERATIONS_FOR_LAST: u32 = 64;
+
+/// Variables, each with the number of a reduction.
+pub(super) type Copies = Vec<(Value, usize)>;
 
 pub(super) struct Reduction {
     pub(super) param: Value,
@@ -40,8 +46,31 @@ struct Search<'g> {
 }
 
 impl Reduction {
+    /// Those of the totals of `flat`, and the totals that only get what one of them does, with its number.
+    pub(super) fn all(
+        cx: &Surroundings<'_>,
+        survey: &Survey,
+        flat: &mut Flattened,
+    ) -> Result<(Vec<Self>, Copies), Obstacle> {
+        let (mut reductions, mut nexts, mut others) = (Vec::new(), Vec::new(), Vec::new());
+        for &(variable, next) in &flat.totals {
+            match Self::of(&mut flat.graph, cx, survey, (variable, next)) {
+                Ok(reduction) => {
+                    reductions.push(reduction);
+                    nexts.push(next);
+                }
+                Err(obstacle) => others.push((variable, next, obstacle)),
+            }
+        }
+        // No term and no access may use a total, so a copy is of use only after the loop.
+        let copy = |(variable, next, obstacle)| {
+            Ok((variable, nexts.iter().position(|&it| it == next).ok_or(obstacle)?))
+        };
+        Ok((reductions, others.into_iter().map(copy).collect::<Result<_, Obstacle>>()?))
+    }
+
     /// The reduction that takes `param` to `next`.
-    pub(super) fn of(
+    fn of(
         graph: &mut Graph,
         cx: &Surroundings<'_>,
         survey: &Survey,
@@ -94,6 +123,11 @@ impl Reduction {
             (Opcode::Bor, mask)
         };
         Some(Self { param, ty: graph[term].ty, opcode, term, found: Some(found) })
+    }
+
+    /// The fewest iterations that are worth gathering.
+    pub(super) fn min_iterations(&self) -> u32 {
+        if matches!(self.found, Some(Found::Counter(_))) { MIN_ITERATIONS_FOR_LAST } else { 0 }
     }
 
     /// The most iterations that it can gather.

@@ -3,7 +3,6 @@
 //! It is that of one iteration, except that a load moves up if a store would otherwise overwrite
 //! its element, and that the fields of one record are taken together.
 
-use clipo_analysis::Aliasing;
 use smallvec::{SmallVec, smallvec};
 
 use super::elements::Effect;
@@ -11,11 +10,14 @@ use super::flatten::Flattened;
 use crate::Obstacle;
 use crate::dependence::{Order, Overlap, RECURRENT, REORDERS_UNKNOWN};
 use crate::stream::Stream;
+use crate::survey::Surroundings;
 
 /// Larger records need more shuffles than they save accesses.
 const MAX_FIELDS: i64 = 4;
 /// A store that is this many bytes from a load may still be on its way to the cache.
 const NEAR: i64 = 256;
+
+pub(super) const NOT_CONSECUTIVE: Obstacle = "an access does not go from one element to the next";
 
 /// How the lanes of a [`Group`] get to or from memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +38,7 @@ pub(super) struct Group {
 
 /// `effects` in an order that gives the same results for `lanes` iterations, and the tests that it needs.
 pub(super) fn schedule(
-    aliasing: &Aliasing<'_>,
+    cx: &Surroundings<'_>,
     flat: &Flattened,
     effects: &[Effect],
     lanes: u32,
@@ -55,9 +57,16 @@ pub(super) fn schedule(
         for (second, &later) in effects.iter().zip(&owners).skip(position + 1) {
             let pair = [first, second].map(|it| &streams[it.stream]);
             let (order, overlap) = match first.element == second.element {
+                // With a step that is not known, or is too short, the next iteration may load it again.
+                true if pair[0]
+                    .step()
+                    .is_none_or(|it| it.unsigned_abs() < pair[0].access.size.into()) =>
+                {
+                    return Err(RECURRENT);
+                }
                 true if pair[0].access.reads() => (Order::Kept, None),
                 true => (Order::Swapped, None),
-                false => Order::of(aliasing, pair, lanes, first.span[1] > second.span[0])?,
+                false => Order::of(cx.aliasing, pair, lanes, first.span[1] > second.span[0])?,
             };
             overlaps.extend(overlap);
             let is_watched = pair.iter().all(|it| it.is_counted());

@@ -266,10 +266,13 @@ impl Builder<'_> {
             let hidden =
                 op!(self, "select {}, {stride}, {}", iteration.params[6], iteration.params[3]);
             let is_hidden = self.dice().chance(if iteration.design.purpose == Purpose::Vectors {
-                5
+                15
             } else {
                 50
             });
+            // And then it is sometimes zero, so that every iteration takes the same element.
+            let is_odd = op!(self, "band {}, {}", iteration.params[5], self.word(1));
+            let hidden = op!(self, "imul {hidden}, {is_odd}");
             let stride = if is_hidden { hidden } else { stride };
             index = op!(self, "imul {index}, {}", self.convert(stride, I64, ty));
         }

@@ -8,7 +8,7 @@ use super::{Parts, Selector};
 use crate::Obstacle;
 use crate::vector::elements::Effect;
 use crate::vector::kernel::{Op, Place, VECTOR_BYTES, vector_of};
-use crate::vector::schedule::{Group, Pattern};
+use crate::vector::schedule::{Group, NOT_CONSECUTIVE, Pattern};
 
 /// Each lane of a store under a mask needs a branch, and each of a gather a load and a shuffle.
 const MAX_SINGLE_LANES: u32 = 4;
@@ -25,7 +25,7 @@ impl Selector<'_> {
         match group.pattern {
             Pattern::Vectors => self.access_vectors(&group.effects),
             Pattern::Lanes if has_few_lanes => self.access_lanes(effect),
-            Pattern::Lanes => return Err("an access does not go from one element to the next"),
+            Pattern::Lanes => return Err(NOT_CONSECUTIVE),
             Pattern::Once => {
                 let loaded = self.add(Op::Load(Place::of(effect.stream)), ty);
                 let all = self.add(Op::Unary(Opcode::Splat, loaded), vector_of(ty));

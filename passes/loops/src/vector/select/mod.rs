@@ -65,7 +65,7 @@ pub(super) fn kernel(
     let narrowest =
         live.iter().map(|data| data.ty.bytes()).min().ok_or("it has nothing to do in vectors")?;
     let lanes = VECTOR_BYTES / narrowest;
-    let (groups, overlaps) = schedule(cx.aliasing, flat, &effects, lanes)?;
+    let (groups, overlaps) = schedule(cx, flat, &effects, lanes)?;
     let falling =
         effects.iter().filter(|it| streams[it.stream].step().is_some_and(|step| step < 0));
     let mut this = Selector {
