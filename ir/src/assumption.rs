@@ -24,6 +24,9 @@ pub enum Assumption {
     NoFaults,
     /// `reassociate-floats`: the terms of a sum or a product of floats may be combined in any order.
     ReassociateFloats,
+    /// `relaxed-math`: nothing reads the `errno` of a function of `math.h`, or depends on its last
+    /// bits, on the sign of a zero from `fmin` or `fmax`, or on what it makes of a signalling NaN.
+    RelaxedMath,
     /// `whole-pointers`: no value narrower than a pointer carries an address, and an address in memory
     /// is loaded, stored and copied only whole.
     WholePointers,
@@ -46,6 +49,7 @@ const NAMES: &[(Assumption, &str)] = &[
     (Assumption::NoIndexWrap, "no-index-wrap"),
     (Assumption::NoFaults, "no-faults"),
     (Assumption::ReassociateFloats, "reassociate-floats"),
+    (Assumption::RelaxedMath, "relaxed-math"),
     (Assumption::WholePointers, "whole-pointers"),
     (Assumption::GlobalRegions, "global-regions"),
     (Assumption::MergeHandlers, "merge-handlers"),

@@ -122,6 +122,13 @@ impl Editor<'_> {
         self.declaration(symbol).model = Some(Arc::new(model));
     }
 
+    /// Promises that a call of `import` does what one of the defined `function` does. Passes may inline
+    /// that and conclude from it, but it is never compiled, and no code or data may name it.
+    pub fn set_body(&mut self, import: Symbol, function: Symbol) {
+        self.log(Edit::Redefine);
+        self.declaration(function).stand_for(import);
+    }
+
     /// Gives a function an attribute. `inline(always)` and `inline(never)` replace each other.
     pub fn set_attribute(&mut self, function: Symbol, attribute: FunctionAttribute) {
         self.log(Edit::Redefine);

@@ -36,6 +36,7 @@ mod provenance;
 #[cfg(feature = "text")]
 mod read;
 mod riders;
+mod stand_in;
 mod symbol;
 mod symbols;
 mod target;
@@ -57,7 +58,7 @@ pub use facts::{Attributes, FactError, Position, TypeTag};
 pub use function_editor::FunctionEditor;
 pub use hazards::Hazards;
 pub use inlined_call::InlinedCall;
-pub use library::LibraryModels;
+pub use library::{LIBRARY_TABLE, LibraryModels};
 pub use limits::MAX_FILE_SIZE;
 pub use model::{Contents, Effect, Hosting, Model, ModelError, Operand, Root};
 pub use module::Module;

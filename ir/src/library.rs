@@ -4,6 +4,18 @@ use std::fmt;
 
 use cranelift_codegen::ir::LibCall;
 
+/// The built-in models, as text. `clipo-analysis` reads it.
+#[doc(hidden)]
+pub const LIBRARY_TABLE: &str = include_str!("library.models");
+
+/// The table's own copy of `name`, if it has a row for that function.
+pub(crate) fn modelled_name(name: &str) -> Option<&'static str> {
+    let rows = LIBRARY_TABLE.lines().filter(|line| !line.starts_with('#'));
+    let mut names =
+        rows.filter_map(|row| row.split_once('|')).flat_map(|row| row.0.split_whitespace());
+    names.find(|&known| known == name)
+}
+
 /// Which imports are taken to be functions of the C library.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]

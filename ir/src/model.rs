@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::library::modelled_name;
+
 /// Where an [`Operand`] starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -85,6 +87,8 @@ pub enum Effect {
     Unwinds,
     /// `sets-errno`: the call may set `errno`, but only if memory runs out.
     SetsErrno,
+    /// `is(NAME)`, alone: the function is that one of the C library, and has its built-in model.
+    Is(&'static str),
 }
 
 /// What the symbols of a module show of how it stands to the C library.
@@ -130,6 +134,14 @@ impl Model {
     /// Whether the model has this clause.
     pub fn has(&self, effect: &Effect) -> bool {
         self.effects.contains(effect)
+    }
+
+    /// The function of the C library that the model names, if it is of the form `is(NAME)`.
+    pub fn library_function(&self) -> Option<&'static str> {
+        match self.effects[..] {
+            [Effect::Is(name)] => Some(name),
+            _ => None,
+        }
     }
 
     /// What a new object holds, if this is an allocator.
@@ -193,6 +205,7 @@ impl Effect {
             Self::ReturnsTwice => ("returns-twice", vec![]),
             Self::Unwinds => ("unwinds", vec![]),
             Self::SetsErrno => ("sets-errno", vec![]),
+            Self::Is(_) => ("is", vec![]),
         }
     }
 
@@ -202,6 +215,10 @@ impl Effect {
         }
         let (word, operands) = match clause.split_once('(') {
             Some(("returns", "number)")) => return Ok(Self::ReturnsNumber),
+            Some(("is", rest)) => {
+                let name = rest.strip_suffix(')').and_then(modelled_name);
+                return name.map(Self::Is).ok_or("expected a function that has a built-in model");
+            }
             Some(("allocates", _)) => return Err("expected uninitialized, zeroed or unknown"),
             Some((word, rest)) => {
                 let list =
@@ -267,6 +284,9 @@ impl FromStr for Model {
                 .map(|clause| Effect::parse(clause).map_err(|cause| fault(clause, cause)))
                 .collect::<Result<_, _>>()?,
         };
+        if effects.len() > 1 && effects.iter().any(|effect| matches!(effect, Effect::Is(_))) {
+            return Err(fault(text.trim(), "`is` goes with no other clause"));
+        }
         Ok(Self { effects })
     }
 }
@@ -285,6 +305,9 @@ impl fmt::Display for Operand {
 
 impl fmt::Display for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(name) = self.library_function() {
+            return write!(f, "is({name})");
+        }
         let clauses: Vec<_> = (self.effects.iter().map(Effect::spelling))
             .map(|(word, operands)| {
                 let list: Vec<_> = operands.iter().map(Operand::to_string).collect();
@@ -307,6 +330,7 @@ mod tests {
     fn text_round_trips() {
         for text in [
             "pure",
+            "is(pow)",
             "allocates(zeroed) size(0,1) collected",
             "reads(0,**3) formats(1,2..) derives(result,library) copies(0,1,2) noreturn",
         ] {
@@ -316,7 +340,15 @@ mod tests {
 
     #[test]
     fn faults_name_their_clause() {
-        for clause in ["frees(*0)", "allocates(dirty)", "reads(0", "copies(0,1)", "sings"] {
+        for clause in [
+            "frees(*0)",
+            "allocates(dirty)",
+            "reads(0",
+            "copies(0,1)",
+            "sings",
+            "is(sings)",
+            "is(pow)",
+        ] {
             let error = format!("reads(0) {clause}").parse::<Model>().unwrap_err();
             assert!(error.to_string().contains(clause), "{error}");
         }

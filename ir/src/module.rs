@@ -42,6 +42,11 @@ impl Module {
         self.bodies.iter().filter_map(|(symbol, body)| Some((symbol, body.as_deref()?)))
     }
 
+    /// Those of [`bodies`](Self::bodies) that are to be compiled: all but the bodies of imports.
+    pub fn emitted_bodies(&self) -> impl Iterator<Item = (Symbol, &Body)> {
+        self.bodies().filter(|&(symbol, _)| self.symbols[symbol].stands_for.is_none())
+    }
+
     /// The number of instructions in all functions.
     pub fn inst_count(&self) -> usize {
         self.bodies().map(|(_, body)| body.insts().count()).sum()
@@ -58,10 +63,11 @@ impl Module {
         std::mem::take(&mut self.log)
     }
 
-    /// Takes the module apart into its symbols and its functions.
+    /// Takes the module apart into its symbols and the functions that are to be compiled.
     pub fn into_parts(self) -> (Symbols, Vec<(Symbol, Function)>) {
         let finish = |(symbol, body): (Symbol, Option<Box<Body>>)| {
-            let Body { mut func, given_values, .. } = *body?;
+            let Body { mut func, given_values, .. } =
+                *body.filter(|_| self.symbols[symbol].stands_for.is_none())?;
             if !self.symbols.has_attribute(symbol, FunctionAttribute::LeaveAlone) {
                 labels::settle(&mut func, given_values);
             }

@@ -50,6 +50,8 @@ pub struct Declaration {
     pub attributes: Vec<(Position, Attributes)>,
     /// The symbol of the input that a pass copied to make this one.
     pub copy_of: Option<Symbol>,
+    /// The import that this function is the body of. Such a *stand-in* is never compiled.
+    pub stands_for: Option<Symbol>,
     /// The signature with which some body first declared it as a function.
     pub declared_signature: Option<Signature>,
     /// What it stands for.
@@ -85,6 +87,13 @@ impl Declaration {
         }
     }
 
+    pub(crate) fn stand_for(&mut self, import: Symbol) {
+        self.stands_for = Some(import);
+        self.linkage = Linkage::Local;
+        // What runs is the host's code, so no conclusion may rest on a rewrite of this.
+        self.is_compiled = true;
+    }
+
     pub(crate) fn import(name: Name) -> Self {
         Self {
             name,
@@ -94,6 +103,7 @@ impl Declaration {
             model: None,
             attributes: Vec::new(),
             copy_of: None,
+            stands_for: None,
             declared_signature: None,
             definition: Definition::Import,
             function_attributes: AttributeSet::default(),
@@ -255,6 +265,7 @@ impl Symbols {
         self.is_import(symbol)
             || declaration.is_root
             || declaration.is_pinned
+            || declaration.stands_for.is_some()
             || declaration.linkage != Linkage::Local
             || self.has_lost_symbols
             // Cranelift adds libcalls as it lowers, and the linker binds them by name.

@@ -39,7 +39,7 @@ pub(super) fn define_all(
     }
 
     // The largest go first, so that no thread is left alone at the end.
-    let mut bodies: Vec<_> = module.bodies().collect();
+    let mut bodies: Vec<_> = module.emitted_bodies().collect();
     bodies.sort_by_key(|(_, body)| Reverse(body.func().dfg.num_insts()));
     let isa = output.isa();
     let mut compiled: Vec<_> = (bodies.into_iter().par_bridge())
@@ -114,7 +114,7 @@ fn roles(module: &Module, compiled: &[(Symbol, Code)]) -> Vec<(Symbol, Role)> {
     let mut roles = SecondaryMap::<Symbol, Option<Role>>::new();
     let in_code = compiled.iter().flat_map(|(_, code)| &code.relocs).filter_map(symbol_of);
     let in_data = symbols.data_objects().flat_map(|(_, data)| data.relocs()).map(|r| r.target);
-    for symbol in in_code.chain(in_data).chain(symbols.functions()) {
+    for symbol in in_code.chain(in_data).chain(compiled.iter().map(|&(symbol, _)| symbol)) {
         roles[symbol] = Some(Role::Function);
     }
     // An object file does not say whether an import is code or data, unless it is thread-local.

@@ -13,13 +13,14 @@ use crate::{
 const MAX_OBJECT_SIZE: u64 = 1 << 40;
 const MAX_ALIGNMENT: u64 = 1 << 28;
 
-const FORMS: [(&str, &str); 11] = [
+const FORMS: [(&str, &str); 12] = [
     ("linkage", "NAME local|hidden|export|preemptible"),
     ("data", "NAME size=N align=N [readonly] [tls]"),
     ("bytes", "NAME+OFFSET HEX"),
     ("reloc", "NAME+OFFSET TARGET[+ADDEND]"),
     ("symbol", "NAME \"TEXT\""),
     ("model", "NAME CLAUSES..."),
+    ("body", "IMPORT FUNCTION"),
     ("param", "NAME POSITION ATTRIBUTES..."),
     ("result", "NAME POSITION ATTRIBUTES..."),
     ("attribute", "NAME ATTRIBUTES..."),
@@ -47,6 +48,7 @@ pub(super) enum Says {
     Reloc { offset: u64, target: Name, addend: i64 },
     LinkName(Arc<str>),
     Model(Arc<Model>),
+    Body(Name),
     Attributes(Position, Attributes),
     FunctionAttributes(Vec<FunctionAttribute>),
 }
@@ -88,7 +90,7 @@ impl FromStr for Line {
             _ => (subject, "0"),
         };
         let name = match Name::parse_address(name) {
-            Some(address) if keyword == "model" => address,
+            Some(address) if matches!(keyword, "model" | "body") => address,
             _ => parse_name(name)?,
         };
         let offset = number("offset", offset)?;
@@ -119,6 +121,7 @@ impl FromStr for Line {
                     Attributes::from_str(attributes).map_err(|e| e.to_string())?,
                 )
             }
+            "body" => Says::Body(parse_name(operands)?),
             "symbol" => Says::LinkName(link_name(quoted).ok_or_else(wrong_form)?.into()),
             "attribute" => {
                 let attributes = words(operands).map(FunctionAttribute::from_str);

@@ -22,6 +22,8 @@ pub(super) struct Linker<'m> {
     by_link_name: FxHashMap<Name, Symbol>,
     /// The definitions that are not `local`, by their names in CLIF. `None` is more than one.
     by_spelling: FxHashMap<Name, Option<Symbol>>,
+    /// The body of each import that has one.
+    stand_ins: FxHashMap<Symbol, Symbol>,
 }
 
 /// What one file says of its names.
@@ -137,6 +139,7 @@ impl<'m> Linker<'m> {
             scopes,
             by_link_name: Default::default(),
             by_spelling: Default::default(),
+            stand_ins: Default::default(),
         })
     }
 
@@ -280,6 +283,9 @@ impl<'m> Linker<'m> {
                         return Err(at.error(format!("{name} has another model already")));
                     }
                 }
+                Says::Body(function) => {
+                    self.give_body(file, name, function).map_err(|it| at.error(it))?
+                }
                 Says::FunctionAttributes(_) if self.is_preempted(file, name) => {}
                 Says::FunctionAttributes(attributes) => {
                     let symbol = self.resolve(file, name.clone());
@@ -296,6 +302,25 @@ impl<'m> Linker<'m> {
                 _ => {}
             }
         }
+        Ok(())
+    }
+
+    fn give_body(&mut self, file: usize, name: &Name, function: &Name) -> Result<(), String> {
+        let import = self.resolve(file, name.clone());
+        let stand_in = self.find(file, function);
+        let symbols = &mut self.module.symbols;
+        let stand_in = (stand_in.filter(|&it| symbols.signature(it).is_some()))
+            .ok_or_else(|| format!("{function} is not a defined function"))?;
+        if !symbols.is_import(import) {
+            return Err(format!("{name} is defined, and only an import is given a body"));
+        }
+        if symbols[stand_in].stands_for.is_some_and(|other| other != import) {
+            return Err(format!("{function} is the body of another import already"));
+        }
+        if self.stand_ins.insert(import, stand_in).is_some_and(|other| other != stand_in) {
+            return Err(format!("{name} has another body already"));
+        }
+        symbols.declarations[stand_in].stand_for(import);
         Ok(())
     }
 

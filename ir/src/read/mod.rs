@@ -90,10 +90,21 @@ fn link_all<'t>(
     linker.make_spellings_unique();
     comments::attach(&mut linker, outlines, &functions, &symbols);
 
+    let texts = outlines.iter().flat_map(|outline| &outline.functions);
+    let places: Vec<_> = texts.map(|text| text.at).zip(symbols.iter().copied()).collect();
     for (mut function, symbol) in functions.into_iter().zip(symbols) {
         let Some(symbol) = symbol else { continue };
         function.body.respell_names(symbol, &module.symbols);
         module.install(symbol, function.body);
     }
-    Ok(())
+    let named = module.named_stand_in();
+    match places.into_iter().find(|&(_, symbol)| named.is_some() && symbol == named) {
+        Some((at, Some(function))) => {
+            let name = module.symbols.name(function);
+            Err(at.error(format!(
+                "{name} is the body of an import, so only that import may be named"
+            )))
+        }
+        _ => Ok(()),
+    }
 }

@@ -110,6 +110,9 @@ impl fmt::Display for Directives<'_> {
             for attribute in declaration.function_attributes.iter() {
                 writeln!(f, ";! attribute {name} {attribute}")?;
             }
+            if let Some(import) = declaration.stands_for {
+                writeln!(f, ";! body {} {name}", Spelling(symbols, import))?;
+            }
             if let Some(model) = &declaration.model {
                 writeln!(f, ";! model {name} {model}")?;
             }

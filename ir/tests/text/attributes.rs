@@ -54,6 +54,28 @@ fn an_address_may_have_a_model() {
 }
 
 #[test]
+fn an_import_may_have_a_body() {
+    let text = ";! body %f %g\n".to_owned() + &function("%g", &["%f"]);
+    let module = parse(&written(&parse(&text)));
+    assert_eq!(module.symbols()[symbol(&module, "%g")].stands_for, Some(symbol(&module, "%f")));
+}
+
+#[test]
+fn a_body_belongs_to_one_import_and_is_named_by_nothing() {
+    let functions = function("%g", &[]) + &function("%h", &["%i"]) + &function("%i", &[]);
+    for (lines, cause) in [
+        (";! body %f %e", "1: %e is not a defined function"),
+        (";! body %h %g", "1: %h is defined"),
+        (";! body %f %g\n;! body %e %g", "2: %g is the body of another import"),
+        (";! body %f %g\n;! body %f %h", "2: %f has another body"),
+        (";! body %f %i", "%i is the body of an import, so only that import may be named"),
+    ] {
+        let error = Module::parse("a.clif", &format!("{lines}\n{functions}")).unwrap_err();
+        assert_holds(&error.to_string(), cause);
+    }
+}
+
+#[test]
 fn library_models_stay_off_in_the_output_and_in_all_that_it_is_linked_with() {
     let mut module = parse(&function("%f", &[]));
     module.edit().use_library_models(false);

@@ -46,10 +46,11 @@ pub use induction::*;
 pub use integer::*;
 pub use memory::*;
 pub use models::{
-    LibraryCall, bears_on_whole_program, call_returns_twice, calls_back, has_model, imports_that,
-    installs_handlers, is_collector, is_library_data, is_library_name, is_standalone,
-    is_unknown_call, model_despite_signature, model_of, model_of_call, returns_twice,
-    shows_c_library, uses_float_environment,
+    LibraryCall, LibraryFunction, bears_on_whole_program, call_returns_twice, calls_back,
+    has_model, imports_that, installs_handlers, is_collector, is_library_data, is_library_name,
+    is_standalone, is_unknown_call, library_function, library_function_called,
+    model_despite_signature, model_of, model_of_call, returns_twice, shows_c_library,
+    uses_float_environment,
 };
 pub use operands::{
     constant_bits, copy_srcloc, defining_block, definition, find_insts, for_each_resolved_operand,

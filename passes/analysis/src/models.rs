@@ -3,8 +3,8 @@
 use std::sync::{LazyLock, OnceLock};
 
 use clipo_ir::{
-    Assumption, Body, Callee, Contents, Effect, Hosting, Model, Name, Operand, Root, Symbol,
-    Symbols, Target,
+    Assumption, Body, Callee, Contents, Effect, Hosting, LIBRARY_TABLE, Model, Name, Operand, Root,
+    Symbol, Symbols, Target,
 };
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Inst, Signature, Value, types};
@@ -22,10 +22,12 @@ struct Row {
     /// Indexed by whether the `handlers?` clauses hold, then by whether the `stdout?` ones do. A module
     /// needs few of them, and parsing all would cost more than a small one does.
     models: [[OnceLock<Model>; 2]; 2],
+    /// It makes a number of numbers, and touches no memory but `errno`.
+    is_math: bool,
 }
 
 static ROWS: LazyLock<Vec<(&str, Row)>> = LazyLock::new(|| {
-    let lines = include_str!("library.models").lines();
+    let lines = LIBRARY_TABLE.lines();
     lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(Row::parse).collect()
 });
 
@@ -103,6 +105,8 @@ impl Row {
         let columns: Vec<_> = line.split('|').map(str::trim).collect();
         let (params, results) = columns[1].split_once('>').expect("a signature has a `>`");
         let row = Self {
+            is_math: matches!(columns[2], "pure" | "writes(library)")
+                && !(params.is_empty() || params.contains('p') || results.is_empty()),
             params: params.trim_end_matches('.'),
             is_variadic: params.ends_with('.'),
             results,
@@ -164,6 +168,10 @@ impl Row {
     }
 
     fn model(&self, symbols: &Symbols) -> &Model {
+        static PURE: LazyLock<Model> = LazyLock::new(Model::default);
+        if self.is_math && symbols.assumes(Assumption::RelaxedMath) {
+            return &PURE;
+        }
         let Hosting { is_standalone, reads_streams, .. } = hosting(symbols);
         let handlers = !is_standalone && !symbols.assumes(Assumption::NoHandlers);
         let stdout =
@@ -215,15 +223,47 @@ pub fn model_of<'a>(
     callee: Symbol,
     signature: &Signature,
 ) -> Option<&'a Model> {
-    if let Some(model) = &symbols[callee].model {
+    if let Some(model) = declared_model(symbols, callee) {
         let is_copied =
             |param: &AbiParam| matches!(param.purpose, ArgumentPurpose::StructArgument(_));
         return (model.arity() <= signature.params.len()
             && !signature.params.iter().any(is_copied))
-        .then_some(&**model);
+        .then_some(model);
     }
     let row = library_row(symbols, callee)?;
     row.fits(signature, symbols.target()).then(|| row.model(symbols))
+}
+
+/// The clauses that were declared for `symbol`, unless they only name a function of the library.
+fn declared_model(symbols: &Symbols, symbol: Symbol) -> Option<&Model> {
+    symbols[symbol].model.as_deref().filter(|model| model.library_function().is_none())
+}
+
+/// A function of the C library.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct LibraryFunction {
+    /// Its name in C, or that of a libcall.
+    pub name: &'static str,
+    /// It makes a number of numbers, and touches no memory but `errno`.
+    pub is_math: bool,
+}
+
+/// The function of the C library that `symbol` is, by its name or by a model of the form `is(NAME)`.
+pub fn library_function(symbols: &Symbols, symbol: Symbol) -> Option<LibraryFunction> {
+    let (name, row) = library_entry(symbols, symbol)?;
+    declared_model(symbols, symbol)
+        .is_none()
+        .then_some(LibraryFunction { name, is_math: row.is_math })
+}
+
+/// The function of the C library that `inst` calls, with a signature that fits.
+pub fn library_function_called(
+    symbols: &Symbols,
+    body: &Body,
+    inst: Inst,
+) -> Option<LibraryFunction> {
+    model_of_call(symbols, body, inst).and(library_function(symbols, body.direct_callee(inst)?))
 }
 
 /// The model of a function of the C library, for a call that does not fit it. Only in a standalone
@@ -235,13 +275,13 @@ pub fn model_despite_signature(symbols: &Symbols, callee: Symbol) -> Option<&'st
 
 /// Whether some signature would give `symbol` a model, so that it is known to be a function.
 pub fn has_model(symbols: &Symbols, symbol: Symbol) -> bool {
-    symbols[symbol].model.is_some() || library_row(symbols, symbol).is_some()
+    declared_model(symbols, symbol).is_some() || library_row(symbols, symbol).is_some()
 }
 
 /// Whether the model of `symbol` says that it calls an argument, as `qsort` does.
 pub fn calls_back(symbols: &Symbols, symbol: Symbol) -> bool {
     let built_in = || Some(library_row(symbols, symbol)?.model(symbols));
-    let model = symbols[symbol].model.as_deref().or_else(built_in);
+    let model = declared_model(symbols, symbol).or_else(built_in);
     model.is_some_and(|model| model.effects().iter().any(|it| matches!(it, Effect::Calls(_))))
 }
 
@@ -249,24 +289,30 @@ pub fn calls_back(symbols: &Symbols, symbol: Symbol) -> bool {
 pub fn imports_that(symbols: &Symbols, is_wanted: impl Fn(&Effect) -> bool) -> EntitySet<Symbol> {
     let has_clause = |&symbol: &Symbol| {
         let built_in = || Some(library_row(symbols, symbol)?.model(symbols));
-        let model = symbols[symbol].model.as_deref().or_else(built_in);
+        let model = declared_model(symbols, symbol).or_else(built_in);
         model.is_some_and(|model| model.effects().iter().any(&is_wanted))
     };
     set_of(symbols.iter().filter(|&symbol| symbols.is_import(symbol)).filter(has_clause))
 }
 
 fn library_row(symbols: &Symbols, symbol: Symbol) -> Option<&'static Row> {
-    if !symbols.is_from_library(symbol) {
-        return None;
-    }
-    let row = row_named_like(symbols, symbol)?;
+    library_entry(symbols, symbol).map(|(_, row)| row)
+}
+
+fn library_entry(symbols: &Symbols, symbol: Symbol) -> Option<(&'static str, &'static Row)> {
+    let declared = symbols[symbol].model.as_ref().and_then(|it| it.library_function());
+    let (name, row) = match declared {
+        Some(name) if symbols.is_import(symbol) => entry_named(name)?,
+        _ if symbols.is_from_library(symbol) => entry_named_like(symbols, symbol)?,
+        _ => return None,
+    };
     // A function that may call into the module is unknown code, and gets the module's results.
     let Hosting { replaces_leaves, is_called_back, opens_files, .. } = hosting(symbols);
-    if !is_named_as_library(symbols, symbol, row, opens_files) {
+    if declared.is_none() && !is_named_as_library(symbols, symbol, row, opens_files) {
         return None;
     }
     let may_call_module = replaces_leaves || is_called_back && !row.is_leaf();
-    (!may_call_module || row.effects().is_empty()).then_some(row)
+    (!may_call_module || row.effects().is_empty()).then_some((name, row))
 }
 
 /// Whether the name of the import `symbol` is reason enough to take it for the function of `row`.
@@ -276,10 +322,18 @@ fn is_named_as_library(symbols: &Symbols, symbol: Symbol, row: &Row, opens_files
 }
 
 fn row_named_like(symbols: &Symbols, symbol: Symbol) -> Option<&'static Row> {
+    entry_named_like(symbols, symbol).map(|(_, row)| row)
+}
+
+fn entry_named_like(symbols: &Symbols, symbol: Symbol) -> Option<(&'static str, &'static Row)> {
     match symbols.name(symbol) {
-        Name::LibCall(libcall) => LIBRARY.get(&*libcall.to_string()).copied(),
-        _ => LIBRARY.get(without_rust_mangling(symbols.link_name(symbol)?)).copied(),
+        Name::LibCall(libcall) => entry_named(&libcall.to_string()),
+        _ => entry_named(without_rust_mangling(symbols.link_name(symbol)?)),
     }
+}
+
+fn entry_named(name: &str) -> Option<(&'static str, &'static Row)> {
+    LIBRARY.get_key_value(name).map(|(&name, &row)| (name, row))
 }
 
 fn hosting(symbols: &Symbols) -> Hosting {
@@ -385,10 +439,12 @@ pub fn returns_twice(symbols: &Symbols, callee: Symbol) -> bool {
     };
     let model = symbols[callee].model.as_ref();
     model.is_some_and(|model| model.has(&Effect::ReturnsTwice))
-        || symbols.link_name(callee).is_some_and(|name| {
-            RETURNS_TWICE.contains(name.trim_start_matches('_'))
-                || model.is_none() && !symbols.is_exact(callee) && has_stem(name)
-        })
+        || model.and_then(|it| it.library_function()).or(symbols.link_name(callee)).is_some_and(
+            |name| {
+                RETURNS_TWICE.contains(name.trim_start_matches('_'))
+                    || model.is_none() && !symbols.is_exact(callee) && has_stem(name)
+            },
+        )
 }
 
 /// Whether `symbol` belongs to a collector: it is Boehm's, or its model says `collected`.

@@ -37,6 +37,8 @@ const MAX_LIMITS: usize = 4;
 const MAX_COUNTERS: usize = 8;
 /// In a larger function, a wider register may cost every call more than one loop gains.
 const SMALL_FUNCTION: usize = 150;
+/// Unless the loop is known to make this many iterations.
+const MANY_ITERATIONS: u64 = 16;
 
 /// The pass `indvars`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -66,20 +68,21 @@ fn rewrite_loops(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     for body in bodies.iter().filter(|body| !is_large(body)) {
         let counters = Counters::of(editor.func(), body);
         decided.extend(counters.decided_checks(editor.func()));
-        if !is_crowded(&bodies, body) && seems_hot(editor.body(), body, SMALL_FUNCTION) {
+        let is_hot = || counters.runs_long() || seems_hot(editor.body(), body, SMALL_FUNCTION);
+        if !is_crowded(&bodies, body) && is_hot() {
             widenings.extend(counters.widenings(editor.func(), word));
         }
     }
     let sandboxing = LazyCell::new(|| sandboxing_extensions(editor.func()));
     widenings.retain_mut(|widening| {
         let stays = |inst| sandboxing.contains(editor.func().dfg.first_result(inst));
-        widening.extensions.retain(|&(inst, _)| !stays(inst));
+        widening.extensions.retain(|extension| !stays(extension.inst));
         !widening.extensions.is_empty()
     });
     let symbol = editor.symbol();
     widenings.retain(|widening| {
         let describe = || format!("widened the counter {} to {word}", widening.counter);
-        notes.rewrite("counters widened", symbol, Some(widening.extensions[0].0), describe)
+        notes.rewrite("counters widened", symbol, Some(widening.extensions[0].inst), describe)
     });
     decided.retain(|check| {
         let describe = || "removed a check that the loop's own test decides".into();
@@ -106,16 +109,23 @@ struct Counters {
     limits: Vec<(Check, Vec<Bound>)>,
 }
 
-/// A counter, and the extensions that become a wide one plus a constant.
+/// A counter, and the extensions that are computed from a wide one in its place.
 struct Widening {
     body: LoopBody,
     counter: Value,
     step: i64,
     opcode: Opcode,
-    extensions: Vec<(Inst, i64)>,
+    extensions: Vec<WideExtension>,
     comparisons: Vec<WideComparison>,
     /// The instructions that give the counter's next value.
     increments: Vec<Inst>,
+}
+
+/// An extension that becomes the wide counter times `scale`, plus `offset`.
+struct WideExtension {
+    inst: Inst,
+    scale: i64,
+    offset: i64,
 }
 
 /// An `icmp` whose operand on one `side` becomes the wide counter plus `offset`. The other is extended.
@@ -140,6 +150,11 @@ impl Counters {
         };
         let limits = checks.take(MAX_LIMITS).map(with_bounds).collect();
         Self { evolution, limits }
+    }
+
+    fn runs_long(&self) -> bool {
+        let bounds = self.limits.iter().flat_map(|(_, bounds)| bounds);
+        bounds.filter_map(Bound::constant_iterations).min().is_some_and(|it| it >= MANY_ITERATIONS)
     }
 
     /// The bounds that the current iteration is within when it comes to `inst`.
@@ -202,23 +217,30 @@ impl Counters {
         let mut comparisons = Vec::new();
         let mut increments = Vec::new();
         for (block, inst) in body.insts(func) {
-            // What must be added to the wide counter to give the extension of `value`, here.
-            let offset = |value, is_signed| {
+            // The scale and the offset that make the extension of `value` of the wide counter, here.
+            let affine = |value, is_signed| {
                 let found = self.evolution.recurrence(func, value)?;
-                let is_alike = found.step == narrow.step && found.extensions.is_empty();
-                let offset = (&found.start.extended(is_signed, word.bits()) - &start).as_signed();
-                offset.filter(|_| {
-                    is_alike && self.never_wraps(func, (block, inst), value, &found, is_signed)
-                })
+                let own_step = found.step.as_signed().filter(|&it| it != 0 && it % step == 0)?;
+                let scale = own_step / step;
+                let own_start = found.start.extended(is_signed, word.bits());
+                let offset = (&own_start - &(&start * scale)).as_signed()?;
+                (found.extensions.is_empty()
+                    && self.never_wraps(func, (block, inst), value, &found, is_signed))
+                .then_some((scale, offset))
             };
+            let offset =
+                |value, is_signed| Some(affine(value, is_signed).filter(|it| it.0 == 1)?.1);
             match func.dfg.insts[inst] {
                 InstructionData::Unary {
                     opcode: opcode @ (Opcode::Sextend | Opcode::Uextend),
                     arg,
                 } if func.dfg.ctrl_typevar(inst) == word => {
-                    extensions.extend(
-                        offset(arg, opcode == Opcode::Sextend).map(|offset| (inst, offset)),
-                    );
+                    let found = affine(arg, opcode == Opcode::Sextend);
+                    extensions.extend(found.map(|(scale, offset)| WideExtension {
+                        inst,
+                        scale,
+                        offset,
+                    }));
                 }
                 InstructionData::IntCompare { cond, args, .. } => {
                     let is_outside = |side: usize| {
@@ -385,13 +407,21 @@ impl Widening {
             operands[side] = own;
             operands[1 - side] = other;
         }
-        for &(inst, offset) in &self.extensions {
-            if offset == 0 {
-                editor.replace_inst_with(inst, &[wide]);
-            } else {
-                let offset = editor.before(inst).ins().iconst(word, offset);
-                editor.func_mut().replace(inst).iadd(wide, offset);
+        for &WideExtension { inst, scale, offset } in &self.extensions {
+            let mut cursor = editor.before(inst);
+            let mut extended = wide;
+            if scale != 1 {
+                let scale = cursor.ins().iconst(word, scale);
+                extended = cursor.ins().imul(extended, scale);
             }
+            if offset != 0 {
+                let offset = cursor.ins().iconst(word, offset);
+                extended = cursor.ins().iadd(extended, offset);
+            }
+            if extended != wide {
+                editor.copy_value(editor.func().dfg.first_result(inst), extended);
+            }
+            editor.replace_inst_with(inst, &[extended]);
         }
         editor.copy_value(self.counter, narrow);
         replace_params(editor, cfg, header, |param| (param == self.counter).then_some(narrow));

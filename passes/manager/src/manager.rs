@@ -166,8 +166,12 @@ impl PassManager {
         self.given_functions = self.state.module.bodies().count();
         let symbols = self.state.module.symbols();
         let names_addresses = symbols.iter().any(|it| matches!(symbols.name(it), Name::Address(_)));
+        let has_stand_ins = symbols.stand_ins().next().is_some();
         if names_addresses {
             self.edit(|editor| editor.name_address_calls());
+        }
+        if has_stand_ins {
+            self.edit(|editor| editor.call_stand_ins());
         }
         let rewrites = pipeline.steps.iter().any(Step::rewrites);
         let aftercare = Precautions::take(&mut self.state, rewrites);
@@ -179,6 +183,9 @@ impl PassManager {
         self.state.module.edit().forget_visibility();
         self.state.is_classified = false;
         outcome?;
+        if has_stand_ins {
+            self.edit(|editor| editor.restore_import_calls());
+        }
         if names_addresses {
             self.edit(|editor| editor.restore_address_calls());
         }

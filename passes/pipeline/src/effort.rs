@@ -23,6 +23,9 @@ const WHOLE_PROGRAM: [&str; 12] = [
     "widen-loads",
 ];
 
+/// A function of more instructions is no line of a REPL, and its accesses are worth the passes.
+const MAX_SHORT: usize = 400;
+
 /// What there is to gain, from the least to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Effort {
@@ -41,6 +44,9 @@ impl Effort {
     /// For a module in which only `function` is new, and all definitions may be used from outside.
     pub(crate) fn of(module: &Module, function: Symbol) -> Self {
         let symbols = module.symbols();
+        if symbols.stand_ins().next().is_some() {
+            return Self::Full;
+        }
         let mut has_loop = false;
         let mut uses_memory = false;
         let mut effort = Self::Nothing;
@@ -67,8 +73,9 @@ impl Effort {
         }
         let has_facts = symbols.data_objects().any(|(_, data)| data.readonly)
             || symbols.iter().any(|symbol| symbols[symbol].model.is_some());
+        let is_long = module.body(function).is_some_and(|it| it.func().dfg.num_insts() > MAX_SHORT);
         match (has_loop, uses_memory) {
-            (_, true) if has_loop || has_facts => Self::Full,
+            (_, true) if has_loop || has_facts || is_long => Self::Full,
             (true, _) => Self::Loops,
             (false, _) => effort,
         }

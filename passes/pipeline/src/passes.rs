@@ -13,15 +13,17 @@ use crate::payoff;
 
 /// What `-O` runs: the phases for the module, and then one task for each function.
 const DEFAULT: &str = "
-    cold-calls, sroa, globaldce, globalopt, ipsccp, specialize, deadargs, globaldce,
+    cold-calls, split-pairs, sroa, globaldce, globalopt, ipsccp, specialize, deadargs, globaldce,
     inline, unbox, globaldce,
     if<second-round-pays>(ipsccp, specialize, deadargs, globaldce, inline, unbox, globaldce),
+    slow-paths,
     if<dsa-pays>(
         td-dsa, devirt, if<changed>(ipsccp, inline, unbox, globaldce, td-dsa),
         if<size=500>(ipsccp, deadargs, globaldce), heap2stack, memopt,
         if<changed>(if<size=500>(memopt))),
-    tail-recursion, if-convert, unswitch, indvars, loops,
-    rotate, small-copies, widen-loads, hot-paths, spill, layout, anchor";
+    library-calls, tail-recursion, if-convert, unswitch, indvars, loops,
+    rotate, small-copies, widen-loads, merge-stores, short-circuit, operands,
+    hot-paths, spill, layout, anchor";
 
 /// `-O1` has no pointer analysis, and leaves to Cranelift all that it can.
 const QUICK: &str = "cold-calls, inline<quick;no-partial;threshold=4>, globaldce";
@@ -37,7 +39,8 @@ const THOROUGH: &str = "
 /// Nothing here copies code, but for a callee that is no larger than its call or has only one.
 const SMALL: &str = "
     globaldce, sroa, globalopt, td-dsa, ipsccp, devirt<guards=0>, deadargs, heap2stack, memopt,
-    globaldce, inline<quick;no-partial;threshold=0>, unbox, globaldce, tail-recursion, if-convert, widen-loads";
+    globaldce, inline<quick;no-partial;threshold=0>, unbox, globaldce, tail-recursion, if-convert, widen-loads,
+    merge-stores";
 
 /// A registry of all of clipo's passes, to which others can be added.
 pub fn registry() -> Registry {
@@ -98,6 +101,12 @@ pub fn registry() -> Registry {
         .add_transform("dead-fields", "deletes stores to fields that nothing reads", &[], |_| {
             transforms::DeadFields::default()
         })
+        .add_transform(
+            "split-pairs",
+            "passes each i128 of a private function as two halves",
+            &[],
+            |_| transforms::SplitPairs::default(),
+        )
         .add_transform("deadargs", "drops unused parameters and results", &[], |_| {
             transforms::DeadArgs::default()
         })
@@ -115,6 +124,11 @@ pub fn registry() -> Registry {
         );
 
     // Rewrites of memory.
+    add_plain::<transforms::NoFaults>(
+        &mut passes,
+        "no-faults",
+        "marks every access as notrap, under that promise; starts every pipeline",
+    );
     add_plain::<transforms::SpareLoads>(
         &mut passes,
         "spare-loads",
@@ -163,6 +177,16 @@ pub fn registry() -> Registry {
         "small-copies",
         "makes loads and stores of small copies and fills",
     );
+    add_plain::<transforms::LibraryCalls>(
+        &mut passes,
+        "library-calls",
+        "folds, shares and hoists calls of math.h and string.h, or makes instructions of them",
+    );
+    add_plain::<transforms::SlowPaths>(
+        &mut passes,
+        "slow-paths",
+        "keeps cold calls from rejoining the fast path, in a cold copy of it",
+    );
     add_plain::<transforms::TailRecursion>(
         &mut passes,
         "tail-recursion",
@@ -187,6 +211,21 @@ pub fn registry() -> Registry {
         &mut passes,
         "widen-loads",
         "joins loads with the extensions of their results",
+    );
+    add_plain::<transforms::MergeStores>(
+        &mut passes,
+        "merge-stores",
+        "makes wide stores of adjacent stores of constants",
+    );
+    add_plain::<transforms::ShortCircuit>(
+        &mut passes,
+        "short-circuit",
+        "makes a branch for each condition of a compound check",
+    );
+    add_plain::<transforms::Operands>(
+        &mut passes,
+        "operands",
+        "folds offsets into addresses and pools float constants, in loops on x86-64",
     );
     add_plain::<transforms::Anchor>(
         &mut passes,
@@ -228,12 +267,15 @@ pub fn registry() -> Registry {
         LoopOptimizer::new,
     );
 
-    passes.set_alias_source::<TdDsa>().set_prologue("spare-loads").set_epilogue("keep-volatile");
+    passes
+        .set_alias_source::<TdDsa>()
+        .set_prologue("spare-loads, no-faults")
+        .set_epilogue("keep-volatile");
     let simplifying = ["simplify", "sroa", "inline", "unbox"];
     passes.add_order("anchor", &simplifying).add_order("anchor", &["sccp", "ipsccp"]);
     passes.add_order("layout", &simplifying).add_order("layout", &["spill"]);
     passes.add_order("spill", &simplifying).add_order("spill", &["hot-paths", "memopt"]);
-    passes.add_order("alias-regions", &["inline", "small-copies"]);
+    passes.add_order("alias-regions", &["inline", "small-copies", "library-calls"]);
     passes
 }
 

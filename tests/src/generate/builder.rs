@@ -139,6 +139,10 @@ impl<'w> Builder<'w> {
         params
     }
 
+    pub(super) fn start_cold(&mut self, block: Block) {
+        self.code += &format!("\n{block} cold:\n");
+    }
+
     /// The name of an entity with this definition. Only stack slots are never shared.
     pub(super) fn entity(&mut self, prefix: &'static str, definition: String) -> String {
         let mut peers = self.preamble.iter().filter(|(other, _)| *other == prefix);

@@ -24,12 +24,16 @@ pub(super) enum Feature {
     Floats,
     FunctionPointers,
     Heap,
+    /// What JITs emit.
+    Hosted,
     Longjmp,
     /// Calls whose signature is not their callee's.
     Misfits,
     /// Slots that are declared shorter than the words that are kept in them.
     OddSlots,
     Outside,
+    /// Promises that a front end of a JIT would make.
+    Promises,
     Recursion,
     Sorting,
     TailCalls,
@@ -89,6 +93,9 @@ impl Dice {
         let ways = [Feature::Longjmp, Feature::Traps, Feature::Exceptions];
         let way = ways.into_iter().find(|way| features.contains(way));
         features.retain(|&feature| !ways.contains(&feature) || Some(feature) == way);
+        // These go by the seed, so that any short range of seeds has them.
+        features.extend((seed % 3 == 1).then_some(Feature::Hosted));
+        features.extend((seed % 9 == 4).then_some(Feature::Promises));
         Self { rng, features }
     }
 

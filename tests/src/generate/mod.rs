@@ -34,6 +34,7 @@ mod control;
 mod device;
 mod dice;
 mod disguise;
+mod hosted;
 mod library;
 mod loops;
 mod managed;

@@ -25,6 +25,9 @@ impl Builder<'_> {
     fn try_statement(&mut self) -> Option<()> {
         let may_nest = self.context.nesting < 3 && !self.is_full();
         let may_loop = may_nest && self.context.loops.len() < 2;
+        if self.dice().uses(Feature::Hosted, 20) {
+            return self.hosted_statement(may_loop);
+        }
         let roll = self.dice().below(100);
         let has = |feature| self.world.dice.has(feature);
         match roll {

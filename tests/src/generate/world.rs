@@ -164,6 +164,15 @@ impl World {
         self.program.module += &format!("\n;! assume {promise}\n");
     }
 
+    /// Adds text to the module and to its outside, unless that was done before.
+    pub(super) fn define_once(&mut self, inside: &'static str, outside: &str) {
+        if !self.words.contains(&inside) {
+            self.words.push(inside);
+            self.program.module += inside;
+            self.program.outside += outside;
+        }
+    }
+
     pub(super) fn declare_model(&mut self, name: &str, clauses: &str) {
         self.program.module += &format!("\n;! model {name} {clauses}\n");
     }

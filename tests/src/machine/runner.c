@@ -129,6 +129,9 @@ static const Import imports[] = {
     IMPORT(memcpy), IMPORT(memmove), IMPORT(memset), IMPORT(memcmp), IMPORT(qsort),
     IMPORT(snprintf), IMPORT(strtoull), IMPORT(_setjmp), IMPORT(longjmp),
     MATH(ceil), MATH(floor), MATH(trunc), MATH(nearbyint), MATH(fma),
+    MATH(fabs), MATH(round), MATH(rint), MATH(sqrt), MATH(exp), MATH(log), MATH(sin),
+    MATH(fmin), MATH(fmax), MATH(copysign), MATH(pow), MATH(fmod),
+    IMPORT(strlen), IMPORT(strnlen), IMPORT(strchr), IMPORT(memchr), IMPORT(strcmp), IMPORT(strncmp),
 };
 
 /* With a device, these take the place of any others. */

@@ -172,6 +172,9 @@ fn condition_of(promise: Assumption) -> &'static str {
         Assumption::NoIndexWrap => "if no pointer-sized arithmetic on an index overflows",
         Assumption::NoFaults => "if the program never relies on a load or store to trap",
         Assumption::ReassociateFloats => "if sums and products of floats may round differently",
+        Assumption::RelaxedMath => {
+            "if nothing depends on the errno or the last bits of a function of math.h"
+        }
         Assumption::WholePointers => "if an address is never split, or copied in pieces",
         Assumption::GlobalRegions => {
             "if an alias region's id means the same memory in every function"

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use clipo_ir::{Assumption, LibraryModels, Model, Target};
+use clipo_ir::{Assumption, LibraryModels, Model, Name, Target};
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::Function;
 use cranelift_module::{DataDescription, DataId, FuncId};
@@ -55,5 +55,7 @@ pub(super) struct Program {
     /// The functions that every batch must know of, such as `fesetround` or a collector's allocator.
     pub(super) far_reaching: BTreeSet<FuncId>,
     pub(super) address_models: FxHashMap<u64, Model>,
+    /// The bodies of imports and of addresses.
+    pub(super) stand_ins: FxHashMap<Name, Function>,
     pub(super) traces_inlining: bool,
 }

@@ -44,7 +44,8 @@ impl<M: Module> Emitter<'_, M> {
         on_compiled: &mut dyn FnMut(&mut M, Compiled<'_>),
     ) -> Result<(), Error> {
         let is_new = |symbol: Symbol| !origins[symbol].as_ref().is_some_and(|it| it.is_recalled);
-        let provenances: Vec<_> = module.bodies().map(|(_, it)| it.provenance().cloned()).collect();
+        let provenances: Vec<_> =
+            module.emitted_bodies().map(|(_, it)| it.provenance().cloned()).collect();
         let (symbols, functions) = module.into_parts();
         let homes = self.find_homes(&symbols, origins)?;
         let mut outcome = Ok(());
@@ -95,7 +96,9 @@ impl<M: Module> Emitter<'_, M> {
 
     fn find_homes(&mut self, symbols: &Symbols, origins: &Origins) -> Result<Homes, Error> {
         let mut homes = Homes::new();
-        for symbol in symbols.iter().filter(|&symbol| !symbols.is_import(symbol)) {
+        let is_emitted =
+            |&symbol: &Symbol| !symbols.is_import(symbol) && symbols[symbol].stands_for.is_none();
+        for symbol in symbols.iter().filter(is_emitted) {
             homes[symbol] = Some(match &origins[symbol] {
                 Some(origin) if origin.signature.as_ref() == symbols.signature(symbol) => origin.id,
                 _ => self.declare_anew(symbols, symbol)?,

@@ -1,6 +1,8 @@
 //! Turns a batch into a module for the passes. It has only the symbols that the batch names, so a
 //! flush costs the same however many came before it.
 
+use std::collections::BTreeSet;
+
 use clipo_ir::{self as ir, DataObject, Editor, Effect, LibraryModels, Name, Reloc, Symbol};
 use cranelift_codegen::binemit;
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
@@ -63,6 +65,9 @@ impl Gatherer<'_> {
         }
         for &id in &self.program.far_reaching {
             editor.declare(Name::User(Id::from(id).user_name()));
+        }
+        if !self.program.stand_ins.is_empty() {
+            self.add_stand_ins(editor);
         }
         self.describe_from(0, editor);
 
@@ -168,14 +173,28 @@ impl Gatherer<'_> {
         }
     }
 
+    /// Adds the bodies of the imports and the addresses that the batch calls.
+    fn add_stand_ins(&self, editor: &mut Editor<'_>) {
+        let symbols = editor.module().symbols();
+        let is_import = |id: Id| id.linkage(self.declarations) == Linkage::Import;
+        let imports = ids_from(0, editor).into_iter().filter(|&(_, id)| is_import(id));
+        let mut names: Vec<_> = imports.map(|(symbol, _)| symbols.name(symbol).clone()).collect();
+        names.extend(called_addresses(editor).into_iter().map(Name::Address));
+        for name in names {
+            if let Some(body) = self.program.stand_ins.get(&name) {
+                let own_name = Name::text(&format!("body_of_{name}").replace(':', "_"));
+                let [import, function] = [name, own_name].map(|name| editor.declare(name));
+                editor.define_function(function, body.clone());
+                editor.set_body(import, function);
+            }
+        }
+    }
+
     fn describe_addresses(&self, editor: &mut Editor<'_>) {
-        let bodies = editor.module().bodies();
-        let called =
-            bodies.flat_map(|(_, body)| body.insts().filter_map(|it| body.called_address(it)));
         // A collector matters also to code that does not call it.
         let models = self.program.address_models.iter();
         let collector = models.filter(|it| it.1.has(&Effect::Collected)).map(|it| *it.0).min();
-        for address in called.chain(collector).collect::<Vec<_>>() {
+        for address in called_addresses(editor).into_iter().chain(collector) {
             if let Some(model) = self.program.address_models.get(&address) {
                 let symbol = editor.declare(Name::Address(address));
                 editor.set_model(symbol, model.clone());
@@ -226,6 +245,12 @@ impl Gatherer<'_> {
         }
         data
     }
+}
+
+/// The constants that are called.
+fn called_addresses(editor: &Editor<'_>) -> BTreeSet<u64> {
+    let bodies = editor.module().bodies();
+    bodies.flat_map(|(_, body)| body.insts().filter_map(|it| body.called_address(it))).collect()
 }
 
 /// The symbols from number `first` on that are declarations of the wrapped module.

@@ -74,6 +74,7 @@ impl<M: Module> OptimizingModule<M> {
             namesakes: Default::default(),
             far_reaching: Default::default(),
             address_models: Default::default(),
+            stand_ins: Default::default(),
             traces_inlining: false,
         };
         Self {
@@ -107,6 +108,45 @@ impl<M: Module> OptimizingModule<M> {
     /// Declares what an indirect call of the constant `address` does, such as one of a host function.
     pub fn set_address_model(&mut self, address: u64, model: Model) {
         self.program.address_models.insert(address, model);
+    }
+
+    /// Promises that a call of the import `function` does what `body` does, from the next flush on.
+    ///
+    /// Passes may inline `body` and conclude from it. It is never compiled: a call that is left goes to
+    /// the import. So does a call of `function` inside `body`, which is how a fast path gives up.
+    pub fn set_body(&mut self, function: FuncId, body: Function) -> Result<(), Box<ModuleError>> {
+        let declaration = self.declarations().get_function_decl(function);
+        let name = declaration.linkage_name(function).into_owned();
+        if declaration.linkage != Linkage::Import {
+            return Err(ModuleError::IncompatibleDeclaration(name).into());
+        } else if declaration.signature != body.signature {
+            let declared = declaration.signature.clone();
+            return Err(
+                ModuleError::IncompatibleSignature(name, declared, body.signature.clone()).into()
+            );
+        }
+        self.add_stand_in(Name::User(Id::from(function).user_name()), body)
+    }
+
+    /// The same for each indirect call of the constant `address` that has the signature of `body`.
+    pub fn set_address_body(
+        &mut self,
+        address: u64,
+        body: Function,
+    ) -> Result<(), Box<ModuleError>> {
+        self.add_stand_in(Name::Address(address), body)
+    }
+
+    fn add_stand_in(&mut self, import: Name, body: Function) -> Result<(), Box<ModuleError>> {
+        let context = Context::for_function(body);
+        context.verify_if(self.isa()).map_err(ModuleError::from)?;
+        for used in context.func.params.user_named_funcs().values().filter_map(Id::of_user_name) {
+            self.check_usable(used).map_err(ModuleError::from)?;
+            // Any later batch may come to name it.
+            self.ledger[used].is_root = true;
+        }
+        self.program.stand_ins.insert(import, context.func);
+        Ok(())
     }
 
     /// Gives a function an attribute. Do so before the flush that compiles it.

@@ -12,7 +12,11 @@ use cranelift_object::{ObjectBuilder, ObjectModule};
 
 use crate::support::*;
 
-on_both_backends!(attributes_keep_a_call, export_only_closes_the_world);
+on_both_backends!(
+    attributes_keep_a_call,
+    a_body_serves_every_later_flush,
+    export_only_closes_the_world
+);
 
 fn attributes_keep_a_call<M: Backend>() {
     for (attribute, calls) in [
@@ -64,6 +68,62 @@ fn a_model_describes_a_call_through_a_constant_address() {
         assert_eq!(flush_counting_calls(&mut module), calls);
         assert_eq!(run(module, 4), -4);
     }
+}
+
+/// What `%labs` does, with the host's own for a negative number.
+const LABS_BODY: &str = "
+    function %labs(i64) -> i64 {
+        fn0 = %labs(i64) -> i64
+    block0(v0: i64):
+        v1 = iconst.i64 0
+        v2 = icmp slt v0, v1
+        brif v2, block2, block1
+    block1:
+        return v0
+    block2 cold:
+        v3 = call fn0(v0)
+        return v3
+    }";
+
+fn a_body_serves_every_later_flush<M: Backend>() {
+    let mut module = module_with::<M>("default");
+    let (labs, body) = prepare(&mut module, Linkage::Import, LABS_BODY);
+    module.set_body(labs, body.func).unwrap();
+    export(&mut module, &caller("constant", "labs"));
+    assert_eq!(flush_counting_calls(&mut module), 0);
+    export(&mut module, &caller("entry", "labs").replace("fn0(v1)", "fn0(v0)"));
+    assert_eq!(flush_counting_calls(&mut module), 1);
+    assert_eq!(run(module, -4), 0);
+}
+
+#[test]
+fn only_an_import_of_its_signature_takes_a_body() {
+    let mut module = module_with::<JITModule>("default");
+    let (double, body) = prepare(&mut module, Linkage::Local, DOUBLE);
+    assert!(module.set_body(double, body.func).is_err());
+    let (labs, mut body) = prepare(&mut module, Linkage::Import, LABS_BODY);
+    body.func.signature.returns.clear();
+    assert!(module.set_body(labs, body.func).is_err());
+}
+
+#[test]
+fn an_address_may_have_a_body() {
+    let mut module = module_with::<JITModule>("default");
+    let (_, body) = prepare(&mut module, Linkage::Import, DOUBLE);
+    // Nothing is there, so a call that stayed would crash.
+    module.set_address_body(0x1000, body.func).unwrap();
+    export(
+        &mut module,
+        "function %entry(i64) -> i64 {
+            sig0 = (i64) -> i64
+        block0(v0: i64):
+            v1 = iconst.i64 0x1000
+            v2 = call_indirect sig0, v1(v0)
+            return v2
+        }",
+    );
+    assert_eq!(flush_counting_calls(&mut module), 0);
+    assert_eq!(run(module, 4), 8);
 }
 
 #[test]

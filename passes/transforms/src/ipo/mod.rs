@@ -9,6 +9,7 @@ mod globalopt;
 mod inline;
 mod roots;
 mod specialize;
+mod split_pairs;
 
 pub use cold_calls::ColdCalls;
 pub use dead_fields::DeadFields;
@@ -18,3 +19,4 @@ pub use globaldce::GlobalDce;
 pub use globalopt::GlobalOpt;
 pub use inline::Inline;
 pub use specialize::Specialize;
+pub use split_pairs::SplitPairs;

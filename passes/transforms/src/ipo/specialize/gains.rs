@@ -143,6 +143,7 @@ impl Gains {
         let is_copyable = || {
             symbols.is_exact(function)
                 && symbols[function].model.is_none()
+                && symbols[function].stands_for.is_none()
                 && constraints.obstacle(body, Changes::FRAME).is_none()
         };
         if (found.is_empty() && result.handovers.is_empty()) || !is_copyable() {

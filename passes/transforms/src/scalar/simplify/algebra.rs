@@ -60,6 +60,19 @@ impl Numbering<'_, '_> {
         if let InstructionData::LoadNoOffset { opcode: Opcode::Bitcast, arg, .. } = data {
             return self.rewrite_bitcast(arg, ty);
         }
+        if let InstructionData::Binary {
+            opcode: opcode @ (Opcode::Fadd | Opcode::Fmul),
+            args: [a, b],
+        } = data
+        {
+            // Only the right operand can come from memory. Of two NaNs, the order would choose one.
+            let is_number = |value| match definition(self.func(), value) {
+                Some(InstructionData::UnaryIeee32 { imm, .. }) => !imm.is_nan(),
+                Some(InstructionData::UnaryIeee64 { imm, .. }) => !imm.is_nan(),
+                _ => false,
+            };
+            return (is_number(a) && !is_number(b)).then(|| Simplified::Op(binary(opcode, b, a)));
+        }
         let &first = data.arguments(&self.func().dfg.value_lists).first()?;
         if !is_word(ty) || !is_word(self.type_of(first)) {
             return None;
@@ -171,6 +184,7 @@ impl Numbering<'_, '_> {
             (Iadd | Isub | Bor | Bxor | Ishl | Ushr | Sshr, 0, _) | (Imul | Udiv, 1, _) => {
                 Some(Simplified::Value(a))
             }
+            (Opcode::Umin, ..) if self.possible_bits(a) <= k => Some(Simplified::Value(a)),
             (Imul, 0, _) => self.constant_form(ty, 0),
             (Band, ..) if self.possible_bits(a) & !k == 0 => Some(Simplified::Value(a)),
             (Isub, ..) => self.op_with_constant(Iadd, a, k.wrapping_neg()),
@@ -296,6 +310,14 @@ impl Numbering<'_, '_> {
             InstructionData::IntCompare { cond: IntCC::NotEqual, args: [a, b], .. } => {
                 (self.bits(b)? == 0).then_some(a)
             }
+            InstructionData::Binary { opcode: Opcode::Band, args: [field, mask] } => {
+                // Bits can be tested where they are, if the mask still fits in an instruction.
+                let (whole, amount) = self.as_op_with_constant(Opcode::Ushr, field)?;
+                let ty = self.type_of(whole);
+                let in_place = u128::from(self.bits(mask)?) << (amount % u64::from(ty.bits()));
+                let mask = self.constant(ty, i32::try_from(in_place).ok()? as u64)?;
+                self.compute(binary(Opcode::Band, whole, mask), ty)
+            }
             _ => match self.as_choice(value)? {
                 (test, 1.., 0) => Some(test),
                 (test, 0, 1..) => {
@@ -310,6 +332,13 @@ impl Numbering<'_, '_> {
     fn rewrite_select(&mut self, [test, a, b]: [Value; 3], ty: Type) -> Option<Simplified> {
         if let Some(truth) = self.truth(test).or((a == b).then_some(true)) {
             return Some(Simplified::Value(if truth { a } else { b }));
+        }
+        if let Some(&InstructionData::IntCompare { cond: IntCC::UnsignedLessThan, args, .. }) =
+            definition(self.func(), test)
+            && args == [a, b]
+            && self.bits(b).is_some_and(|bound| self.possible_bits(a) <= bound)
+        {
+            return Some(Simplified::Value(a));
         }
         let simpler = self.simplest_test(test);
         if simpler != test {

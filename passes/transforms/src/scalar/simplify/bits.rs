@@ -9,6 +9,16 @@ use cranelift_codegen::ir::{InstructionData, Opcode, Type, Value};
 use super::algebra::{MAX_DEPTH, binary};
 use super::gvn::Numbering;
 
+/// The bits that a load which extends with zeros may set, or that a narrowing store takes.
+pub(super) fn narrow_mask(opcode: Opcode) -> Option<u64> {
+    Some(low_bits(match opcode {
+        Opcode::Uload8 | Opcode::Istore8 => 8,
+        Opcode::Uload16 | Opcode::Istore16 => 16,
+        Opcode::Uload32 | Opcode::Istore32 => 32,
+        _ => return None,
+    }))
+}
+
 impl Numbering<'_, '_> {
     /// The bits of an expression's result that are certainly zero.
     pub(super) fn zeros_of(&self, data: &InstructionData, ty: Type) -> u64 {
@@ -28,6 +38,7 @@ impl Numbering<'_, '_> {
             InstructionData::Binary { opcode, args: [a, b] } => match opcode {
                 Opcode::Band => Some(possible(a) & possible(b)),
                 Opcode::Bor | Opcode::Bxor => Some(possible(a) | possible(b)),
+                Opcode::Umin => Some(low_bits(64 - possible(a).min(possible(b)).leading_zeros())),
                 Opcode::Ishl => amount(b).map(|amount| possible(a) << amount),
                 Opcode::Ushr => amount(b).map(|amount| possible(a) >> amount),
                 Opcode::Iadd => (possible(a).checked_add(possible(b)))
@@ -66,6 +77,13 @@ impl Numbering<'_, '_> {
         let field = (mask << (self.bits(amount)? % u64::from(ty.bits()))) & low_bits(ty.bits());
         let source = Some(self.source_of_bits(whole, field)).filter(|&source| source != whole)?;
         self.compute(binary(Opcode::Ushr, source, amount), ty)
+    }
+
+    /// An earlier value than `value` that a store of the bits in `mask` may take.
+    pub(super) fn stored_source(&self, value: Value, mask: u64) -> Option<Value> {
+        is_word(self.type_of(value))
+            .then(|| self.source_of_bits(value, mask))
+            .filter(|&it| it != value)
     }
 
     pub(super) fn is_non_negative(&self, value: Value) -> bool {

@@ -19,6 +19,7 @@ use cranelift_codegen::ir::{
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::bits::narrow_mask;
 use super::conditions::{Condition, Knowledge};
 use super::leave::Leave;
 
@@ -212,8 +213,20 @@ impl Numbering<'_, '_> {
             map_operands(self.editor.func_mut(), inst, |value| value);
         }
         match self.func().dfg.insts[inst] {
-            InstructionData::Load { arg, offset, .. } => self.visit_address(0, arg, offset.into()),
-            InstructionData::Store { args, offset, .. } => {
+            InstructionData::Load { opcode, arg, offset, .. } => {
+                if let Some(mask) = narrow_mask(opcode) {
+                    let result = self.func().dfg.first_result(inst);
+                    self.zeros[result] = !mask;
+                }
+                self.visit_address(0, arg, offset.into())
+            }
+            InstructionData::Store { opcode, args, offset, .. } => {
+                if let Some(source) =
+                    narrow_mask(opcode).and_then(|it| self.stored_source(args[0], it))
+                    && self.may_edit()
+                {
+                    self.editor.func_mut().dfg.inst_args_mut(inst)[0] = source;
+                }
                 self.visit_address(1, args[1], offset.into())
             }
             InstructionData::Brif { arg, .. } | InstructionData::CondTrap { arg, .. } => {

@@ -17,6 +17,7 @@ mod blocks;
 mod conditions;
 mod gvn;
 mod leave;
+mod pairs;
 mod params;
 mod threading;
 
@@ -25,6 +26,7 @@ use clipo_ir::FunctionEditor;
 use clipo_manager::{FunctionPass, FunctionRewrite, Notes, Options, PassContext};
 
 pub use self::blocks::merge_blocks;
+pub(crate) use self::pairs::halve_params;
 
 /// Each round takes linear time, and few functions gain from more.
 const ROUNDS: u64 = 4;
@@ -60,7 +62,7 @@ impl FunctionPass for Simplify {
 /// Simplifies one function, for up to `rounds` rounds while threading makes more to do. The
 /// pass that calls it must declare the changes of [`Simplify`].
 pub fn simplify(editor: &mut FunctionEditor<'_>, rounds: usize, notes: &mut Notes) {
-    for _ in 0..rounds {
+    for round in 0..rounds {
         let mut cfg = Cfg::of(editor.body());
         let describe = || "deleted blocks that nothing reaches".into();
         if editor.func().layout.blocks().count() > cfg.order().len() {
@@ -68,6 +70,9 @@ pub fn simplify(editor: &mut FunctionEditor<'_>, rounds: usize, notes: &mut Note
                 return;
             }
             remove_unreachable_blocks(editor, &cfg);
+        }
+        if round == 0 {
+            pairs::split(editor, &cfg, notes);
         }
         params::remove_redundant(editor, &cfg, notes);
         if gvn::number(editor, &cfg, notes) {
