@@ -140,6 +140,14 @@ fn a_rare_call_leaves_the_hot_path_its_registers() {
 }
 
 #[test]
+fn a_copy_for_a_call_is_the_move_that_it_needed_anyway() {
+    let text = include_str!("../../filetests/spill/context-in-every-call.clif");
+    let text = &text[text.find("function %run").unwrap()..];
+    let moves = |passes| listing(text, passes).iter().filter(|it| it.starts_with("mov")).count();
+    assert!(moves("spill,layout") <= moves("layout"));
+}
+
+#[test]
 fn no_shape_doubles_its_code() {
     for text in [
         include_str!("../../filetests/slowdown/many-fields-round-a-dispatch-loop.clif"),

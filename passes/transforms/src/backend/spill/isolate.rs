@@ -7,7 +7,7 @@ use clipo_analysis::{Cfg, Frequencies, Liveness, Versions, definition, has_zero,
 use clipo_ir::FunctionEditor;
 use clipo_manager::Notes;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, InstructionData, Opcode, Value};
 use smallvec::SmallVec;
 
 use super::webs::{Web, Webs};
@@ -25,6 +25,8 @@ struct Demand {
     value: Value,
     /// The position of the operand, or none if `value` has just been defined.
     operand: Option<usize>,
+    /// The value is still live after its copy.
+    lives_on: bool,
 }
 
 /// `known` has the live ranges and the webs, if they are still true.
@@ -43,9 +45,8 @@ pub(super) fn isolate(
     for group in
         chosen.chunk_by(|a, b| (a.inst, a.operand.is_some()) == (b.inst, b.operand.is_some())).rev()
     {
-        let values: SmallVec<[_; 8]> = group.iter().map(|demand| demand.value).collect();
         let func = editor.func_mut();
-        let copies = separate_copies(func, group[0].inst, &values);
+        let copies = separate_copies(func, group);
         for (demand, copy) in group.iter().zip(copies) {
             match demand.operand {
                 Some(position) => func.dfg.inst_args_mut(demand.inst)[position] = copy,
@@ -71,7 +72,11 @@ fn choose(editor: &FunctionEditor<'_>, known: Option<(Liveness, Webs)>) -> Vec<D
     for &block in cfg.order() {
         let mut defined = if block == cfg.order()[0] { func.dfg.block_params(block) } else { &[] };
         for inst in func.layout.block_insts(block) {
-            let demand = |value, operand| Demand { inst, value, operand };
+            let demand = |value, operand: Option<_>| {
+                let lives_on =
+                    operand.is_some() && outlives(&live, register_of(func, value), block, inst);
+                Demand { inst, value, operand, lives_on }
+            };
             demands.extend(defined.iter().map(|&value| demand(value, None)));
             let args = func.dfg.inst_args(inst);
             let (operands, has_fixed_results) = fixed_operands(func, inst, is_x86);
@@ -89,6 +94,15 @@ fn choose(editor: &FunctionEditor<'_>, known: Option<(Liveness, Webs)>) -> Vec<D
         has_zero(func.dfg.value_type(it.value)) && web_of(it).is_some_and(|web| doomed[web])
     });
     demands
+}
+
+/// Whether `value`, which is live before `inst`, is after it too.
+fn outlives(live: &Liveness, value: Value, block: Block, inst: Inst) -> bool {
+    let spans = live.spans(value);
+    let span = spans.get(spans.partition_point(|span| span.to < live.start(block)));
+    span.is_some_and(|span| {
+        span.block == block && (live.inst(span.to) != inst || live.is_in_call(span.to))
+    })
 }
 
 /// The value whose register `value` shares, since `ireduce` is no instruction.
@@ -116,12 +130,15 @@ fn fixed_operands(func: &Function, inst: Inst, is_x86: bool) -> (std::ops::Range
     }
 }
 
-/// Copies of `values`, made before `inst`, that the allocator cannot join with them.
+/// Copies for the `demands` of one instruction, that the allocator cannot join with their values.
 ///
-/// It joins a block's argument with the first parameter that gets it, so each is passed twice.
-fn separate_copies(func: &mut Function, inst: Inst, values: &[Value]) -> SmallVec<[Value; 8]> {
-    let marker = FuncCursor::new(func).at_inst(inst).ins().nop();
-    let rest = opaque_copies(func, marker, &[values, values].concat());
+/// It joins a block's argument with the first parameter that gets it, unless the argument lives on. So
+/// only one that does not is passed twice. For any other, the unused parameter would cost a move.
+fn separate_copies(func: &mut Function, demands: &[Demand]) -> SmallVec<[Value; 8]> {
+    let decoys = demands.iter().filter(|demand| !demand.lives_on);
+    let values: SmallVec<[_; 16]> = decoys.chain(demands).map(|demand| demand.value).collect();
+    let marker = FuncCursor::new(func).at_inst(demands[0].inst).ins().nop();
+    let rest = opaque_copies(func, marker, &values);
     func.layout.remove_inst(marker);
-    func.dfg.block_params(rest)[values.len()..].into()
+    func.dfg.block_params(rest)[values.len() - demands.len()..].into()
 }

@@ -21,10 +21,10 @@ mod select;
 mod webs;
 
 use clipo_analysis::{
-    Cfg, Changes, Duplicates, Features, Frequencies, Liveness, RegisterClass, Registers,
-    destinations, remove_dead_code, terminator,
+    BodySummary, Cfg, Changes, Duplicates, Features, Frequencies, Liveness, RegisterClass,
+    Registers, destinations, remove_dead_code, terminator,
 };
-use clipo_ir::{Body, FunctionEditor};
+use clipo_ir::{Assumption, Body, FunctionEditor};
 use clipo_manager::{FunctionPass, FunctionRewrite, Notes, Options, PassContext};
 use cranelift_codegen::ir::Block;
 
@@ -39,6 +39,9 @@ const MAX_DEPTH: u32 = 32;
 const SMALL: usize = 200;
 /// A loop with a table of so many cases is taken to be a state machine.
 const MIN_CASES: usize = 10;
+
+/// More loads and stores than this are added only to a function of twice as many instructions.
+const FEW_ACCESSES: usize = 1000;
 
 /// The pass `spill`.
 #[derive(Clone, Copy, Debug)]
@@ -61,7 +64,8 @@ impl Spill {
     }
 
     /// It is the dearest pass, so it is for code that runs many times.
-    fn may_pay(&self, body: &Body) -> bool {
+    fn may_pay(&self, editor: &FunctionEditor<'_>) -> bool {
+        let body = editor.body();
         let cfg = Cfg::of(body);
         let is_hot = |&block: &Block| !Frequencies::of(body).is_rare(body, block);
         match body.counts().entries {
@@ -70,7 +74,13 @@ impl Spill {
             // A debugger could not find a variable in our slot.
             _ if body.func().dfg.values_labels.is_some() => false,
             Some(_) => cfg.order().iter().any(is_hot),
-            None => cfg.has_cycle() && has_busy_loops(body, &cfg),
+            None if cfg.has_cycle() => has_busy_loops(body, &cfg),
+            // The loop is then the host's. A front end that promises has asked for speed.
+            None => {
+                editor.symbols().assumes(Assumption::NoVolatile)
+                    && editor.symbols().is_visible_outside(editor.symbol())
+                    && BodySummary::of(body).inst_count > SMALL
+            }
         }
     }
 
@@ -80,7 +90,7 @@ impl Spill {
         let [Some(int), Some(float)] = classes.map(|class| self.registers(editor, class)) else {
             return;
         };
-        if !self.may_pay(editor.body()) {
+        if !self.may_pay(editor) {
             return;
         }
         let describe = || "placed its instructions as Cranelift will".to_owned();
@@ -109,6 +119,12 @@ impl Spill {
         };
         let mut spilled = select::select(&planner, RegisterClass::Int, int);
         spilled.extend(select::select(&planner, RegisterClass::Float, float));
+        let added: usize =
+            spilled.iter().map(|it| it.plan.loads.len() + it.plan.stores.len()).sum();
+        if added > FEW_ACCESSES && 2 * added > live.point_count() {
+            return notes
+                .missed(function, None, || "its spills would take too long to compile".into());
+        }
         let describe =
             || format!("kept {} values in memory where registers are short", spilled.len());
         if !spilled.is_empty() && notes.rewrite("functions with spills", function, None, describe) {
