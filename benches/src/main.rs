@@ -10,12 +10,15 @@ use clap::Parser;
 use clipo_benches::compare::Compare;
 use clipo_benches::corpus::Corpus;
 use clipo_benches::embedding::{Flushes, Levels};
+use clipo_benches::jit::Jit;
 use clipo_benches::loops::Loops;
 use clipo_benches::lower::lower;
 use clipo_benches::probe::Probe;
-use clipo_benches::programs::read_text;
+use clipo_benches::programs::{read_module, read_text};
+use clipo_benches::raise::raise;
 use clipo_benches::shapes::Shape;
 use clipo_benches::slowdowns::Slowdowns;
+use clipo_benches::yardstick::Yardstick;
 
 /// The driver's allocator, so that the figures are its own.
 #[global_allocator]
@@ -37,6 +40,12 @@ enum Command {
     Loops(Loops),
     /// Time generated loops against Cranelift alone, and list the worst
     Slowdowns(Slowdowns),
+    /// Count the instructions of three programs in the shapes of JITs, against LLVM
+    Jit(Jit),
+    /// Count the instructions of each function of a module, after clipo and after LLVM
+    Yardstick(Yardstick),
+    /// Print a module as LLVM IR
+    Raise { file: PathBuf },
     /// Print a file of LLVM IR as CLIF
     Lower { file: PathBuf },
     /// Print a generated module
@@ -63,6 +72,11 @@ fn run(command: Command) -> Result<()> {
         Command::Flushes(flushes) => flushes.run()?,
         Command::Loops(loops) => return loops.run(&mut stdout()),
         Command::Slowdowns(slowdowns) => return slowdowns.run(&mut stdout()),
+        Command::Jit(jit) => return jit.run(&mut stdout()),
+        Command::Yardstick(yardstick) => yardstick.run()?,
+        Command::Raise { file } => {
+            raise(&read_module(&file)?).with_context(|| file.display().to_string())?
+        }
         Command::Lower { file } => {
             lower(&read_text(&file)?).with_context(|| file.display().to_string())?.to_text()
         }

@@ -3,6 +3,7 @@
 mod command;
 mod inputs;
 mod lowering;
+mod raising;
 mod replay;
 
 use clipo::ir::{Module, Name};
