@@ -32,6 +32,8 @@ mod model;
 mod module;
 mod name;
 mod operands;
+#[doc(hidden)]
+pub mod parallel;
 mod provenance;
 #[cfg(feature = "text")]
 mod read;

@@ -9,7 +9,6 @@ use cranelift_codegen::ir::{DebugTag, Function, GlobalValueData, types};
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable, Flags};
 use cranelift_codegen::verifier::verify_function;
-use rayon::prelude::*;
 use target_lexicon::Triple;
 
 use crate::{Body, Definition, FUNCTIONS_PER_TASK, Module, Name, Place, Symbol, Target};
@@ -42,7 +41,11 @@ impl Module {
         };
         let fault = match bodies.len() <= FUNCTIONS_PER_TASK {
             true => bodies.iter().find_map(fault_in),
-            false => bodies.par_iter().with_max_len(FUNCTIONS_PER_TASK).find_map_first(fault_in),
+            false => {
+                crate::parallel::map(&bodies, FUNCTIONS_PER_TASK, |it| fault_in(it).map(Box::new))
+                    .into_iter()
+                    .find_map(|fault| Some(*fault?))
+            }
         };
         let fault = fault.or_else(|| {
             self.symbols.data_objects().find_map(|(symbol, data)| {

@@ -4,8 +4,6 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use rayon::prelude::*;
-
 use super::error::ReadError;
 use crate::{FUNCTIONS_PER_TASK, Place};
 
@@ -59,7 +57,7 @@ pub(super) fn try_each<'a, T: Sync, U: Send>(
 ) -> Result<Vec<U>, ReadError> {
     let first_failure = AtomicUsize::new(usize::MAX);
     let results =
-        items.par_iter().with_max_len(FUNCTIONS_PER_TASK).enumerate().map(|(index, item)| {
+        crate::parallel::map(items.iter().enumerate(), FUNCTIONS_PER_TASK, |(index, item)| {
             let result = (index < first_failure.load(Relaxed)).then(|| work(item))?;
             Some(
                 result
@@ -67,7 +65,7 @@ pub(super) fn try_each<'a, T: Sync, U: Send>(
                     .map_err(Box::new),
             )
         });
-    results.collect::<Vec<_>>().into_iter().flatten().collect::<Result<_, _>>().map_err(|e| *e)
+    results.into_iter().flatten().collect::<Result<_, _>>().map_err(|e| *e)
 }
 
 pub(super) fn count_line_ends(text: &str) -> usize {

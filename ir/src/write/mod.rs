@@ -11,7 +11,6 @@ mod spelling;
 
 use std::fmt::{self, Write};
 
-use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use crate::trivia::Trivia;
@@ -29,16 +28,14 @@ impl Module {
     pub fn to_text(&self) -> String {
         let bodies: Vec<_> = self.bodies().collect();
         let numbering = Numbering::for_all(bodies.iter().map(|&(_, body)| body));
-        let (directives, functions) = rayon::join(
+        let (directives, functions) = crate::parallel::join(
             || Directives(self).to_string(),
             || {
-                (bodies.par_iter().with_max_len(FUNCTIONS_PER_TASK))
-                    .map(|&(symbol, body)| {
-                        let mut text = self.trivia.above.get(&symbol).cloned().unwrap_or_default();
-                        function::write(&mut text, self, symbol, body, numbering);
-                        text + self.trivia.below.get(&symbol).map_or("", String::as_str)
-                    })
-                    .collect::<Vec<_>>()
+                crate::parallel::map(&bodies, FUNCTIONS_PER_TASK, |&(symbol, body)| {
+                    let mut text = self.trivia.above.get(&symbol).cloned().unwrap_or_default();
+                    function::write(&mut text, self, symbol, body, numbering);
+                    text + self.trivia.below.get(&symbol).map_or("", String::as_str)
+                })
             },
         );
         let Trivia { top, header, declarations, .. } = &self.trivia;

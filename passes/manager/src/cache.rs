@@ -14,7 +14,6 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use clipo_ir::{Edit, Item, Module, Symbol};
 use cranelift_codegen::entity::SecondaryMap;
-use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::parallel::is_small;
@@ -136,7 +135,10 @@ impl Table {
         };
         match self.slots.len() <= SLOTS_PER_TASK {
             true => self.slots.iter().for_each(drop),
-            false => self.slots.par_iter().with_min_len(SLOTS_PER_TASK).for_each(drop),
+            false => {
+                let chunks = self.slots.chunks(SLOTS_PER_TASK);
+                clipo_ir::parallel::map(chunks, 1, |slots| slots.iter().for_each(drop));
+            }
         }
     }
 }
@@ -341,7 +343,9 @@ impl<'a> Session<'a> {
                 let date = |function: &Symbol| refresh(self, function.as_u32() as usize);
                 let latest = match is_small(self.module) {
                     true => functions.iter().map(date).max(),
-                    false => functions.par_iter().map(date).max(),
+                    false => {
+                        clipo_ir::parallel::map(&functions, usize::MAX, date).into_iter().max()
+                    }
                 };
                 latest.unwrap_or(0).max(self.cache.symbols_changed_at)
             }

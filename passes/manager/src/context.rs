@@ -114,7 +114,7 @@ impl<'a> Context<'a> {
         a: impl FnOnce() -> A + Send,
         b: impl FnOnce() -> B + Send,
     ) -> (A, B) {
-        if is_small(self.session.module) { (a(), b()) } else { rayon::join(a, b) }
+        if is_small(self.session.module) { (a(), b()) } else { clipo_ir::parallel::join(a, b) }
     }
 
     /// Runs the tasks `0..count` in parallel, each after those that it `waits_for`, and traces them.

@@ -2,8 +2,8 @@
 //!
 //! Work that is small stays on the calling thread and never touches rayon, which would start its pool.
 
+use clipo_ir::parallel::{for_each_index, join, map_by};
 use clipo_ir::{Body, Module, Symbol};
-use rayon::prelude::*;
 
 /// An item is large if it has more than one part in this many of the whole.
 const PARTS: usize = 128;
@@ -48,17 +48,12 @@ pub(crate) fn map_large_first<T: Send, R: Send>(
     if total < MIN_WEIGHT || items.len() == 1 {
         return items.into_iter().map(work).collect();
     }
-    let limit = total / PARTS;
-    let mut results: Vec<Option<R>> = items.iter().map(|_| None).collect();
-    let mut large = Vec::new();
-    let mut small = Vec::with_capacity(items.len());
-    for (job, weight) in items.into_iter().zip(&mut results).zip(weights) {
-        if weight > limit { &mut large } else { &mut small }.push(job);
-    }
-    let run = |(item, result): (T, &mut Option<R>)| *result = Some(work(item));
-    rayon::join(
-        || large.into_par_iter().with_max_len(1).for_each(run),
-        || small.into_par_iter().with_max_len(SMALL_PER_TASK).for_each(run),
-    );
-    results.into_iter().flatten().collect()
+    map_by(items, work, &|_, run| run_large_first(&weights, total / PARTS, run))
+}
+
+fn run_large_first(weights: &[usize], limit: usize, run: &(dyn Fn(usize) + Sync)) {
+    let (large, small): (Vec<_>, Vec<_>) = (0..weights.len()).partition(|&it| weights[it] > limit);
+    let run_all =
+        |items: &[usize], per_task| for_each_index(items.len(), per_task, &|it| run(items[it]));
+    join(|| run_all(&large, 1), || run_all(&small, SMALL_PER_TASK));
 }

@@ -23,9 +23,9 @@ pub(crate) struct Schedule {
     leaves: Vec<usize>,
 }
 
-struct Run<'a, F> {
+struct Run<'a> {
     schedule: &'a Schedule,
-    task: F,
+    task: &'a (dyn Fn(usize) + Sync),
     next_leaf: AtomicUsize,
     unfinished: Vec<AtomicU32>,
     /// Nanoseconds on the longest path that ends before each task.
@@ -77,6 +77,16 @@ impl Schedule {
         is_parallel: bool,
         task: impl Fn(usize) + Sync,
     ) -> ScheduleStats {
+        self.run_erased(name, is_parallel, &task)
+    }
+
+    /// All callers share this one copy of the scheduler.
+    fn run_erased(
+        &self,
+        name: &'static str,
+        is_parallel: bool,
+        task: &(dyn Fn(usize) + Sync),
+    ) -> ScheduleStats {
         let run = Run {
             schedule: self,
             task,
@@ -108,7 +118,7 @@ impl Schedule {
     }
 }
 
-impl<F: Fn(usize) + Sync> Run<'_, F> {
+impl Run<'_> {
     /// Runs the next batch of leaves. A thread does its newest job first, so what they make ready
     /// comes before the batch after them.
     fn take_leaves<'s>(&'s self, scope: &Scope<'s>) {

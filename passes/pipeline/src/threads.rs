@@ -39,6 +39,13 @@ impl Threads {
     }
 
     pub(crate) fn run<T: Send>(&self, size: Work, work: impl FnOnce() -> T + Send) -> T {
+        // All callers share one copy of rayon's code.
+        let (mut work, mut result) = (Some(work), None);
+        self.run_erased(size, &mut || result = work.take().map(|work| work()));
+        result.expect("it has run")
+    }
+
+    fn run_erased(&self, size: Work, work: &mut (dyn FnMut() + Send)) {
         let process = Process::current();
         let pool = match &self.given {
             Some((pool, owner)) if *owner == process.id => Some(&**pool),

@@ -6,7 +6,6 @@ use clipo_analysis::Access;
 use clipo_ir::{Body, Callee, Module, Symbol, Symbols};
 use clipo_local_dsa::signatures_agree;
 use clipo_manager::{Context, Format, ModuleAnalysis, ReportRequest};
-use rayon::prelude::*;
 #[cfg(feature = "json")]
 use serde_json::json;
 
@@ -86,7 +85,7 @@ impl ModuleAnalysis for AliasEval {
                 );
             }
         }
-        Self { pairs: bodies.par_iter().map(tally).collect(), calls }
+        Self { pairs: clipo_ir::parallel::map(&bodies, 1, tally), calls }
     }
 
     fn counters(&self) -> Vec<(&'static str, u64)> {

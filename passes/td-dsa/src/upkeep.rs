@@ -3,7 +3,6 @@
 use clipo_analysis::{Access, Base, Pointer};
 use clipo_ir::{Body, Callee, Item, Module, Symbol};
 use clipo_manager::{Hooks, map_bodies};
-use rayon::prelude::*;
 
 use crate::{Alias, Location, TdDsa};
 
@@ -37,12 +36,12 @@ impl Hooks for TdDsa {
     /// accesses have one address, or that an instruction names a symbol.
     fn check(&self, fresh: &Self, module: &Module) -> Result<(), String> {
         let bodies: Vec<_> = module.bodies().collect();
-        let fault = bodies.par_iter().find_map_first(|&(function, body)| {
+        let faults = clipo_ir::parallel::map(&bodies, 1, |&(function, body)| {
             let claim = (self.check_aliases(fresh, module, function, body))
                 .or_else(|| self.check_symbols(module, function, body))?;
             Some(format!("in {}, {claim}", module.symbols().name(function)))
         });
-        fault.map_or(Ok(()), Err)
+        faults.into_iter().flatten().next().map_or(Ok(()), Err)
     }
 }
 

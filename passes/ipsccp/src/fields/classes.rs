@@ -5,7 +5,6 @@ use clipo_ir::{DataObject, Module, Symbol, Symbols};
 use clipo_manager::map_bodies;
 use clipo_td_dsa::{ClassFacts, ObjectClass, ObjectClasses};
 use cranelift_codegen::ir::Inst;
-use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::{Field, Fields, Touch};
@@ -43,7 +42,7 @@ impl Fields {
             touches.filter(|(_, it)| !private.contains(&(it.function, it.inst))).collect::<Vec<_>>()
         });
         let mut touches: Vec<_> = found.into_iter().flat_map(|(_, touches)| touches).collect();
-        touches.par_sort_by_key(|&(class, _)| class);
+        touches.sort_by_key(|&(class, _)| class);
         for group in touches.chunk_by(|a, b| a.0 == b.0) {
             let Some(class) = classes.closed(group[0].0) else { continue };
             let touches: Vec<_> = group.iter().map(|&(_, touch)| touch).collect();

@@ -13,7 +13,6 @@ use clipo_td_dsa::TdDsa;
 use clipo_trouts::Trouts;
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{EntityRef, PrimaryMap, SecondaryMap, entity_impl};
-use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use function::{Outbox, Shared};
@@ -132,7 +131,8 @@ impl Solution {
         if self.solvers.len() < MANY {
             self.solvers.fill_with(|| None);
         } else {
-            self.solvers.par_iter_mut().for_each(|solver| *solver = None);
+            let chunks = self.solvers.chunks_mut(FUNCTIONS_PER_TASK);
+            clipo_ir::parallel::map(chunks, 1, |solvers| solvers.fill_with(|| None));
         }
     }
 }
@@ -194,7 +194,10 @@ impl<'a> Rounds<'a> {
         match tasks {
             0 => {}
             1 => run((&mut self.awake, &mut outboxes[0])),
-            _ => self.awake.par_chunks_mut(FUNCTIONS_PER_TASK).zip(&mut *outboxes).for_each(run),
+            _ => {
+                let tasks = self.awake.chunks_mut(FUNCTIONS_PER_TASK).zip(&mut *outboxes);
+                clipo_ir::parallel::map(tasks, usize::MAX, run);
+            }
         }
         for (function, solver) in self.awake.drain(..) {
             self.solution.solvers[function.index()] = Some(solver);

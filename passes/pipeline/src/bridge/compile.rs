@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::fmt;
+use std::sync::{Mutex, PoisonError};
 
 use clipo_ir::{Provenance, Variable};
 use cranelift_codegen::Context;
@@ -10,7 +11,6 @@ use cranelift_codegen::compat::alignment;
 use cranelift_codegen::ir::{Function, SourceLoc, ValueLabel};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_module::{FuncId, Module, ModuleError, ModuleReloc};
-use rayon::prelude::*;
 
 use super::batch::CompileOptions;
 use super::ledger::Id;
@@ -94,8 +94,13 @@ pub(super) fn compile_ahead(
     }
     if ahead.len() > 1 && ahead.iter().map(|job| job.size()).sum::<usize>() >= MIN_PARALLEL_INSTS {
         ahead.sort_by_key(|job| Reverse(job.size()));
-        let compile = || ahead.into_iter().par_bridge().for_each(|job| job.compile(isa));
-        threads.run(Work::Large, compile);
+        // Whichever thread is free takes the next in that order.
+        let (count, queue) = (ahead.len(), Mutex::new(ahead.into_iter()));
+        let compile_next = |_| {
+            let next = queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+            next.expect("there is a job for each turn").compile(isa);
+        };
+        threads.run(Work::Large, || clipo_ir::parallel::for_each_index(count, 1, &compile_next));
     }
 }
 

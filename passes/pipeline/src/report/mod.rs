@@ -35,7 +35,7 @@ impl Report {
         let registry = &crate::passes::registry();
         let input_size = self.input.inst_count();
         let symbols = manager.module().symbols();
-        let (mut before, mut after) = rayon::join(
+        let (mut before, mut after) = clipo_ir::parallel::join(
             || Snapshot::of_all(self.input, registry),
             || Snapshot::of_all(manager.module().clone(), registry),
         );

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use clipo_ir::{Body, Callee, Module, Symbol};
 use clipo_manager::{Format, PassManager, Registry, ReportRequest};
 use clipo_td_dsa::TdDsa;
-use rayon::prelude::*;
 use serde_json::{Value, json};
 
 /// A drawing of more nodes than this is not legible. `--print=td-dsa` has them all.
@@ -37,12 +36,12 @@ impl Snapshot {
 
         let (dsa, module) = manager.analysis::<TdDsa>();
         let bodies: Vec<_> = module.bodies().collect();
-        let mut all: BTreeMap<_, _> = (bodies.par_iter().zip(graphs))
-            .map(|(&(function, body), graph)| {
+        let all =
+            clipo_ir::parallel::map(bodies.iter().zip(graphs), 1, |(&(function, body), graph)| {
                 let code = module.definition_text(function).unwrap_or_default();
                 (function, Self { code, graph: abridge(graph), ..Self::of(function, body, dsa) })
-            })
-            .collect();
+            });
+        let mut all = BTreeMap::from_iter(all);
 
         let name = |symbol| module.symbols().name(symbol).to_string();
         for &(caller, _) in &bodies {
