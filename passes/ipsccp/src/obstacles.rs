@@ -77,7 +77,7 @@ fn why_open(
 ) -> Option<String> {
     let users = trouts.users(function);
     if module.symbols().is_visible_outside(function) {
-        return Some(users.escape()?.describe(module));
+        return Some(users.escape()?.describe_with_remedy(module));
     }
     if solution.is_exposed[function.index()] && solution.cells[Layout::taken(function)].is_reached()
     {

@@ -89,6 +89,7 @@ mod inspect;
 mod level;
 mod lint;
 mod optimizer;
+mod parts;
 mod passes;
 mod payoff;
 mod query;
@@ -99,41 +100,17 @@ mod threads;
 
 pub use advice::{Advice, Suggestion};
 pub use bridge::{Compiled, OptimizingModule};
-pub use clipo_analysis as analysis;
-pub use clipo_ir as ir;
-pub use clipo_manager as manager;
-pub use clipo_profile as profile;
-pub use clipo_td_dsa as td_dsa;
-pub use clipo_trouts as trouts;
 pub use cranelift_codegen as codegen;
 pub use error::Error;
 pub use inspect::Inspection;
 pub use level::Level;
 pub use lint::{Finding, FindingKind, lint};
 pub use optimizer::{Log, Optimizer};
+pub use parts::{
+    analysis, bu_dsa, ipsccp, ir, local_dsa, manager, memory, profile, td_dsa, trouts,
+};
 pub use passes::registry;
 pub use query::{QueryError, query};
 pub use remarks::group_remarks;
 #[cfg(feature = "reports")]
 pub use report::Report;
-
-/// The local phase of pointer analysis.
-pub mod local_dsa {
-    pub use clipo_local_dsa::LocalDsa;
-}
-
-/// The bottom-up phase of pointer analysis.
-pub mod bu_dsa {
-    pub use clipo_bu_dsa::BuDsa;
-}
-
-/// What passes share about memory.
-pub mod memory {
-    pub use clipo_analysis::{Access, Base, LibraryCall, Pointer, model_of_call};
-}
-
-/// Constant propagation, and its evaluator.
-pub mod ipsccp {
-    pub use clipo_analysis::{Evaluation, Operation, literal};
-    pub use clipo_ipsccp::{Findings, Ranges, sccp};
-}

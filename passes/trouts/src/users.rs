@@ -143,6 +143,12 @@ pub struct Escape {
 }
 
 impl Escape {
+    /// [`describe`](Self::describe), with what the front end could do about it.
+    pub fn describe_with_remedy(&self, module: &Module) -> String {
+        let is_export = self.cause == EscapeCause::VisibleOutside;
+        self.describe(module) + if is_export { " (export only the entry points)" } else { "" }
+    }
+
     pub(crate) fn at(cause: EscapeCause, site: Site) -> Self {
         Self { cause, site: Some(site) }
     }

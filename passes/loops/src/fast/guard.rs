@@ -92,7 +92,11 @@ impl Guard {
     ) -> Result<Self, Obstacle> {
         overlaps.into_iter().for_each(|overlap| overlap.add_to(&mut self.overlaps));
         let is_cheap = self.overlaps.len() <= MAX_OVERLAP_TESTS;
-        if is_cheap { Ok(self) } else { Err("too many of its arrays may overlap") }
+        if is_cheap {
+            Ok(self)
+        } else {
+            Err("too many of its arrays may overlap (mark their parameters noalias)")
+        }
     }
 
     pub(super) fn for_at_least(self, min_iterations: u64) -> Result<Self, Obstacle> {

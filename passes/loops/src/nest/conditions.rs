@@ -213,7 +213,9 @@ impl Conditions {
     /// How many tests the guard makes, if that is few enough.
     pub(super) fn test_count(&self) -> Result<u32, Obstacle> {
         let count = self.required.iter().flatten().map(Vec::len).sum::<usize>();
-        (count <= MAX_TESTS).then_some(count as u32).ok_or("too many of its arrays may overlap")
+        (count <= MAX_TESTS)
+            .then_some(count as u32)
+            .ok_or("too many of its arrays may overlap (mark their parameters noalias)")
     }
 
     /// Gives 1 if the conditions fail, and else 0. No test traps, whatever another gives.

@@ -17,6 +17,9 @@ use rustc_hash::FxHashMap;
 /// A recursion is taken to repeat as often as a loop does.
 const RECURSION: f64 = 16.0;
 
+/// The share of a function's own cost that is left after any rewrites of its loops.
+const LEAST_LEFT: f64 = 0.05;
+
 // Costs, where an addition has 1.
 const ACCESS: f64 = 2.0;
 const DIVISION: f64 = 10.0;
@@ -138,8 +141,10 @@ fn weighted_insts(body: &Body) -> impl Iterator<Item = (Block, f64, Inst)> {
 pub(super) struct Costs {
     /// Callees first.
     functions: Vec<(Symbol, FunctionCosts)>,
-    /// The cost of each loop without those inside it, by its function and its header's branch.
+    /// The cost of each loop with those inside it, by its function and its header's branch.
     loops: FxHashMap<(Symbol, Inst), f64>,
+    /// How often each load and store runs.
+    accesses: FxHashMap<(Symbol, Inst), f64>,
     saved: SecondaryMap<Symbol, f64>,
 }
 
@@ -154,29 +159,39 @@ impl Costs {
     pub(super) fn of(module: &Module, workload: &Workload) -> Self {
         let (symbols, calls) = (module.symbols(), call_graph(module));
         let is_root = |it: Symbol| workload.roots.contains(symbols[it].copy_of.unwrap_or(it));
-        let (mut functions, mut loops) = (Vec::new(), FxHashMap::default());
+        let mut functions = Vec::new();
+        let [mut loops, mut accesses] = [(); 2].map(|()| FxHashMap::default());
         let order = calls.iter().flat_map(|scc| calls.members(scc));
         for (function, body) in order.filter_map(|&it| Some((it, module.body(it)?))) {
             let (cfg, mut costs) = (Cfg::of(body), FunctionCosts::default());
+            let mut in_loops = SecondaryMap::<_, f64>::new();
             for (block, runs, inst) in weighted_insts(body) {
                 let cost = runs * cost_of(module, body, inst);
                 costs.own += cost;
-                if let Some(id) = cfg.loops().innermost(block) {
-                    let branch = terminator(body.func(), cfg.loops().header(id));
-                    *loops.entry((function, branch)).or_default() += cost;
-                }
+                accesses.extend(Access::of(body.func(), inst).map(|_| ((function, inst), runs)));
+                cfg.loops().innermost(block).into_iter().for_each(|id| in_loops[id] += cost);
                 if let Some(Callee::Direct(callee)) = body.call(inst).map(|call| call.callee) {
                     costs.calls.extend((!is_root(callee)).then_some((callee, runs)));
                 }
             }
+            for id in cfg.loops().iter() {
+                let cost = in_loops[id];
+                cfg.loops().parent(id).into_iter().for_each(|parent| in_loops[parent] += cost);
+                loops.insert((function, terminator(body.func(), cfg.loops().header(id))), cost);
+            }
             functions.push((function, costs));
         }
-        Self { functions, loops, saved: SecondaryMap::new() }
+        Self { functions, loops, accesses, saved: SecondaryMap::new() }
     }
 
     /// Takes a `share` off the cost of the loop whose header ends in `branch`.
     pub(super) fn speed_up_loop(&mut self, function: Symbol, branch: Inst, share: f64) {
         self.saved[function] += share * self.loops.remove(&(function, branch)).unwrap_or(0.0);
+    }
+
+    /// Charges for an access that Cranelift would otherwise merge with another.
+    pub(super) fn keep_access(&mut self, function: Symbol, access: Inst) {
+        self.saved[function] -= ACCESS * self.accesses.remove(&(function, access)).unwrap_or(0.0);
     }
 
     /// The time of each root that is left, over the whole workload.
@@ -185,7 +200,8 @@ impl Costs {
         let mut times = Times::new();
         for &(function, FunctionCosts { own, ref calls }) in &self.functions {
             let callees: f64 = calls.iter().map(|&(callee, runs)| runs * inclusive[callee]).sum();
-            inclusive[function] = own - self.saved[function] + callees;
+            // The loops of a nest may each have claimed the same time.
+            inclusive[function] = (own - self.saved[function]).max(own * LEAST_LEFT) + callees;
             if workload.roots.contains(function) {
                 times[function] = Some(inclusive[function] * workload.frequency[function]);
             }

@@ -19,7 +19,7 @@ pub use suggestion::Suggestion;
 use trial::Laboratory;
 
 /// A smaller share of the time is within the error of the estimate.
-const LEAST_GAIN: f64 = 0.005;
+const LEAST_GAIN: f64 = 0.003;
 /// A longer list is not read.
 const MAX_TRIED_ADVICE: usize = 7;
 
@@ -58,7 +58,10 @@ impl fmt::Display for Advice {
         write!(f, "{}", self.suggestion)?;
         if let Some(gain) = self.gain {
             let others = if self.needs_others { ", with the other advice" } else { "" };
-            write!(f, ": about {:.0}% less time{others}", (100.0 * gain).max(1.0))?;
+            match (100.0 * gain).round() {
+                ..1.0 => write!(f, ": under 1% less time{others}")?,
+                percent => write!(f, ": about {percent}% less time{others}")?,
+            }
         }
         let rewrites = self.rewrites.iter().map(|(kind, count)| format!("{kind}: +{count}"));
         if !self.rewrites.is_empty() {

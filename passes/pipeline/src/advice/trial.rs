@@ -19,11 +19,12 @@ const LEFT_OUT: [&str; 6] = ["unswitch", "rotate", "hot-paths", "spill", "layout
 const BLURRING: [&str; 2] = ["loops", "keep-volatile"];
 
 /// The share of a loop's time that each kind of rewrite is taken to save.
-const LOOP_SAVINGS: [(&str, f64); 6] = [
+const LOOP_SAVINGS: [(&str, f64); 7] = [
     ("closed forms", 0.95),
     ("guarded closed forms", 0.9),
     ("idioms", 0.8),
     ("loops vectorized", 0.65),
+    ("nests jammed", 0.6),
     ("loops unrolled whole", 0.3),
     ("loops versioned", 0.2),
 ];
@@ -100,19 +101,18 @@ impl<'m> Laboratory<'m> {
         let module = manager.module();
         let mut costs = meter.costs.unwrap_or_else(|| Costs::of(module, &self.workload));
         let mut rewrites = BTreeMap::new();
-        for remark in manager.remarks().iter().filter(|it| it.kind == RemarkKind::Applied) {
-            let Some(counter) = remark.counter else { continue };
+        for remark in manager.remarks() {
             // The sweeps that tidy up after a rewrite tell nothing more.
-            let rank = TELLING.iter().position(|&pass| pass == remark.pass);
-            if let Some(rank) = rank.filter(|_| !counter.ends_with("sweeps")) {
-                *rewrites.entry((rank, counter)).or_default() += 1;
+            let counter = remark.counter.filter(|counter| !counter.ends_with("sweeps"));
+            if let Some(key) = TELLING.iter().position(|&pass| pass == remark.pass).zip(counter) {
+                *rewrites.entry(key).or_default() += 1;
             }
-            let saving = LOOP_SAVINGS.iter().find(|&&(kind, _)| kind == counter);
             let function = module.symbols().find_even_deleted(&remark.symbol);
-            if let (Some(&(_, share)), Some(function), Some(branch)) =
-                (saving, function, remark.inst)
-            {
-                costs.speed_up_loop(function, branch, share);
+            let Some((function, inst)) = function.zip(remark.inst) else { continue };
+            if let Some(&(_, share)) = LOOP_SAVINGS.iter().find(|it| Some(it.0) == counter) {
+                costs.speed_up_loop(function, inst, share);
+            } else if (remark.pass, remark.kind) == ("keep-volatile", RemarkKind::Missed) {
+                costs.keep_access(function, inst);
             }
         }
         Ok(Outcome { times: costs.times(&self.workload), rewrites })

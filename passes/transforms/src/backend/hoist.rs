@@ -63,7 +63,7 @@ fn hoist(editor: &mut FunctionEditor<'_>, most: u32, notes: &mut Notes) {
             let needed = u32::from(heir_of.is_none() && !is_made_at_each_use(func, inst));
             if let Some(place) = best.filter(|place| pays(place) && needed <= room[own])
                 && notes.rewrite("instructions hoisted", editor.symbol(), Some(inst), || {
-                    "hoisted it".into()
+                    "hoisted an invariant instruction out of its loop".into()
                 })
             {
                 let func = editor.func_mut();

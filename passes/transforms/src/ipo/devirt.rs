@@ -220,7 +220,7 @@ impl Devirt {
         sizes: &Sizes,
     ) -> Option<&'static str> {
         if targets.fitting.len() > self.max_guards || targets.known_count > MAX_CANDIDATES {
-            Some("there are too many")
+            Some("there are too many (a profile tells the likely ones)")
         } else if targets.fitting.is_empty() {
             Some("none has its signature")
         } else if editor.func().layout.is_cold(block_of(editor, call)) {

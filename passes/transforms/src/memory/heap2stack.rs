@@ -118,7 +118,7 @@ impl Frame<'_> {
         let func = self.body.func();
         let address = allocation.address;
         if self.aliasing.outlives_frame(address) {
-            return Err("it may outlive the function");
+            return Err("it may outlive the function (give a model to any import that gets it)");
         }
         let home = func.layout.inst_block(allocation.call).filter(|&home| self.cfg.reaches(home));
         let home = home.ok_or("it is never allocated")?;

@@ -71,6 +71,9 @@ pub(super) fn keep_apart(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
         }
         // Bisection is not asked: this is part of every rewrite that came before.
         notes.count("accesses kept", 1);
+        notes.missed(editor.symbol(), Some(link.access.inst), || {
+            "Cranelift may not merge this access, which others may see (promise no-volatile)".into()
+        });
     }
 }
 

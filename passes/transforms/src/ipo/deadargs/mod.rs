@@ -102,7 +102,7 @@ fn has_unused_param(func: &Function) -> bool {
 fn why_unchangeable(module: &Module, trouts: &Trouts, function: Symbol) -> String {
     let users = trouts.users(function);
     if let Some(escape) = users.escape() {
-        escape.describe(module)
+        escape.describe_with_remedy(module)
     } else if let Some(site) = users.references().first() {
         format!("its address is taken at {}", site.describe(module))
     } else if let Some(call) = users.accesses().iter().find(|call| call.kind != UseKind::Call) {

@@ -137,7 +137,9 @@ impl Site<'_> {
             Some(&Region { size, .. }) => {
                 Ok(Choice { extent: Extent::FastPath, rank: RANKS / 2, size, growth: size })
             }
-            None => Err("it is too large for what it would gain"),
+            None => Err(
+                "it is too large for what it would gain (mark it inline(always), or give a profile)",
+            ),
         }
     }
 
@@ -197,7 +199,8 @@ impl Budget {
         let frame = self.frame.checked_sub(shared.size() - self.shared.size());
         let frame = frame.ok_or("the caller's frame would grow too large")?;
         let left = self.size.checked_sub(choice.size).zip(self.growth.checked_sub(choice.growth));
-        let (size, growth) = left.ok_or("the caller has grown by all that it may")?;
+        let (size, growth) =
+            left.ok_or("the caller has grown by all that it may (mark the callee inline(always))")?;
         *self = Self { size, growth, frame, shared };
         Ok(())
     }
