@@ -189,9 +189,9 @@ impl Costs {
         self.saved[function] += share * self.loops.remove(&(function, branch)).unwrap_or(0.0);
     }
 
-    /// Charges for an access that Cranelift would otherwise merge with another.
+    /// Charges one instruction for an access that Cranelift would otherwise merge with another.
     pub(super) fn keep_access(&mut self, function: Symbol, access: Inst) {
-        self.saved[function] -= ACCESS * self.accesses.remove(&(function, access)).unwrap_or(0.0);
+        self.saved[function] -= self.accesses.remove(&(function, access)).unwrap_or(0.0);
     }
 
     /// The time of each root that is left, over the whole workload.
