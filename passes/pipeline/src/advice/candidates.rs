@@ -4,11 +4,12 @@ use clipo_analysis::{
     Access, Base, Frequencies, Pointer, has_model, int_constant, is_library_name, returns_twice,
 };
 use clipo_ir::{Assumption, Body, Callee, Model, Module, Name, Symbol, Symbols};
-use cranelift_codegen::ir::{AbiParam, Inst, Signature, Type, Value};
+use cranelift_codegen::ir::{AbiParam, Inst, Signature, Type, Value, types};
 use cranelift_codegen::settings::{self, Configurable, Flags, OptLevel};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Suggestion;
+use super::estimate::CALL;
 use super::trial::Laboratory;
 
 /// How many of the busiest imports get a trial. Each costs a run of the passes.
@@ -43,7 +44,8 @@ pub(super) fn symbol_of(symbols: &Symbols, name: &Name) -> Option<Symbol> {
 fn export_only(laboratory: &Laboratory<'_>) -> Option<Suggestion> {
     let (symbols, entries) = (laboratory.module.symbols(), &laboratory.workload.entries);
     let is_other = |&it: &Symbol| symbols.is_visible_outside(it) && !entries.contains(&it);
-    let others = symbols.functions().filter(is_other).count();
+    let own = symbols.functions().filter(|&it| symbols[it].stands_for.is_none());
+    let others = own.filter(is_other).count();
     let has_data = symbols.data_objects().any(|(data, _)| is_other(&data));
     let entries = entries.iter().map(|&entry| known_name(symbols, entry)).collect();
     (others > 0 || has_data).then_some(Suggestion::ExportOnly { entries, others })
@@ -72,7 +74,8 @@ struct Calls<'m> {
     constant: Option<usize>,
 }
 
-fn models(laboratory: &Laboratory<'_>) -> Vec<Suggestion> {
+/// The unknown functions that the module calls, the busiest first.
+fn unknown_calls<'m>(laboratory: &Laboratory<'m>) -> Vec<(Name, Calls<'m>)> {
     let module = laboratory.module;
     let mut all = FxHashMap::<Name, Calls<'_>>::default();
     for (function, body) in module.bodies() {
@@ -94,15 +97,32 @@ fn models(laboratory: &Laboratory<'_>) -> Vec<Suggestion> {
             calls.constant = calls.constant.or(call.args.iter().position(is_size));
         }
     }
+    for (_, import) in module.symbols().stand_ins() {
+        all.remove(&known_name(module.symbols(), import));
+    }
     let mut all: Vec<_> = all.into_iter().collect();
     all.sort_by_cached_key(|(name, _)| name.to_string());
     all.sort_by(|(_, a), (_, b)| b.frequency.total_cmp(&a.frequency));
-    let pointer = module.symbols().target().pointer_type();
+    all
+}
+
+/// Bodies for the busiest helpers that give a result, with the time that their calls themselves take.
+/// No trial can tell more, since only the runtime's author has the code.
+pub(super) fn bodies(laboratory: &Laboratory<'_>) -> (Suggestion, f64) {
+    let mut helpers = unknown_calls(laboratory);
+    helpers.retain(|(_, calls)| !calls.signature.returns.is_empty());
+    helpers.truncate(MAX_MODELS);
+    let time = helpers.iter().map(|(_, calls)| calls.frequency * CALL).sum();
+    (Suggestion::Bodies { functions: helpers.into_iter().map(|(name, _)| name).collect() }, time)
+}
+
+fn models(laboratory: &Laboratory<'_>) -> Vec<Suggestion> {
+    let pointer = laboratory.module.symbols().target().pointer_type();
     let suggest = |(function, calls): (Name, Calls<'_>)| {
         let model = guess(&function, &calls, pointer)?;
         Some(Suggestion::Model { function, model, calls: calls.count })
     };
-    all.into_iter().filter_map(suggest).take(MAX_MODELS).collect()
+    unknown_calls(laboratory).into_iter().filter_map(suggest).take(MAX_MODELS).collect()
 }
 
 /// The name or the address of what `call` calls, if that could have a model and has none.
@@ -157,7 +177,11 @@ fn guess(function: &Name, calls: &Calls<'_>, pointer: Type) -> Option<Model> {
         && !params.is_empty()
         && params.iter().all(|it| it.value_type.is_float())
     {
-        "pure".into()
+        // A runtime often has its own name for a function of `math.h`, such as `rt_pow`.
+        let is_single = returns[0].value_type == types::F32;
+        let words = name.rsplit(|c: char| !c.is_ascii_alphanumeric());
+        let mut words = words.map(|word| format!("{word}{}", if is_single { "f" } else { "" }));
+        words.find(|word| is_library_name(word)).map_or("pure".into(), |word| format!("is({word})"))
     } else if addresses.is_empty() {
         "writes(library)".into()
     } else {

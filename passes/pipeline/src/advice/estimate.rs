@@ -24,7 +24,7 @@ const LEAST_LEFT: f64 = 0.05;
 const ACCESS: f64 = 2.0;
 const DIVISION: f64 = 10.0;
 /// The call and the return, a frame, and saved registers.
-const CALL: f64 = 8.0;
+pub(super) const CALL: f64 = 8.0;
 /// What an unknown callee is taken to do. A model must not change that, or it would seem to gain or lose.
 const UNKNOWN_CALLEE: f64 = 30.0;
 
@@ -91,7 +91,9 @@ fn entries(
     }
     let below = calls.iter().flat_map(|scc| calls.below(scc).iter().filter(move |&&it| it != scc));
     let called: BTreeSet<_> = below.flat_map(|&scc| calls.members(scc)).collect();
-    let is_unused = |it: &Symbol| !called.contains(it) && !addressed.contains(it);
+    let is_unused = |it: &Symbol| {
+        !called.contains(it) && !addressed.contains(it) && symbols[*it].stands_for.is_none()
+    };
     symbols.functions().filter(|&it| symbols.is_visible_outside(it)).filter(is_unused).collect()
 }
 

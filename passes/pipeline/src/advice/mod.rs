@@ -16,7 +16,7 @@ use clipo_manager::{Pipeline, RunError};
 use clipo_profile::Profile;
 
 pub use suggestion::Suggestion;
-use trial::Laboratory;
+use trial::{Laboratory, Outcome};
 
 /// A smaller share of the time is within the error of the estimate.
 const LEAST_GAIN: f64 = 0.003;
@@ -81,7 +81,12 @@ pub(crate) fn advise(
 ) -> Result<Vec<Advice>, RunError> {
     let misfit = profile.and_then(|profile| profile.check_fit(module).err());
     let laboratory = Laboratory::new(module, pipeline, profile)?;
-    let mut tried = rank(&laboratory, &candidates::of(&laboratory))?;
+    let plain = laboratory.run([])?;
+    let mut tried = try_each(&laboratory, &plain, &candidates::of(&laboratory))?;
+    let (bodies, time) = candidates::bodies(&laboratory);
+    tried.push(Advice { gain: Some(plain.share_of(time)), ..Advice::untried(bodies) });
+    tried.retain(|advice| advice.gain >= Some(LEAST_GAIN));
+    tried.sort_by(|a, b| b.gain.unwrap_or(0.0).total_cmp(&a.gain.unwrap_or(0.0)));
     tried.truncate(MAX_TRIED_ADVICE);
 
     // What spoils all else comes first, and what only a training run can price comes last.
@@ -91,32 +96,33 @@ pub(crate) fn advise(
     Ok(first.chain(tried).chain(last.map(Advice::untried)).collect())
 }
 
-/// The candidates that gain, the best first.
-fn rank(laboratory: &Laboratory<'_>, candidates: &[Suggestion]) -> Result<Vec<Advice>, RunError> {
-    let plain = laboratory.run([])?;
+/// What each candidate gains over `plain`, unless even all together gain nothing.
+fn try_each(
+    laboratory: &Laboratory<'_>,
+    plain: &Outcome,
+    candidates: &[Suggestion],
+) -> Result<Vec<Advice>, RunError> {
     let together = laboratory.run(candidates)?;
-    let mut unexplained = together.gain_over(&plain);
+    let mut unexplained = together.gain_over(plain);
     if unexplained < LEAST_GAIN {
         return Ok(Vec::new());
     }
     let mut advice = Vec::new();
     for suggestion in candidates {
         let alone = laboratory.run([suggestion])?;
-        let gain = alone.gain_over(&plain);
+        let gain = alone.gain_over(plain);
         unexplained -= gain;
-        let rewrites = alone.rewrites_beyond(&plain);
+        let rewrites = alone.rewrites_beyond(plain);
         advice.push(Advice { gain: Some(gain), rewrites, ..Advice::untried(suggestion.clone()) });
     }
     // Some gain only in company, such as the models of an allocator and of its `free`.
     for (index, advice) in advice.iter_mut().enumerate().filter(|_| unexplained >= LEAST_GAIN) {
         let others = laboratory.run(candidates[..index].iter().chain(&candidates[index + 1..]))?;
-        let gain = together.gain_over(&others) * (1.0 - others.gain_over(&plain));
+        let gain = together.gain_over(&others) * (1.0 - others.gain_over(plain));
         if advice.gain.is_none_or(|alone| gain > 2.0 * alone) {
             (advice.gain, advice.needs_others) = (Some(gain), true);
             advice.rewrites = together.rewrites_beyond(&others);
         }
     }
-    advice.retain(|advice| advice.gain >= Some(LEAST_GAIN));
-    advice.sort_by(|a, b| b.gain.unwrap_or(0.0).total_cmp(&a.gain.unwrap_or(0.0)));
     Ok(advice)
 }

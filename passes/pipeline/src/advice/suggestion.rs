@@ -32,6 +32,12 @@ pub enum Suggestion {
         /// How many instructions call it.
         calls: usize,
     },
+    /// Give helpers bodies in CLIF, for passes to inline. Its gain is only that of the calls themselves.
+    #[non_exhaustive]
+    Bodies {
+        /// The busiest ones.
+        functions: Vec<Name>,
+    },
     /// Let imports be taken for the C library's functions of their names.
     #[non_exhaustive]
     LibraryModels {
@@ -66,6 +72,7 @@ impl fmt::Display for Suggestion {
             Self::LibraryModels { functions } => {
                 write!(f, "Use the C library's models, for {}", listed(functions))
             }
+            Self::Bodies { functions } => write!(f, "Give a body to {}", listed(functions)),
             Self::Level => write!(f, "Optimize at the level O2"),
             Self::OptLevel => write!(f, "Compile with `opt_level=speed`: clipo leaves much to it"),
             Self::Profile => write!(f, "Use a profile, which also makes this advice more exact"),
@@ -97,6 +104,9 @@ impl Suggestion {
             Self::LibraryModels { .. } => {
                 "leave out `--no-library-models`, or call `use_library_models(true)`".into()
             }
+            Self::Bodies { .. } => {
+                "`;! body`, `set_body` or `set_address_body`, with the helper or its fast path in CLIF".into()
+            }
             Self::Level => "`-O`, or `Optimizer::at(Level::O2)`".into(),
             Self::OptLevel => "`set opt_level=speed`, or that setting of the ISA".into(),
             Self::Profile | Self::NewProfile(_) => {
@@ -125,6 +135,9 @@ impl Suggestion {
             Self::LibraryModels { .. } => {
                 "if each import that has the name of a C function is that function"
             }
+            Self::Bodies { .. } => {
+                "if the body does what the helper does; it may call the helper for the rare cases"
+            }
             Self::Level => "always; compiling takes longer",
             Self::OptLevel => "unless the program needs Cranelift to repeat each plain load",
             Self::Profile | Self::NewProfile(_) => "always: a profile is only a hint",
@@ -138,6 +151,7 @@ impl Suggestion {
             Self::ExportOnly { .. } => "docs/embedding.md#what-stays-callable",
             Self::Model { .. } => "docs/models.md#clauses",
             Self::LibraryModels { .. } => "docs/embedding.md#kinds-of-definition",
+            Self::Bodies { .. } => "docs/models.md#bodies-for-imports",
             Self::Level => "docs/embedding.md#levels",
             Self::OptLevel => "docs/getting-started.md",
             Self::Profile | Self::NewProfile(_) => "docs/profiles.md",

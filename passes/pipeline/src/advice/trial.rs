@@ -30,8 +30,17 @@ const LOOP_SAVINGS: [(&str, f64); 7] = [
 ];
 
 /// The passes whose rewrites advice mentions, from those that tell most.
-const TELLING: [&str; 8] =
-    ["loops", "unbox", "heap2stack", "devirt", "memopt", "inline", "specialize", "ipsccp"];
+const TELLING: [&str; 9] = [
+    "loops",
+    "library-calls",
+    "unbox",
+    "heap2stack",
+    "devirt",
+    "memopt",
+    "inline",
+    "specialize",
+    "ipsccp",
+];
 const MAX_MENTIONED: usize = 3;
 
 /// A module, and all that its trials share.
@@ -143,8 +152,12 @@ impl Outcome {
     pub(super) fn gain_over(&self, before: &Self) -> f64 {
         let saved =
             |(root, &time): (Symbol, &Option<f64>)| Some((time? - self.times[root]?).max(0.0));
-        let total: f64 = before.times.values().flatten().sum();
-        before.times.iter().filter_map(saved).sum::<f64>() / total.max(f64::MIN_POSITIVE)
+        before.share_of(before.times.iter().filter_map(saved).sum())
+    }
+
+    /// `time`, as a share of its own.
+    pub(super) fn share_of(&self, time: f64) -> f64 {
+        time / self.times.values().flatten().sum::<f64>().max(f64::MIN_POSITIVE)
     }
 
     /// The most telling kinds of rewrite that it has more of than `other`, with how many more.

@@ -120,3 +120,24 @@ fn each_page_that_advice_names_is_in_the_manual() {
         assert!(text.contains(&format!("# {}", anchor.replace('-', " "))), "{page}");
     }
 }
+
+#[test]
+fn a_helper_in_a_loop_is_worth_a_body_and_one_for_math_a_name() {
+    let text = "function %f(f64, i64) -> f64 {
+        fn0 = %rt_pow(f64, f64) -> f64
+    block0(v0: f64, v1: i64):
+        jump block1(v0, v1)
+    block1(v2: f64, v3: i64):
+        v4 = f64const 0x1.0p1
+        v5 = call fn0(v2, v4)
+        v6 = ushr v3, v1
+        brif v6, block1(v5, v6), block2
+    block2:
+        return v5
+    }";
+    let list = Advice::list(&advise(text, &Optimizer::default()));
+    assert!(
+        list.contains("--model='%rt_pow is(pow)'") && list.contains("a body to %rt_pow"),
+        "{list}"
+    );
+}
