@@ -74,6 +74,19 @@ impl Builder<'_> {
         self.arrive(&join, 0);
     }
 
+    /// Writes a cold block that makes a call and rejoins.
+    pub(super) fn slow_path(&mut self) {
+        let condition = self.condition();
+        let (slow, join) = (self.new_block(), self.new_join());
+        emit!(self, "brif {condition}, {slow}, {}", self.edge(&join, &[]));
+        self.start_cold(slow);
+        self.arm(&join, |this| {
+            this.call();
+            this.statements(1);
+        });
+        self.arrive(&join, 0);
+    }
+
     /// Writes a stretch of code that no pointer leaves, and that is left only at its end or by a throw.
     pub(super) fn extent<T>(&mut self, write: impl FnOnce(&mut Self) -> T) -> T {
         self.scoped(|this| {

@@ -76,7 +76,9 @@ impl Builder<'_> {
         };
         let (first, second) = (self.dice().chance(75), self.dice().chance(25));
         access(self, first);
-        if self.dice().chance(50) || self.call().is_none() {
+        if self.context.nesting < 3 && self.dice().chance(25) {
+            self.slow_path();
+        } else if self.dice().chance(50) || self.call().is_none() {
             self.statements(2);
         }
         access(self, second);

@@ -75,6 +75,11 @@ pub(crate) fn measure(module: &Module, scope: &str, key: &str) -> Result<usize, 
         ("blocks", "") => sum(&|body| body.func().layout.blocks().count()),
         ("insts", "") => insts(&|_, _| true),
         ("loads", "") => insts(&|body, inst| opcode(body, inst).can_load()),
+        ("hot_loads", "") => insts(&|body, inst| {
+            let layout = &body.func().layout;
+            let is_cold = layout.inst_block(inst).is_some_and(|block| layout.is_cold(block));
+            opcode(body, inst).can_load() && !is_cold
+        }),
         ("stores", "") => insts(&|body, inst| opcode(body, inst).can_store()),
         ("const_returns", "") => sum(&|body| returns_only_constants(body).into()),
         ("op", text) => {

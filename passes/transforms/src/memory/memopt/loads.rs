@@ -8,13 +8,17 @@ use std::sync::Arc;
 use clipo_analysis::{Cfg, Edge, Visibility, is_pure, is_tested_for_change, split_edge};
 use clipo_ir::{Body, FunctionEditor};
 use clipo_manager::Notes;
-use cranelift_codegen::ir::{Block, Inst, InstBuilder, MemFlagsData, Opcode, Type, Value};
+use cranelift_codegen::ir::{
+    Block, Function, Inst, InstBuilder, MemFlagsData, Opcode, Type, Value,
+};
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
+use super::carried::Carried;
 use super::events::{Action, Event, Memory, PlainAccess};
-use super::licm::Nest;
+use super::licm::{Hoist, Nest};
 use super::search::{Query, Searcher, Source, Supply};
+use super::slow_paths::{SlowPaths, reload};
 
 /// Each new block parameter competes for a register.
 const MAX_MERGES: usize = 4;
@@ -29,20 +33,20 @@ pub(super) fn forward(
     notes: &mut Notes,
     memory: &mut Memory<'_>,
 ) -> bool {
-    let mut first = Sweep::new(editor.body(), memory);
+    let mut first = Sweep::new(editor, memory);
     first.run(editor, notes, memory);
-    if first.entrances_to_split.is_empty() {
+    if first.edges_to_split.is_empty() {
         return first.is_changed;
     }
-    first.entrances_to_split.sort_unstable_by_key(|edge| (edge.from, edge.index));
-    first.entrances_to_split.dedup();
-    for edge in first.entrances_to_split {
-        let describe = || "made a block before a loop, for its loads".to_owned();
+    first.edges_to_split.sort_unstable_by_key(|edge| (edge.from, edge.index));
+    first.edges_to_split.dedup();
+    for edge in first.edges_to_split {
+        let describe = || "made a block on an edge, for its loads".to_owned();
         if notes.rewrite("preheaders", editor.symbol(), Some(edge.branch), describe) {
             split_edge(editor, edge);
         }
     }
-    Sweep::new(editor.body(), memory).run(editor, notes, memory);
+    Sweep::new(editor, memory).run(editor, notes, memory);
     true
 }
 
@@ -51,19 +55,32 @@ struct Sweep {
     cfg: Arc<Cfg>,
     nest: Option<Nest>,
     searcher: Searcher,
-    /// Edges that a load would go on, but whose branch has other ways to go.
-    entrances_to_split: Vec<Edge>,
+    /// Found when a load first needs them.
+    slow_paths: Option<SlowPaths>,
+    carried: Carried,
+    /// Edges that a load would go on, but whose branch has other successors.
+    edges_to_split: Vec<Edge>,
     is_small: bool,
     is_changed: bool,
 }
 
 impl Sweep {
-    fn new(body: &Body, memory: &Memory<'_>) -> Self {
+    fn new(editor: &FunctionEditor<'_>, memory: &Memory<'_>) -> Self {
+        let body = editor.body();
         let cfg = Cfg::of(body);
         let nest = cfg.has_cycle().then(|| Nest::new(body.func(), cfg.clone(), memory));
         let searcher = Searcher::default();
         let is_small = memory.events.values().map(Vec::len).sum::<usize>() <= SMALL_FUNCTION;
-        Self { cfg, nest, searcher, is_small, entrances_to_split: Vec::new(), is_changed: false }
+        Self {
+            cfg,
+            nest,
+            searcher,
+            slow_paths: None,
+            carried: Carried::new(editor),
+            is_small,
+            edges_to_split: Vec::new(),
+            is_changed: false,
+        }
     }
 
     fn run(&mut self, editor: &mut FunctionEditor<'_>, notes: &mut Notes, memory: &mut Memory<'_>) {
@@ -105,56 +122,109 @@ impl Sweep {
         if hoist.is_none() && !is_repeat {
             return None;
         }
-        let query =
-            Query { block, index, load: &load, entrance: hoist.as_ref().map(|h| h.entrance) };
         // Such a load stays whatever a search finds, and only a remark needs to know.
         if load.at.visibility == Visibility::Unknown && !notes.wants_remarks() {
             return None;
         }
-        let supply =
-            self.searcher.search(editor.symbols(), editor.body(), memory, &self.cfg, query)?;
-        if let Some(reason) = self.why_it_stays(editor.body(), memory, event.inst, &load, &supply) {
+        let supply = self.search(editor, memory, (block, index), &load, hoist.as_ref())?;
+        let hoist = hoist.filter(|hoist| supply.edges.contains(&hoist.entrance));
+        let is_constant =
+            matches!(supply.source, Source::Value(it) if is_constant(editor.func(), it));
+        // A constant needs no register, a hoisted value costs no more when it is spilled, and
+        // forwarding from a slot lets the store go.
+        let needs_register = !is_constant && hoist.is_none() && memory.is_shared(&load);
+        let is_spilled_at_call =
+            supply.crosses_call && !self.is_small && !is_constant && memory.is_shared(&load);
+        let obstacle = self.why_it_stays(editor.body(), event.inst, &load, &supply).or_else(|| {
+            let is_crowded = needs_register && !self.carried.has_room(supply.ty, &supply.passed);
+            (is_spilled_at_call || is_crowded).then_some("its value would likely be spilled")
+        });
+        if let Some(reason) = obstacle {
             notes.missed(editor.symbol(), Some(event.inst), || format!("the load stays: {reason}"));
             return None;
         }
-        let hoist = hoist.filter(|_| supply.uses_entrance);
-        let (counter, message) = match &hoist {
-            Some(hoist) if !hoist.entrance.is_jump(editor.func()) => {
-                self.entrances_to_split.push(hoist.entrance);
-                return None;
+        if !supply.edges.iter().all(|edge| edge.is_jump(editor.func())) {
+            let shared = supply.edges.iter().filter(|edge| !edge.is_jump(editor.func()));
+            self.edges_to_split.extend(shared);
+            return None;
+        }
+        let (counter, message) = match (&hoist, supply.edges.is_empty()) {
+            (Some(_), _) => ("loads hoisted", "moved a load out of its loop"),
+            (None, false) => {
+                ("loads moved to slow paths", "moved a load to the end of a slow path")
             }
-            Some(_) => ("loads hoisted", "moved a load out of its loop"),
-            None => ("loads forwarded", "replaced a load by the value that it would read"),
+            (None, true) => ("loads forwarded", "replaced a load by the value that it would read"),
         };
         if !notes.rewrite(counter, editor.symbol(), Some(event.inst), || message.to_owned()) {
             return None;
         }
         self.is_changed = true;
-        let hoisted = hoist.as_ref().map(|hoist| hoist.apply(editor, event.inst));
-        let hoisted_value = hoisted.map(|inst| editor.func().dfg.first_result(inst));
-        replace(editor, event.inst, &load, supply, hoisted_value);
+        if needs_register {
+            self.carried.add(supply.ty, &supply.passed);
+        }
+        let mut new_loads = SmallVec::<[(Edge, Value); 2]>::new();
+        let mut hoisted_place = None;
+        // Hoisting moves the address too, which the other new loads may need.
+        let hoisted = hoist.as_ref().map(|hoist| (hoist.entrance, hoist.apply(editor, event.inst)));
+        for &edge in &supply.edges {
+            let events = &mut memory.events[edge.from];
+            let inst = match hoisted.filter(|&(entrance, _)| entrance == edge) {
+                Some((_, inst)) => {
+                    hoisted_place = Some((edge.from, events.len()));
+                    inst
+                }
+                None => reload(editor, event.inst, edge),
+            };
+            let value = editor.func().dfg.first_result(inst);
+            events.push(Event {
+                inst,
+                action: Action::Load(PlainAccess { value, ..load }),
+                ..event
+            });
+            new_loads.push((edge, value));
+        }
+        replace(editor, event.inst, &load, supply, &new_loads);
         memory.events[block][index].retire(Action::Known(load));
-
-        let preheader = hoist?.entrance.from;
-        let inst = hoisted?;
-        let value = hoisted_value?;
-        let events = &mut memory.events[preheader];
-        events.push(Event { inst, action: Action::Load(PlainAccess { value, ..load }), ..event });
-        Some((preheader, events.len() - 1))
+        hoisted_place
     }
 
-    /// Few registers survive a call, and a spill costs more than the load did. A constant needs no
-    /// register, and forwarding from private memory lets its store go.
+    /// Finds the value of a load, with new loads after slow paths if those are in the way.
+    fn search(
+        &mut self,
+        editor: &FunctionEditor<'_>,
+        memory: &Memory<'_>,
+        (block, index): (Block, usize),
+        load: &PlainAccess,
+        hoist: Option<&Hoist>,
+    ) -> Option<Supply> {
+        let (body, cfg) = (editor.body(), &*self.cfg);
+        let mut search = |edges: &[Edge]| {
+            let query = Query { block, index, load, edges };
+            self.searcher.search(editor.symbols(), body, memory, cfg, query)
+        };
+        let entrance = hoist.map(|hoist| hoist.entrance);
+        let plain = search(entrance.as_slice());
+        if plain.as_ref().is_some_and(|supply| !supply.crosses_call) || cfg.order().len() < 3 {
+            return plain;
+        }
+        let slow_paths = self.slow_paths.get_or_insert_with(|| SlowPaths::new(body, cfg));
+        let mut edges = slow_paths.rejoining(body.func(), cfg, memory, (block, index), load);
+        if edges.is_empty() {
+            return plain;
+        }
+        edges.extend(entrance);
+        search(&edges).or(plain)
+    }
+
+    /// What rules out `supply`, apart from the registers that its value takes.
     fn why_it_stays(
         &self,
         body: &Body,
-        memory: &Memory<'_>,
         inst: Inst,
         load: &PlainAccess,
         supply: &Supply,
     ) -> Option<&'static str> {
         let func = body.func();
-        let is_constant = matches!(supply.source, Source::Value(value) if func.dfg.value_def(value).inst().is_some_and(|inst| is_pure(func, inst) && func.dfg.inst_args(inst).is_empty()));
         let is_crowded =
             |block| self.cfg.is_wide(block) && func.dfg.num_block_params(block) >= MAX_MERGES;
         let may_poll = || supply.crosses_loop || is_tested_for_change(body, inst, load.at.address);
@@ -166,12 +236,15 @@ impl Sweep {
             || supply.merges.iter().any(|merge| is_crowded(merge.0))
         {
             Some("its value would need too many block parameters")
-        } else if supply.crosses_call && !self.is_small && !is_constant && memory.is_shared(load) {
-            Some("its value would likely be spilled across a call")
         } else {
             None
         }
     }
+}
+
+fn is_constant(func: &Function, value: Value) -> bool {
+    let maker = func.dfg.value_def(value).inst();
+    maker.is_some_and(|inst| is_pure(func, inst) && func.dfg.inst_args(inst).is_empty())
 }
 
 /// Deletes `inst`, and gives its uses the value from `supply`.
@@ -180,7 +253,7 @@ fn replace(
     inst: Inst,
     load: &PlainAccess,
     supply: Supply,
-    hoisted: Option<Value>,
+    new_loads: &[(Edge, Value)],
 ) {
     let dfg = &mut editor.func_mut().dfg;
     let params: SmallVec<[(Block, Value); MAX_MERGES]> = supply
@@ -191,7 +264,7 @@ fn replace(
     let value_of = |source| {
         let value = match source {
             Source::Value(value) => Some(value),
-            Source::Hoisted => hoisted,
+            Source::Loaded(edge) => new_loads.iter().find(|it| it.0 == edge).map(|it| it.1),
             Source::Merge(block) => {
                 params.iter().find(|param| param.0 == block).map(|param| param.1)
             }
@@ -204,7 +277,9 @@ fn replace(
     let provided = value_of(supply.source);
     let value = convert(editor, inst, provided, load.ty);
     let merged = params.iter().map(|&(_, param)| param).filter(|_| value == provided);
-    for new in merged.chain(hoisted).chain((value != provided).then_some(value)) {
+    for new in
+        merged.chain(new_loads.iter().map(|it| it.1)).chain((value != provided).then_some(value))
+    {
         editor.copy_value(load.value, new);
     }
     editor.replace_inst_with(inst, &[value]);

@@ -11,10 +11,12 @@
 //! The work for each access is bounded, so a huge function costs linear time.
 
 mod calls;
+mod carried;
 mod events;
 mod licm;
 mod loads;
 mod search;
+mod slow_paths;
 mod stores;
 
 use clipo_analysis::{

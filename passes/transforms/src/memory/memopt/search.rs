@@ -8,7 +8,8 @@
 use clipo_analysis::{Cfg, Edge, Effects};
 use clipo_ir::{Body, Symbols};
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Block, Endianness, Function, Type, Value};
+use cranelift_codegen::ir::{Block, Endianness, Function, Inst, Type, Value};
+use smallvec::SmallVec;
 
 use super::events::{Action, Memory, PlainAccess};
 
@@ -19,8 +20,8 @@ const MAX_STEPS: usize = 256;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Source {
     Value(Value),
-    /// What a new load before the loop will give.
-    Hoisted,
+    /// What a new load on this edge will give.
+    Loaded(Edge),
     /// A new parameter of this block.
     Merge(Block),
 }
@@ -31,8 +32,8 @@ pub(super) struct Query<'a> {
     pub(super) block: Block,
     pub(super) index: usize,
     pub(super) load: &'a PlainAccess,
-    /// An edge into a loop, on which a load may be put.
-    pub(super) entrance: Option<Edge>,
+    /// The edges on which a new load may be put.
+    pub(super) edges: &'a [Edge],
 }
 
 /// A block that needs a parameter, with its argument on each edge.
@@ -44,7 +45,10 @@ pub(super) struct Supply {
     /// The type of all the sources. Their low bits are the bytes in memory.
     pub(super) ty: Type,
     pub(super) merges: Vec<Merge>,
-    pub(super) uses_entrance: bool,
+    /// The edges that need a new load.
+    pub(super) edges: SmallVec<[Edge; 2]>,
+    /// The events that the value must outlive.
+    pub(super) passed: SmallVec<[Inst; 16]>,
     pub(super) crosses_call: bool,
     /// A loop or a recursion may run between a source and the load, here or in a callee.
     pub(super) crosses_loop: bool,
@@ -73,6 +77,7 @@ struct Scanner<'a, 'v> {
     memory: &'a Memory<'v>,
     query: Query<'a>,
     steps: usize,
+    passed: SmallVec<[Inst; 16]>,
     has_passed_call: bool,
     has_passed_loop: bool,
     has_passed_looping_call: bool,
@@ -95,6 +100,7 @@ impl Searcher {
             memory,
             query,
             steps: 0,
+            passed: SmallVec::new(),
             has_passed_call: false,
             has_passed_loop: false,
             has_passed_looping_call: false,
@@ -102,32 +108,23 @@ impl Searcher {
             ty: None,
         };
         if let Some(value) = scanner.scan(query.block, query.index)? {
-            let source = Source::Value(value);
-            let ty = scanner.ty?;
-            return Some(Supply {
-                source,
-                ty,
-                merges: Vec::new(),
-                uses_entrance: false,
-                crosses_call: scanner.has_passed_call,
-                crosses_loop: scanner.may_have_waited(),
-            });
+            return scanner.supply(Source::Value(value), Vec::new(), SmallVec::new());
         }
         self.count += 1;
         self.marks[query.block] = Mark::default();
         self.open.clear();
         self.open.push(query.block);
         let mut next = 0;
-        let mut uses_entrance = false;
+        let mut loading = SmallVec::new();
         while let Some(&block) = self.open.get(next) {
             next += 1;
             let edges = Some(cfg.preds(block)).filter(|edges| !edges.is_empty())?;
             for &edge in edges {
                 scanner.step()?;
                 scanner.has_passed_loop |= cfg.rank(edge.from) >= cfg.rank(block);
-                if Some(edge) == query.entrance {
+                if query.edges.contains(&edge) {
                     scanner.agree_on(body.func().dfg.value_type(query.load.value))?;
-                    uses_entrance = true;
+                    loading.push(edge);
                 } else if self.marks[edge.from].search != self.count {
                     let provided = scanner.scan(edge.from, memory.events[edge.from].len())?;
                     self.marks[edge.from] = Mark { search: self.count, provided, at_start: None };
@@ -137,34 +134,27 @@ impl Searcher {
                 }
             }
         }
-        let merges = self.place_merges(cfg, query.entrance)?;
-        Some(Supply {
-            source: self.marks[query.block].at_start?,
-            ty: scanner.ty?,
-            merges,
-            uses_entrance,
-            crosses_call: scanner.has_passed_call,
-            crosses_loop: scanner.may_have_waited(),
-        })
+        let merges = self.place_merges(cfg, query.edges)?;
+        scanner.supply(self.marks[query.block].at_start?, merges, loading)
     }
 
-    fn source_on(&self, edge: Edge, entrance: Option<Edge>) -> Option<Source> {
+    fn source_on(&self, edge: Edge, loading: &[Edge]) -> Option<Source> {
         let mark = self.marks[edge.from];
-        match Some(edge) == entrance {
-            true => Some(Source::Hoisted),
+        match loading.contains(&edge) {
+            true => Some(Source::Loaded(edge)),
             false => mark.provided.map(Source::Value).or(mark.at_start),
         }
     }
 
     /// Gives a parameter to each open block whose edges disagree, assuming at first that none do.
-    fn place_merges(&mut self, cfg: &Cfg, entrance: Option<Edge>) -> Option<Vec<Merge>> {
+    fn place_merges(&mut self, cfg: &Cfg, loading: &[Edge]) -> Option<Vec<Merge>> {
         self.open.sort_unstable_by_key(|&block| cfg.rank(block));
         let mut is_changed = true;
         while std::mem::take(&mut is_changed) {
             for &block in &self.open {
                 let old = self.marks[block].at_start;
                 let merge = Source::Merge(block);
-                let sources = cfg.preds(block).iter().filter_map(|&e| self.source_on(e, entrance));
+                let sources = cfg.preds(block).iter().filter_map(|&e| self.source_on(e, loading));
                 let new = sources.reduce(|a, b| if a == b { a } else { merge });
                 if old != Some(merge) && new != old {
                     self.marks[block].at_start = new;
@@ -174,7 +164,7 @@ impl Searcher {
         }
         let is_merge = |&&block: &&Block| self.marks[block].at_start == Some(Source::Merge(block));
         let arguments = |&block: &Block| {
-            let each = |&edge: &Edge| Some((edge, self.source_on(edge, entrance)?));
+            let each = |&edge: &Edge| Some((edge, self.source_on(edge, loading)?));
             Some((block, cfg.preds(block).iter().map(each).collect::<Option<_>>()?))
         };
         self.open.iter().filter(is_merge).map(arguments).collect()
@@ -182,6 +172,17 @@ impl Searcher {
 }
 
 impl Scanner<'_, '_> {
+    fn supply(
+        self,
+        source: Source,
+        merges: Vec<Merge>,
+        edges: SmallVec<[Edge; 2]>,
+    ) -> Option<Supply> {
+        let (crosses_call, crosses_loop) = (self.has_passed_call, self.may_have_waited());
+        let (ty, passed) = (self.ty?, self.passed);
+        Some(Supply { source, ty, merges, edges, passed, crosses_call, crosses_loop })
+    }
+
     fn step(&mut self) -> Option<()> {
         self.steps += 1;
         (self.steps <= MAX_STEPS).then_some(())
@@ -231,6 +232,7 @@ impl Scanner<'_, '_> {
             if may_write && is_mutable {
                 return None;
             }
+            self.passed.push(event.inst);
         }
         Some(None)
     }
