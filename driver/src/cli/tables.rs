@@ -49,6 +49,7 @@ pub(crate) fn stats(stats: &Stats) -> String {
 /// The first of `stages` comes before the passes, and the others after them.
 pub(crate) fn times(stats: &Stats, stages: &[(&str, Duration)]) -> String {
     let passes = stats.passes.iter().map(|pass| (pass.name, pass.time));
+    let passes = passes.chain([("between passes", stats.between_passes)]);
     let (before, after) = stages.split_at(1);
     let rows: Vec<_> = before.iter().copied().chain(passes).chain(after.iter().copied()).collect();
     let total: Duration = rows.iter().map(|&(_, time)| time).sum();

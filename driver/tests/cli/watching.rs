@@ -17,6 +17,7 @@ fn watch(flags: &[&str]) -> Outcome {
 fn figures() {
     watch(&["--stats"]).says("definitions changed").says("computed    reused   updated   dropped");
     watch(&["--time-passes"]).says("read").says("ipsccp").says("total").says("critical path");
+    watch(&["--time-passes"]).says("spare-loads").says("between passes");
     assert_eq!(watch(&["--verify-each", "--verify-analyses"]).stderr, "");
 }
 

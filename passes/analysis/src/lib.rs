@@ -21,6 +21,7 @@
 //! A fact whose constructor is `of(body)` and gives an `Arc` is cached with the body. It lasts from
 //! pass to pass, and through edits that leave it true.
 
+mod affine;
 mod arithmetic;
 mod constraints;
 mod control;
@@ -36,6 +37,7 @@ mod pressure;
 mod registers;
 mod summary;
 
+pub use affine::Affine;
 pub use arithmetic::{Arithmetic, Origin};
 pub use constraints::{Changes, FrameConstraints, ModuleConstraints};
 pub use control::*;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use clipo_ir::{Body, Derived, Target};
 use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::ir::{
     ArgumentPurpose, Block, Function, Inst, InstructionData, Opcode, Value,
 };
@@ -207,8 +208,8 @@ impl<'a> Line<'a> {
 
     /// The extent of the outermost loop round `position` that starts after `earlier`.
     fn loop_entered(&self, earlier: u32, position: u32) -> Option<(u32, u32)> {
-        let innermost = self.insts[position as usize].1;
-        let loops = std::iter::successors(innermost, |&id| self.cfg.loops().parent(id));
+        let innermost = self.insts[position as usize].1?;
+        let loops = std::iter::successors(Some(innermost), |&id| self.cfg.loops().parent(id));
         loops.map(|id| self.extents[id]).take_while(|extent| extent.0 > earlier).last()
     }
 
@@ -228,6 +229,9 @@ impl<'a> Line<'a> {
         }
         // Users come before what they use, so a pure instruction's first use is known at its turn.
         let mut first_use = SecondaryMap::with_default(u32::MAX);
+        first_use.resize(func.dfg.num_values());
+        let mut held = SecondaryMap::<Value, Option<PackedOption<Value>>>::new();
+        held.resize(func.dfg.num_values());
         let mut intervals = SecondaryMap::<Value, (u32, u32)>::new();
         intervals.resize(func.dfg.num_values());
         self.written.iter().for_each(|(value, &position)| intervals[value].0 = position);
@@ -244,7 +248,8 @@ impl<'a> Line<'a> {
                 results.iter().for_each(|&it| intervals[it].0 = position);
             }
             for_each_resolved_operand(func, inst, |value| {
-                let Some(value) = held_for(func, value) else { return };
+                let found = *held[value].get_or_insert_with(|| held_for(func, value).into());
+                let Some(value) = found.expand() else { return };
                 let last = self.loop_entered(ready[value], position).map_or(position, |it| it.1);
                 first_use[value] = first_use[value].min(position);
                 intervals[value].1 = intervals[value].1.max(last);

@@ -2,7 +2,7 @@
 
 use clipo_analysis::{StridedInterval, is_standalone, model_despite_signature, model_of};
 use clipo_dsgraph::{
-    AccessTypes, Cell, Embedding, Flags, Graph, IndirectCall, Interface, Join, Node, Site,
+    AccessTypes, CallId, Cell, Embedding, Flags, Graph, IndirectCall, Interface, Join, Node,
 };
 use clipo_ir::{Symbol, Symbols};
 use clipo_local_dsa::{Argument, ModelledCall, signatures_agree};
@@ -38,7 +38,7 @@ pub struct Instance {
 #[derive(Clone, Debug)]
 pub struct Resolution {
     /// The instructions.
-    pub sites: SmallVec<[Site; 1]>,
+    pub sites: SmallVec<[CallId; 1]>,
     /// The known targets, in order.
     pub callees: Vec<Symbol>,
     /// There may be others, from outside.
@@ -94,7 +94,7 @@ pub(crate) struct Closure {
     /// The functions whose calls here all share one interface, with the clone unless they are members.
     merged: FxHashMap<Symbol, (Interface, Option<u32>)>,
     /// The copies of each indirect call.
-    copies: FxHashMap<Site, SmallVec<[IndirectCall; 1]>>,
+    copies: FxHashMap<CallId, SmallVec<[IndirectCall; 1]>>,
     instances: Vec<Instance>,
     resolutions: Vec<Resolution>,
     direct_calls: usize,

@@ -21,7 +21,7 @@ mod summary;
 
 use std::sync::Arc;
 
-use clipo_dsgraph::{Cell, Embedding, Flags, Graph, Node, Picture, Site};
+use clipo_dsgraph::{CallId, Cell, Embedding, Flags, Graph, Node, Picture};
 use clipo_ir::{Callee, Item, Module, Symbol};
 use clipo_local_dsa::{Ancestry, LocalGraph, check_private_nodes, folded_nodes};
 use clipo_manager::{
@@ -122,7 +122,7 @@ impl BuDsa {
             return Some(vec![callee]);
         }
         let function = self.ancestry.symbol(function)?;
-        let site = Site { function, index: self.graphs.locals.get(function)?.site(call)? };
+        let site = CallId { function, index: self.graphs.locals.get(function)?.site(call)? };
         let mut callees = Vec::new();
         for found in self
             .graphs

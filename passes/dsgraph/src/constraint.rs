@@ -94,7 +94,7 @@ impl Join {
 
 /// A call instruction: its function, and its position among that function's calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Site {
+pub struct CallId {
     /// The caller.
     pub function: Symbol,
     /// The position.
@@ -141,7 +141,7 @@ impl Interface {
 #[derive(Clone, Debug, PartialEq)]
 pub struct IndirectCall {
     /// The instructions that it stands for.
-    pub sites: SmallVec<[Site; 1]>,
+    pub sites: SmallVec<[CallId; 1]>,
     /// What is called.
     pub target: Cell,
     /// The arguments and results.

@@ -23,7 +23,7 @@ mod graph;
 mod picture;
 
 pub use cell::{Cell, Label, Node};
-pub use constraint::{IndirectCall, Interface, Join, Site};
+pub use constraint::{CallId, IndirectCall, Interface, Join};
 pub use embed::Embedding;
 pub use extract::{Extent, Extraction};
 pub use field::{AccessTypes, Field, TO_THE_END};

@@ -1,7 +1,7 @@
 //! What the model of a library function means for a graph.
 
 use clipo_analysis::StridedInterval;
-use clipo_dsgraph::{AccessTypes, Cell, Flags, Graph, IndirectCall, Interface, Site, TO_THE_END};
+use clipo_dsgraph::{AccessTypes, CallId, Cell, Flags, Graph, IndirectCall, Interface, TO_THE_END};
 use clipo_ir::{Contents, Effect, Model, Operand, Root};
 use cranelift_codegen::ir::Type;
 use smallvec::SmallVec;
@@ -33,7 +33,7 @@ pub struct Argument {
 #[derive(Clone, Copy, Debug)]
 pub struct ModelledCall<'a> {
     /// The instructions that it stands for.
-    pub sites: &'a [Site],
+    pub sites: &'a [CallId],
     /// At least as many arguments as the model names.
     pub args: &'a [Argument],
     /// The results that are of use.

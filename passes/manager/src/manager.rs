@@ -62,6 +62,8 @@ pub struct PassManager {
     settings: Settings,
     gate: Arc<Gate>,
     passes: Vec<PassStats>,
+    /// The wall time of all runs.
+    time: Duration,
     /// How many functions the module had when the current pipeline started.
     given_functions: usize,
     remarks: Vec<Remark>,
@@ -92,6 +94,7 @@ impl PassManager {
             settings,
             gate,
             passes: Vec::new(),
+            time: Duration::ZERO,
             given_functions: 0,
             remarks: Vec::new(),
             lent: None,
@@ -159,6 +162,7 @@ impl PassManager {
         pipeline: &Pipeline,
         observer: &mut dyn Observer,
     ) -> Result<(), RunError> {
+        let start = Instant::now();
         self.lent = None;
         self.state.cache.change_named(Vec::clear);
         self.state.skipped.clear();
@@ -182,6 +186,7 @@ impl PassManager {
         });
         self.state.module.edit().forget_visibility();
         self.state.is_classified = false;
+        self.time += start.elapsed();
         outcome?;
         if has_stand_ins {
             self.edit(|editor| editor.restore_import_calls());
@@ -208,7 +213,8 @@ impl PassManager {
         analyses.iter_mut().for_each(|row| self.state.preserved.add_stats_to(row));
         analyses.sort_by_key(|row| row.name);
         let schedules = lock(&self.state.cache.schedules).clone();
-        Stats { passes: self.passes.clone(), analyses, schedules }
+        let between_passes = self.time.saturating_sub(self.passes.iter().map(|it| it.time).sum());
+        Stats { passes: self.passes.clone(), between_passes, analyses, schedules }
     }
 
     /// Runs `steps`, and says whether they changed the module.

@@ -8,6 +8,8 @@ use std::time::Duration;
 pub struct Stats {
     /// Each step, in the order run.
     pub passes: Vec<PassStats>,
+    /// The rest of the wall time: the search for a runtime's hazards, conditions, observers and checks.
+    pub between_passes: Duration,
     /// Each analysis, by name.
     pub analyses: Vec<AnalysisStats>,
     /// Each run of the scheduler.

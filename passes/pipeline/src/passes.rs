@@ -21,20 +21,25 @@ const DEFAULT: &str = "
         td-dsa, devirt, if<changed>(ipsccp, inline, unbox, globaldce, td-dsa),
         if<size=500>(ipsccp, deadargs, globaldce), heap2stack, memopt,
         if<changed>(if<size=500>(memopt))),
+    local-passes, spill, layout, anchor";
+
+/// The local passes that `-O` and `-O3` share.
+const LOCAL: &str = "
     library-calls, tail-recursion, if-convert, unswitch, indvars, loops,
-    rotate, small-copies, widen-loads, merge-stores, short-circuit, operands,
-    hot-paths, spill, layout, anchor";
+    rotate, small-copies, widen-loads, merge-stores, short-circuit, operands, hot-paths";
 
 /// `-O1` has no pointer analysis, and leaves to Cranelift all that it can.
 const QUICK: &str = "cold-calls, inline<quick;no-partial;threshold=4>, globaldce";
 
-/// Inlining gives the analyses more to see. Each round takes in only what adds no code, so that the
-/// growth of `default` is not compounded.
+/// `-O3` skips no phase, and inlines much larger callees if they have no loop. Those come in later
+/// rounds, so that a recursive frame with no room for them keeps the small ones.
 const THOROUGH: &str = "
-    repeat<max=3>(
-        globaldce, sroa, globalopt, td-dsa, ipsccp, devirt<guards=0>, deadargs, heap2stack, memopt,
-        dead-fields, globaldce, inline<threshold=0;no-partial>, unbox),
-    default";
+    cold-calls, split-pairs, sroa, globaldce, globalopt, ipsccp, specialize, deadargs, globaldce,
+    inline, unbox, globaldce,
+    ipsccp, specialize, deadargs, globaldce, inline<loop-free=64>, unbox, globaldce, slow-paths,
+    td-dsa, devirt, ipsccp, deadargs, inline<threshold=0;loop-free=64>, unbox, globaldce,
+    td-dsa, heap2stack, memopt, dead-fields, globaldce,
+    local-passes, spill<all-loops>, layout, anchor";
 
 /// Nothing here copies code, but for a callee that is no larger than its call or has only one.
 const SMALL: &str = "
@@ -48,8 +53,9 @@ pub fn registry() -> Registry {
     passes.add_pipeline("default", "all that makes programs faster; what -O runs", DEFAULT);
     passes.add_pipeline("O1", "what gives the most for little time", QUICK);
     passes.add_pipeline("O2", "the same as `default`", "default");
-    passes.add_pipeline("O3", "goes on while that pays", THOROUGH);
+    passes.add_pipeline("O3", "skips no phase, and inlines more", THOROUGH);
     passes.add_pipeline("Os", "only what makes the code no larger", SMALL);
+    passes.add_pipeline("local-passes", "those of O2 and O3 between `memopt` and `spill`", LOCAL);
 
     passes.add_condition("second-round-pays", payoff::second_round_pays);
     passes.add_condition("changed", |progress| progress.has_just_changed);
@@ -240,7 +246,7 @@ pub fn registry() -> Registry {
     passes.add_function_pass(
         "spill",
         "keeps the least used values in memory where registers are short",
-        &["registers=N"],
+        &["registers=N", "all-loops"],
         transforms::Spill::new,
     );
     add_plain::<transforms::KeepVolatile>(

@@ -1,10 +1,8 @@
 //! Alias answers that need no graph. Each address is a sum of scaled atoms and a constant; two with
 //! the same atoms are a known distance apart, and two in different named objects never meet.
-//!
-//! `AffineAddress` has one index, and is a key to hash. These have several, and know what each may be.
 
 use clipo_analysis::{
-    Access, Arithmetic, Base, Cfg, StridedInterval, call_returns_twice, int_constant,
+    Access, Affine, Arithmetic, Base, Cfg, StridedInterval, call_returns_twice, int_constant,
     model_of_call, returns_twice,
 };
 use clipo_ir::{Assumption, Body, Call, Callee, Position, Symbol, Symbols};
@@ -13,12 +11,13 @@ use cranelift_codegen::ir::{
     ArgumentPurpose, Function, Inst, InstructionData, Opcode, Type, Value,
 };
 use rustc_hash::FxHashMap;
-use smallvec::{SmallVec, smallvec};
 
 use crate::bounds::ObjectBounds;
 
 /// A sum of more atoms than this is an atom itself.
 const MAX_TERMS: usize = 4;
+/// Sums have this width on any target. A distance is cut to the width of a pointer at the end.
+const BITS: u32 = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Atom(u32);
@@ -56,44 +55,25 @@ struct AtomFacts {
     touched: Option<(i64, i64)>,
 }
 
-#[derive(Clone, Debug)]
-struct AffineExpr {
-    offset: i64,
-    terms: SmallVec<[(Atom, i64); 2]>,
-}
+type Sum = Affine<Atom>;
 
 /// The exprs of one function's values of pointer type.
 #[derive(Debug)]
 pub(crate) struct AffineExprs {
     atoms: PrimaryMap<Atom, AtomFacts>,
-    exprs: SecondaryMap<Value, Option<AffineExpr>>,
+    exprs: SecondaryMap<Value, Option<Sum>>,
     pointer: Type,
     may_wrap: bool,
 }
 
-impl AffineExpr {
-    fn plus(&self, other: &Self, factor: i64) -> Option<Self> {
-        let mut sum = Self {
-            offset: self.offset.wrapping_add(other.offset.wrapping_mul(factor)),
-            ..self.clone()
-        };
-        for &(atom, scale) in &other.terms {
-            let scale = scale.checked_mul(factor)?;
-            match sum.terms.iter_mut().find(|(known, _)| *known == atom) {
-                Some((_, total)) => *total = total.checked_add(scale)?,
-                None => sum.terms.push((atom, scale)),
-            }
-        }
-        sum.terms.retain(|&mut (_, scale)| scale != 0);
-        (sum.terms.len() <= MAX_TERMS).then_some(sum)
-    }
-
-    fn constant(offset: i64) -> Self {
-        Self { offset, terms: SmallVec::new() }
-    }
+/// The atom of a sum that is that atom plus a constant.
+fn only_atom(sum: &Sum) -> Option<Atom> {
+    let mut terms = sum.scaled_atoms();
+    let (&atom, factor) = terms.next()?;
+    (factor == 1 && terms.next().is_none()).then_some(atom)
 }
 
-/// The pass that gives each value its expr.
+/// The pass that gives each value its sum.
 struct Builder<'a> {
     exprs: AffineExprs,
     body: &'a Body,
@@ -122,7 +102,7 @@ impl Builder<'_> {
     fn add_param(&mut self, param: Value, kind: Kind, bounds: ObjectBounds) {
         if self.body.func().dfg.value_type(param) == self.exprs.pointer {
             let atom = self.add_atom(param, kind, bounds);
-            self.exprs.exprs[param] = Some(AffineExpr { offset: 0, terms: smallvec![(atom, 1)] });
+            self.exprs.exprs[param] = Some(Sum::atom(atom, BITS));
         }
     }
 
@@ -147,11 +127,11 @@ impl Builder<'_> {
 
     /// Notes an access that is sure to follow the definition of its base.
     fn touch(&mut self, access: Access) {
-        if let Some(AffineExpr { offset, terms }) = &self.exprs.exprs[access.address]
-            && let [(atom, 1)] = terms[..]
+        if let Some(sum) = &self.exprs.exprs[access.address]
+            && let Some(atom) = only_atom(sum)
             && atom >= self.stretch_start
             && !self.extensions.contains(atom)
-            && let Ok(start) = i32::try_from(offset.wrapping_add(access.offset))
+            && let Ok(start) = i32::try_from(sum.offset().wrapping_add(access.offset))
         {
             let start = i64::from(start);
             let touched = &mut self.exprs.atoms[atom].touched;
@@ -162,7 +142,7 @@ impl Builder<'_> {
         }
     }
 
-    fn atom_expr(&mut self, inst: Inst, result: Value) -> AffineExpr {
+    fn atom_expr(&mut self, inst: Inst, result: Value) -> Sum {
         let body = self.body;
         let symbols = self.symbols;
         let dfg = &self.body.func().dfg;
@@ -215,7 +195,7 @@ impl Builder<'_> {
         let is_invariant = &mut self.exprs.atoms[atom].is_invariant;
         *is_invariant =
             matches!(identity, Some(Identity::Named(_))) || *is_invariant && self.runs_once;
-        AffineExpr { offset, terms: smallvec![(atom, 1)] }
+        &Sum::atom(atom, BITS) + offset
     }
 }
 
@@ -228,7 +208,7 @@ impl AffineExprs {
     ) -> Self {
         let func = body.func();
         let pointer = symbols.target().pointer_type();
-        let arithmetic = Arithmetic::of(body, symbols);
+        let arithmetic = Arithmetic::of(symbols, function, body);
         let cfg = Cfg::of(body);
         // After a second return of `setjmp`, any block may run again.
         let reruns = body.hazards().calls_setjmp
@@ -261,8 +241,10 @@ impl AffineExprs {
         }
         for (index, &param) in (0..).zip(body.params()) {
             let size = symbols.attributes(function, Position::Param(index)).dereferenceable;
-            if let Some(expr) = builder.exprs.exprs[param].as_ref().filter(|_| size > 0) {
-                builder.exprs.atoms[expr.terms[0].0].touched = Some((0, size.into()));
+            if let Some(atom) = builder.exprs.exprs[param].as_ref().and_then(only_atom)
+                && size > 0
+            {
+                builder.exprs.atoms[atom].touched = Some((0, size.into()));
             }
         }
         for (position, &block) in arithmetic.blocks().iter().enumerate() {
@@ -278,28 +260,21 @@ impl AffineExprs {
         builder.exprs
     }
 
-    fn combine(
-        &self,
-        func: &Function,
-        inst: Inst,
-        interval: StridedInterval,
-    ) -> Option<AffineExpr> {
+    fn combine(&self, func: &Function, inst: Inst, interval: StridedInterval) -> Option<Sum> {
         if let Some(constant) = interval.as_constant() {
-            return Some(AffineExpr::constant(constant));
+            return Some(Sum::constant(constant, BITS));
         }
         let InstructionData::Binary { opcode, args } = func.dfg.insts[inst] else { return None };
         let [a, b] = args.map(|arg| func.dfg.resolve_aliases(arg));
         let expr = |value: Value| self.exprs[value].as_ref();
-        let constant =
-            |value| expr(value).filter(|expr| expr.terms.is_empty()).map(|expr| expr.offset);
+        let constant = |value| expr(value)?.as_signed();
         // A large factor is a hash, which wraps.
         let scaled = |value, factor: i64| {
-            AffineExpr::constant(0)
-                .plus(expr(value)?, Some(factor).filter(|f| f.unsigned_abs() < 1 << 24)?)
+            expr(value).filter(|_| factor.unsigned_abs() < 1 << 24).map(|sum| sum * factor)
         };
-        match opcode {
-            Opcode::Iadd => expr(a)?.plus(expr(b)?, 1),
-            Opcode::Isub => expr(a)?.plus(expr(b)?, -1),
+        let sum = match opcode {
+            Opcode::Iadd => Some(expr(a)? + expr(b)?),
+            Opcode::Isub => Some(expr(a)? - expr(b)?),
             Opcode::Imul => {
                 constant(b).map_or_else(|| scaled(b, constant(a)?), |factor| scaled(a, factor))
             }
@@ -307,15 +282,16 @@ impl AffineExprs {
                 scaled(a, 1 << (int_constant(func, b)? & i64::from(self.pointer.bits() - 1)))
             }
             _ => None,
-        }
+        };
+        sum.filter(|sum| sum.scaled_atoms().len() <= MAX_TERMS)
     }
 
     /// The one atom that gives an address its object.
-    fn base(&self, expr: &AffineExpr) -> Option<(Atom, Kind)> {
+    fn base(&self, expr: &Sum) -> Option<(Atom, Kind)> {
         let mut carriers =
-            expr.terms.iter().filter(|&&(atom, _)| self.atoms[atom].kind != Kind::Number);
+            expr.scaled_atoms().filter(|&(&atom, _)| self.atoms[atom].kind != Kind::Number);
         match (carriers.next()?, carriers.next()) {
-            (&(atom, 1), None) => Some((atom, self.atoms[atom].kind)),
+            ((&atom, 1), None) => Some((atom, self.atoms[atom].kind)),
             _ => None,
         }
     }
@@ -341,9 +317,9 @@ impl AffineExprs {
         if a_base == b_base || are_distinct {
             return a_base == b_base;
         }
-        let rest = |expr: &AffineExpr, base| {
-            let indices = expr.terms.iter().filter(|&&(atom, _)| atom != base);
-            indices.fold(StridedInterval::constant(expr.offset), |sum, &(atom, scale)| {
+        let rest = |expr: &Sum, base| {
+            let indices = expr.scaled_atoms().filter(|&(&atom, _)| atom != base);
+            indices.fold(StridedInterval::constant(expr.offset()), |sum, (&atom, scale)| {
                 sum.plus(self.atoms[atom].interval.times(scale))
             })
         };
@@ -387,17 +363,18 @@ impl AffineExprs {
         let (Some(a), Some(b)) = (&self.exprs[a], &self.exprs[b]) else {
             return StridedInterval::ANY;
         };
-        let scale_in = |expr: &AffineExpr, atom: Atom| {
+        let scale_in = |expr: &Sum, atom: Atom| {
             let cancels = at_one_moment || self.atoms[atom].is_invariant;
-            expr.terms.iter().find(|&&(other, _)| cancels && other == atom).map(|&(_, scale)| scale)
+            expr.scaled_atoms()
+                .find(|&(&other, _)| cancels && other == atom)
+                .map(|(_, scale)| scale)
         };
         let of_b = b
-            .terms
-            .iter()
-            .map(|&(atom, scale)| (atom, scale.wrapping_sub(scale_in(a, atom).unwrap_or(0))));
-        let of_a = a.terms.iter().filter(|&&(atom, _)| scale_in(b, atom).is_none());
-        let terms = of_b.chain(of_a.map(|&(atom, scale)| (atom, scale.wrapping_neg())));
-        let offset = StridedInterval::constant(b.offset.wrapping_sub(a.offset))
+            .scaled_atoms()
+            .map(|(&atom, scale)| (atom, scale.wrapping_sub(scale_in(a, atom).unwrap_or(0))));
+        let of_a = a.scaled_atoms().filter(|&(&atom, _)| scale_in(b, atom).is_none());
+        let terms = of_b.chain(of_a.map(|(&atom, scale)| (atom, scale.wrapping_neg())));
+        let offset = StridedInterval::constant(b.offset().wrapping_sub(a.offset()))
             .extended(self.pointer.bits(), true);
         let distance = terms
             .fold(offset, |sum, (atom, scale)| sum.plus(self.atoms[atom].interval.times(scale)));

@@ -7,7 +7,7 @@ use std::ops::BitOrAssign;
 use std::sync::OnceLock;
 
 use clipo_bu_dsa::Graphs;
-use clipo_dsgraph::{Cell, Flags, Node, Site};
+use clipo_dsgraph::{CallId, Cell, Flags, Node};
 use clipo_ir::Symbol;
 use clipo_local_dsa::CallSite;
 use clipo_manager::{Condensation, Scc};
@@ -75,7 +75,7 @@ pub(crate) struct Effects {
     bit_of: SecondaryMap<Node, u16>,
     /// For each SCC in order, then for unknown code, then for each resolution.
     pub(crate) footprints: Vec<Footprint>,
-    pub(crate) indirect: FxHashMap<Site, Vec<u32>>,
+    pub(crate) indirect: FxHashMap<CallId, Vec<u32>>,
     /// What the targets of indirect calls do to exposed memory through their arguments.
     pub(crate) behind_indirect_calls: Footprint,
     /// What each SCC does through its parameters, given its callers.

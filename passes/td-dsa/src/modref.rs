@@ -1,7 +1,7 @@
 //! What one call, or one function, may do to a target.
 
 use clipo_analysis::ModRef;
-use clipo_dsgraph::{Cell, Flags, Site};
+use clipo_dsgraph::{CallId, Cell, Flags};
 use cranelift_codegen::entity::EntityRef;
 
 use crate::effects::{EXPOSED_BIT, Footprint, UNKNOWN_BIT, runs_outside};
@@ -54,7 +54,7 @@ impl<'a> Scope<'a> {
             .direct
             .as_ref()
             .and_then(|call| self.program.graphs.sccs.condensation().scc_of(call.callee));
-        let resolutions = effects.indirect.get(&Site { function: self.member.function, index });
+        let resolutions = effects.indirect.get(&CallId { function: self.member.function, index });
         let vertices = resolutions.into_iter().flatten().map(|&vertex| vertex as usize);
         vertices
             .chain(callee.map(|scc| scc.index()))

@@ -51,7 +51,7 @@ impl Promises {
             this.readonly |= Params::from(attributes.readonly) << index;
         }
         if noalias != 0 {
-            this.follow_params(body, &Arithmetic::of(body, symbols), noalias);
+            this.follow_params(body, &Arithmetic::of(symbols, function, body), noalias);
         }
         if noalias != 0 || body.has_type_tags() || has_foreign_regions(body.func()) {
             this.gather_accesses(symbols, body);

@@ -89,6 +89,13 @@ fn results_survive_each_pass_alone() {
 #[test]
 fn results_survive_the_usual_pipelines() {
     hold(Job::Compare, 100, 24, &["bu-dsa,ipsccp", "default", "default,default", "O1", "Os"]);
+    hold(Job::Compare, 124, 6, &["O3"]);
+}
+
+#[test]
+fn results_survive_loads_that_move_to_slow_paths() {
+    let outcome = hold_exactly(Source::default(), Job::Compare, 0, 30, &["td-dsa,memopt"]);
+    assert!(outcome.counts.contains_key("memopt: loads moved to slow paths"), "{outcome}");
 }
 
 #[test]

@@ -7,8 +7,9 @@ mod counters;
 
 use std::sync::{Arc, OnceLock};
 
-use clipo_ir::{Assumption, Body, Derived, Symbols};
+use clipo_ir::{Assumption, Body, Derived, Symbol, Symbols};
 use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{Block, BlockArg, Function, Inst, Opcode, Type, Value};
 
 use crate::{Access, Base, Cfg, Pointer, StridedInterval, int_constant};
@@ -80,6 +81,8 @@ pub struct Arithmetic {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Rules {
     pointer: Type,
+    /// The first parameter of `main`, which counts its arguments.
+    argc: Option<Value>,
     no_index_wrap: bool,
     whole_pointers: bool,
 }
@@ -106,10 +109,16 @@ impl Derived for Cached {
 }
 
 impl Arithmetic {
-    /// The facts of `body` as it stands.
-    pub fn of(body: &Body, symbols: &Symbols) -> Arc<Self> {
+    /// The facts of `body`, which defines `function`, as it stands.
+    pub fn of(symbols: &Symbols, function: Symbol, body: &Body) -> Arc<Self> {
+        let pointer = symbols.target().pointer_type();
+        let types = body.func().signature.params.iter().map(|param| param.value_type);
+        let is_c_main = symbols.is_main(function)
+            && symbols.is_visible_outside(function)
+            && types.take(2).eq([I32, pointer]);
         let rules = Rules {
-            pointer: symbols.target().pointer_type(),
+            pointer,
+            argc: is_c_main.then(|| body.params()[0]),
             no_index_wrap: symbols.assumes(Assumption::NoIndexWrap),
             whole_pointers: symbols.assumes(Assumption::WholePointers),
         };
@@ -130,9 +139,9 @@ impl Arithmetic {
         facts.resize(func.dfg.num_values());
         let mut this = Self { cfg: cfg.clone(), facts, incoming: Vec::new(), rules };
         this.gather_arguments(func);
-        body.params()
-            .iter()
-            .for_each(|&param| this.facts[param].carries = rules.can_carry(func, param));
+        for &param in body.params() {
+            this.facts[param].carries = rules.argc != Some(param) && rules.can_carry(func, param);
+        }
         for (&param, &interval) in body.params().iter().zip(params) {
             this.facts[param].interval = interval;
         }

@@ -54,6 +54,20 @@ struct Use {
     is_operand: bool,
 }
 
+/// A counting sort, which keeps the uses of each value in the order of their points.
+fn sorted_by_value(uses: &[Use], value_count: usize) -> Vec<Use> {
+    let mut places = vec![0_u32; value_count + 1];
+    uses.iter().for_each(|it| places[it.value.index() + 1] += 1);
+    (1..places.len()).for_each(|index| places[index] += places[index - 1]);
+    let mut sorted = uses.to_vec();
+    for &it in uses {
+        let place = &mut places[it.value.index()];
+        sorted[*place as usize] = it;
+        *place += 1;
+    }
+    sorted
+}
+
 impl Liveness {
     /// That of `func`, unless its size would be out of proportion.
     pub fn new(func: &Function, cfg: &Cfg) -> Option<Self> {
@@ -66,6 +80,9 @@ impl Liveness {
         let mut pending = Vec::new();
         for group in uses.chunk_by(|a, b| a.value == b.value) {
             let value = group[0].value;
+            if is_constant(func, value) {
+                continue;
+            }
             let (home, birth) = births[value.index()];
             let first_span = this.spans.len();
             let first_use = this.uses.len() as u32;
@@ -102,23 +119,24 @@ impl Liveness {
         for &block in cfg.order() {
             let start = self.insts.len() as Point;
             dfg.block_params(block).iter().for_each(|param| births[param.index()] = (block, start));
-            let mut add = |value, point, is_operand| {
-                let value = dfg.resolve_aliases(value);
-                if !is_constant(func, value) {
-                    uses.push(Use { value, point, block, is_operand });
+            let mut add = |mut value, point, is_operand| {
+                if dfg.value_is_alias(value) {
+                    value = dfg.resolve_aliases(value);
                 }
+                uses.push(Use { value, point, block, is_operand });
             };
             for inst in func.layout.block_insts(block) {
                 let point = self.insts.len() as Point;
                 let args = dfg.inst_args(inst);
                 // The address is the last operand of a plain access, and a slot's is part of the instruction.
-                let in_slot = Access::of(func, inst).is_some_and(|access| {
-                    !access.is_atomic
-                        && matches!(
-                            definition(func, access.address),
-                            Some(InstructionData::StackAddr { .. })
-                        )
-                });
+                let in_slot = !func.sized_stack_slots.is_empty()
+                    && Access::of(func, inst).is_some_and(|access| {
+                        !access.is_atomic
+                            && matches!(
+                                definition(func, access.address),
+                                Some(InstructionData::StackAddr { .. })
+                            )
+                    });
                 args[..args.len() - usize::from(in_slot)]
                     .iter()
                     .for_each(|&arg| add(arg, point, true));
@@ -150,8 +168,7 @@ impl Liveness {
             self.bounds[block] = (start, end);
         }
         self.calls_before.push(calls);
-        uses.sort_unstable_by_key(|it| u64::from(it.value.as_u32()) << 32 | u64::from(it.point));
-        (uses, births)
+        (sorted_by_value(&uses, dfg.num_values()), births)
     }
 
     /// How many points there are.

@@ -8,7 +8,7 @@ use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Inst, InstructionData, Va
 use smallvec::SmallVec;
 
 use super::lower::{Lowering, Route};
-use super::{Action, Site, Slot};
+use super::{Action, IndirectCall, Slot};
 use crate::cells::{Cell, Interface};
 
 /// An indirect call with more candidates than this leaves them open to any arguments.
@@ -133,7 +133,7 @@ impl Lowering<'_> {
         }
         let results: Slots = call.signature.returns.iter().map(|_| self.new_slot()).collect();
         self.step(Action::Dispatch(self.flow.sites.len() as u32), &[self.slot(address)], None);
-        self.flow.sites.push(Site {
+        self.flow.sites.push(IndirectCall {
             signature: call.signature.clone(),
             args: self.slots(call.args).into_vec(),
             results: results.to_vec(),

@@ -129,7 +129,7 @@ pub(crate) struct SlotState {
 
 /// An indirect call.
 #[derive(Debug)]
-pub(crate) struct Site {
+pub(crate) struct IndirectCall {
     pub(crate) signature: Signature,
     pub(crate) args: Vec<Slot>,
     pub(crate) results: Vec<Slot>,
@@ -152,7 +152,7 @@ pub(crate) struct Flow {
     pub(crate) starts: SecondaryMap<Block, StepId>,
     /// Where the cases of every [`Action::Switch`] start.
     pub(crate) cases: Vec<StepId>,
-    pub(crate) sites: Vec<Site>,
+    pub(crate) sites: Vec<IndirectCall>,
     /// The candidates of calls that have too many to follow. Many calls may share one list.
     pub(crate) unlisted_callees: Vec<Arc<[Symbol]>>,
     /// The steps of `select_spectre_guard` instructions.

@@ -13,7 +13,7 @@ use cranelift_codegen::ir::{
 
 use super::Rewriter;
 use crate::cells::Cell;
-use crate::flow::{Action, Site, Step};
+use crate::flow::{Action, IndirectCall, Step};
 use crate::lattice::Fact;
 use crate::transfer::cannot_trap;
 
@@ -285,7 +285,7 @@ impl Rewriter<'_, '_> {
     }
 
     /// Makes an indirect call with one possible callee direct.
-    fn call_directly(&mut self, step: &Step, site: &Site) {
+    fn call_directly(&mut self, step: &Step, site: &IndirectCall) {
         let inst = step.inst;
         let symbols = self.editor.symbols();
         let (callees, is_complete) = self.world.callees(site, self.flow.fact(step.operands[0]));

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 use super::{GIVE_UP_AFTER, WIDEN_AFTER, WIDEN_AFTER_LAPS};
 use crate::cells::{Cell, Layout};
-use crate::flow::{Action, Flow, Site, Slot, Step, StepId};
+use crate::flow::{Action, Flow, IndirectCall, Slot, Step, StepId};
 use crate::lattice::Fact;
 use crate::transfer;
 
@@ -71,7 +71,11 @@ impl World<'_> {
     }
 
     /// What a call of `address` at `site` may reach, and whether that is all. Null is no function.
-    pub(crate) fn callees(&self, site: &Site, address: &Fact) -> (SmallVec<[Symbol; 8]>, bool) {
+    pub(crate) fn callees(
+        &self,
+        site: &IndirectCall,
+        address: &Fact,
+    ) -> (SmallVec<[Symbol; 8]>, bool) {
         match address {
             Fact::Targets(targets) => (targets.members().into(), true),
             _ if address.as_constant() == Some(0) => (SmallVec::new(), true),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use clipo_analysis::{Base, StridedInterval, call_returns_twice, model_of_call};
-use clipo_dsgraph::{AccessTypes, Cell, Flags, IndirectCall, Interface, Site};
+use clipo_dsgraph::{AccessTypes, CallId, Cell, Flags, IndirectCall, Interface};
 use clipo_ir::{Call, Callee, Contents, Effect, Model, Position, Symbol};
 use cranelift_codegen::ir::{ArgumentPurpose, Inst, Value};
 use smallvec::{SmallVec, smallvec};
@@ -82,7 +82,7 @@ impl Builder<'_> {
 
     pub(super) fn call(&mut self, inst: Inst, call: Call<'_>) {
         let dfg = &self.func.dfg;
-        let site = Site { function: self.function, index: self.shape.sites.len() as u32 };
+        let site = CallId { function: self.function, index: self.shape.sites.len() as u32 };
         self.sites.push((inst, site.index));
         let outputs = self.call_results(inst, call);
         let mut facts = match (model_of_call(self.symbols, self.body, inst), call.callee) {
@@ -175,7 +175,7 @@ impl Builder<'_> {
 
     fn direct_call(
         &mut self,
-        site: Site,
+        site: CallId,
         callee: Symbol,
         call: Call<'_>,
         operands: Interface,
@@ -198,7 +198,7 @@ impl Builder<'_> {
 
     fn indirect_call(
         &mut self,
-        site: Site,
+        site: CallId,
         target: Cell,
         call: Call<'_>,
         operands: Interface,
@@ -211,7 +211,7 @@ impl Builder<'_> {
     fn modelled_call(
         &mut self,
         inst: Inst,
-        site: Site,
+        site: CallId,
         model: &Model,
         call: Call<'_>,
         outputs: SmallVec<[Option<Cell>; 1]>,

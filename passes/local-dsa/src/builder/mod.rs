@@ -70,7 +70,7 @@ impl<'a> Builder<'a> {
         options: &Options,
     ) -> LocalGraph {
         let pointer = symbols.target().pointer_type();
-        let arithmetic = Arithmetic::of(body, symbols);
+        let arithmetic = Arithmetic::of(symbols, function, body);
         let demand = Demand::new(body, symbols, &arithmetic);
         let mut builder = Builder {
             function,

@@ -18,8 +18,8 @@ pub(super) fn parameter_intervals(
     let mut intervals = SecondaryMap::<Symbol, Vec<StridedInterval>>::new();
     let mut unknown: Vec<_> = program.graphs.globals.entry_points.iter().collect();
     unknown.extend(program.address_taken().iter());
-    for (_, body) in module.bodies() {
-        let arithmetic = Arithmetic::of(body, symbols);
+    for (function, body) in module.bodies() {
+        let arithmetic = Arithmetic::of(symbols, function, body);
         for call in body.insts().filter_map(|inst| body.call(inst)) {
             let Callee::Direct(callee) = call.callee else { continue };
             if !symbols.signature(callee).is_some_and(|own| signatures_agree(own, call.signature)) {

@@ -72,7 +72,8 @@ impl<'m> Constraints<'m> {
         let params = parameter_intervals(module, program);
         for (function, body) in module.bodies() {
             let scope = program.scope(function).expect("the graphs are those of this module");
-            let arithmetic = Arithmetic::of(body, symbols).given_params(body, &params[function]);
+            let arithmetic =
+                Arithmetic::of(symbols, function, body).given_params(body, &params[function]);
             FunctionWalk::run(&mut this, scope, body, &arithmetic, frames.of_function(body));
         }
         this

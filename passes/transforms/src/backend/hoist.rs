@@ -28,7 +28,7 @@ pub(super) fn hoist_invariants(editor: &mut FunctionEditor<'_>, notes: &mut Note
     }
     add_preheaders(editor, notes);
     // In a cycle of calls, the frame may have no room for them all.
-    [MAX_VALUES, MAX_VALUES / 2, MAX_VALUES / 4, MAX_VALUES / 8].into_iter().any(|most| {
+    [MAX_VALUES, MAX_ACROSS_CALLS - 1].into_iter().any(|most| {
         within_frame(editor, notes, Hoisting::AsWritten, |editor, notes| hoist(editor, most, notes))
     });
 }

@@ -41,7 +41,8 @@ impl Transform for DeadFields {
             let view = LazyCell::new(|| dsa.function(symbols, function, body));
             stores[function].retain(|&store| {
                 let is_in_data = |access: Access| view.may_be_in_data(access.address);
-                !may_store_root(symbols, body, store) && !may_clear_root(symbols, body, store)
+                !may_store_root(symbols, function, body, store)
+                    && !may_clear_root(symbols, body, store)
                     || !has_collector && !Access::of(body.func(), store).is_some_and(is_in_data)
             });
         }

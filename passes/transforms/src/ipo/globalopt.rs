@@ -78,7 +78,7 @@ fn delete_unread_stores(cx: &mut PassContext<'_>) {
 fn spare_roots(module: &Module, stores: &mut Vec<&Use>) {
     let sets_root = |store: &&&Use| {
         let body = module.body(store.function);
-        body.is_some_and(|body| may_store_root(module.symbols(), body, store.inst))
+        body.is_some_and(|body| may_store_root(module.symbols(), store.function, body, store.inst))
     };
     let roots: FxHashSet<_> = stores.iter().filter(sets_root).map(|store| store.offset).collect();
     stores.retain(|store| {

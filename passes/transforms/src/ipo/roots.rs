@@ -7,7 +7,7 @@ use clipo_analysis::{
     Access, Arithmetic, Base, Features, Pointer, constant_bits, has_model, is_collector,
     is_library_data, is_standalone,
 };
-use clipo_ir::{Body, Module, Symbols};
+use clipo_ir::{Body, Module, Symbol, Symbols};
 use cranelift_codegen::ir::Inst;
 
 /// Whether unknown code can give the module a pointer, other than as an argument of `main`.
@@ -32,7 +32,12 @@ pub(super) fn may_clear_root(symbols: &Symbols, body: &Body, store: Inst) -> boo
 }
 
 /// Whether `store` may write a pointer that unknown code gave.
-pub(super) fn may_store_root(symbols: &Symbols, body: &Body, store: Inst) -> bool {
+pub(super) fn may_store_root(
+    symbols: &Symbols,
+    function: Symbol,
+    body: &Body,
+    store: Inst,
+) -> bool {
     let func = body.func();
     let is_whole = |access: &Access| {
         access.size >= symbols.target().pointer_type().bytes() && !access.ty.lane_type().is_float()
@@ -40,6 +45,6 @@ pub(super) fn may_store_root(symbols: &Symbols, body: &Body, store: Inst) -> boo
     let stored = Access::of(func, store).filter(is_whole).and_then(|access| access.stored);
     stored.is_some_and(|value| {
         matches!(Pointer::of(body, value).base, Base::Value(_))
-            && Arithmetic::of(body, symbols).may_carry(func.dfg.resolve_aliases(value))
+            && Arithmetic::of(symbols, function, body).may_carry(func.dfg.resolve_aliases(value))
     })
 }

@@ -14,6 +14,7 @@
 //! that loads the value again at every use. Given a function that already fits, it does well.
 
 mod isolate;
+mod payoff;
 mod plan;
 mod rewrite;
 mod schedule;
@@ -22,9 +23,9 @@ mod webs;
 
 use clipo_analysis::{
     BodySummary, Cfg, Changes, Duplicates, Features, Frequencies, Liveness, RegisterClass,
-    Registers, destinations, remove_dead_code, terminator,
+    Registers, remove_dead_code,
 };
-use clipo_ir::{Assumption, Body, FunctionEditor};
+use clipo_ir::{Assumption, FunctionEditor};
 use clipo_manager::{FunctionPass, FunctionRewrite, Notes, Options, PassContext};
 use cranelift_codegen::ir::Block;
 
@@ -35,10 +36,6 @@ use super::layout::sink_arguments;
 
 /// Each spilled value may need a parameter in every loop round it.
 const MAX_DEPTH: u32 = 32;
-/// A function of so few instructions is cheap enough to be given the benefit of the doubt.
-const SMALL: usize = 200;
-/// A loop with a table of so many cases is taken to be a state machine.
-const MIN_CASES: usize = 10;
 
 /// More loads and stores than this are added only to a function of twice as many instructions.
 const FEW_ACCESSES: usize = 1000;
@@ -47,12 +44,15 @@ const FEW_ACCESSES: usize = 1000;
 #[derive(Clone, Copy, Debug)]
 pub struct Spill {
     registers: Option<u8>,
+    takes_all_loops: bool,
 }
 
 impl Spill {
-    /// The pass with the option `registers=N`, which stands in for the target's number.
+    /// The pass with its options. `registers=N` stands in for the target's number, and `all-loops`
+    /// takes every function that has a loop, whatever it is likely to gain.
     pub fn new(options: &Options) -> Self {
-        Self { registers: options.number("registers").map(|count| count.clamp(1, 64) as u8) }
+        let registers = options.number("registers").map(|count| count.clamp(1, 64) as u8);
+        Self { registers, takes_all_loops: options.has("all-loops") }
     }
 
     fn registers(&self, editor: &FunctionEditor<'_>, class: RegisterClass) -> Option<Registers> {
@@ -63,9 +63,11 @@ impl Spill {
         self.registers.map(|total| Registers { total, preserved: total / 2 }).or(own)
     }
 
-    /// It is the dearest pass, so it is for code that runs many times.
-    fn may_pay(&self, editor: &FunctionEditor<'_>) -> bool {
+    /// It is the most expensive pass, so it is for code that runs many times.
+    fn may_pay(&self, editor: &FunctionEditor<'_>, registers: [Registers; 2]) -> bool {
         let body = editor.body();
+        // A front end that promises has asked for speed.
+        let wants_speed = editor.symbols().assumes(Assumption::NoVolatile);
         let cfg = Cfg::of(body);
         let is_hot = |&block: &Block| !Frequencies::of(body).is_rare(body, block);
         match body.counts().entries {
@@ -74,12 +76,14 @@ impl Spill {
             // A debugger could not find a variable in our slot.
             _ if body.func().dfg.values_labels.is_some() => false,
             Some(_) => cfg.order().iter().any(is_hot),
-            None if cfg.has_cycle() => has_busy_loops(body, &cfg),
-            // The loop is then the host's. A front end that promises has asked for speed.
+            None if cfg.has_cycle() => {
+                self.takes_all_loops || wants_speed || payoff::loops_may_gain(body, &cfg, registers)
+            }
+            // The loop is then the host's.
             None => {
-                editor.symbols().assumes(Assumption::NoVolatile)
+                wants_speed
                     && editor.symbols().is_visible_outside(editor.symbol())
-                    && BodySummary::of(body).inst_count > SMALL
+                    && BodySummary::of(body).inst_count > payoff::SMALL
             }
         }
     }
@@ -90,7 +94,7 @@ impl Spill {
         let [Some(int), Some(float)] = classes.map(|class| self.registers(editor, class)) else {
             return;
         };
-        if !self.may_pay(editor) {
+        if !self.may_pay(editor, [int, float]) {
             return;
         }
         let describe = || "placed its instructions as Cranelift will".to_owned();
@@ -149,19 +153,5 @@ impl FunctionPass for Spill {
 
     fn changes(&self) -> Changes {
         Changes::CONTROL_FLOW | Changes::FRAME | Changes::VALUES
-    }
-}
-
-/// Whether the loops are likely to run more instructions than the function has.
-fn has_busy_loops(body: &Body, cfg: &Cfg) -> bool {
-    let func = body.func();
-    let size_of = |block| func.layout.block_insts(block).count();
-    let in_loops = || cfg.order().iter().copied().filter(|&block| cfg.may_repeat(block));
-    let size: usize = cfg.order().iter().map(|&block| size_of(block)).sum();
-    // No estimate tells how long an interpreter or a lexer goes round.
-    let dispatches = |block| destinations(func, terminator(func, block)).len() >= MIN_CASES;
-    size <= SMALL || in_loops().any(dispatches) || {
-        let frequencies = Frequencies::of(body);
-        in_loops().map(|it| frequencies.block(it) * size_of(it) as f32).sum::<f32>() >= size as f32
     }
 }

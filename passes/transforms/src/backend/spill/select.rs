@@ -47,7 +47,7 @@ pub(super) fn select(
             None => web.spans.iter().for_each(|span| file.hold((span.from, span.to), is_preserved)),
             Some(plan) => {
                 plan.held.iter().for_each(|&stretch| file.hold(stretch, is_preserved));
-                spilled.push(Spilled { plan, spans: web.spans.clone() });
+                spilled.push(Spilled { plan, spans: web.spans.to_vec() });
             }
         }
     }

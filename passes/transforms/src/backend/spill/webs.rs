@@ -9,12 +9,16 @@ use clipo_analysis::{Cfg, Edge, Frequencies, Liveness, Point, Span, constant_bit
 use clipo_ir::FunctionEditor;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Function, Inst, Opcode, Value, ValueDef, types};
+use smallvec::SmallVec;
+
+/// Up to this many spans, a new one is put in its place at once.
+const FEW_SPANS: usize = 32;
 
 /// A web's spans and the points at which it must be in a register, both in order.
 #[derive(Default)]
 pub(super) struct Web {
-    pub(super) spans: Vec<Span>,
-    pub(super) uses: Vec<Point>,
+    pub(super) spans: SmallVec<[Span; 2]>,
+    pub(super) uses: SmallVec<[Point; 4]>,
     /// Spans that are yet to join the others, by their ends. Each would cost a move of half of them.
     late: BTreeMap<Point, Span>,
 }
@@ -56,11 +60,13 @@ impl Webs {
         live: &Liveness,
     ) -> Self {
         let func = editor.func();
-        let mut this = Self { all: Vec::new(), index_of: SecondaryMap::new() };
+        let mut this =
+            Self { all: Vec::with_capacity(live.point_count()), index_of: SecondaryMap::new() };
         this.index_of.resize(func.dfg.num_values());
         for value in live.values() {
             this.index_of[value] = Some(this.all.len() as u32);
-            let (spans, uses) = (live.spans(value).to_vec(), live.uses(value).to_vec());
+            let (spans, uses) =
+                (SmallVec::from_slice(live.spans(value)), SmallVec::from_slice(live.uses(value)));
             this.all.push(Web { spans, uses, ..Web::default() });
         }
         let is_x86 = editor.symbols().target().is_x86_64();
@@ -91,8 +97,10 @@ impl Webs {
             }
         }
         for web in &mut this.all {
-            web.spans.extend(std::mem::take(&mut web.late).into_values());
-            web.spans.sort_by_key(|span| span.to);
+            if !web.late.is_empty() {
+                web.spans.extend(std::mem::take(&mut web.late).into_values());
+                web.spans.sort_by_key(|span| span.to);
+            }
             web.uses.sort_unstable();
             web.uses.dedup();
         }
@@ -118,10 +126,14 @@ impl Webs {
             return false;
         }
         let small = std::mem::take(small);
-        large.uses.extend(&small.uses);
+        large.uses.extend_from_slice(&small.uses);
         for &span in small.all_spans() {
             self.index_of[span.value] = Some(pair[1] as u32);
-            large.late.insert(span.to, span);
+            if large.spans.len() < FEW_SPANS {
+                large.spans.insert(large.spans.partition_point(|it| it.to < span.from), span);
+            } else {
+                large.late.insert(span.to, span);
+            }
         }
         true
     }

@@ -35,7 +35,7 @@ use cranelift_codegen::entity::{EntityRef, EntitySet};
 use cranelift_codegen::ir::Inst;
 
 use self::order::Order;
-use self::policy::{Budget, Choice, Heat, Site};
+use self::policy::{Budget, CallContext, Choice, Heat};
 use self::slots::{InlinedSlots, has_bulky_calls, has_objects_in_frame};
 use self::summary::{Extent, Summary, returns_without_call};
 use crate::memory::{Width, expand_small_copies, promote_and_simplify, promote_quickly};
@@ -60,13 +60,15 @@ pub struct Inline(policy::Options);
 
 impl Inline {
     /// The options that [`new`](Self::new) reads.
-    pub const OPTIONS: &[&str] = &["threshold=N", "no-partial", "quick"];
+    pub const OPTIONS: &[&str] = &["threshold=N", "loop-free=N", "no-partial", "quick"];
 
     /// An inliner with the options of a pipeline.
     pub fn new(options: &Options) -> Self {
-        let threshold = options.number("threshold").map(|n| n.min(u16::MAX.into()) as u32);
+        let number = |name| options.number(name).map(|n| n.min(u16::MAX.into()) as u32);
+        let threshold = number("threshold").unwrap_or(policy::THRESHOLD);
         Self(policy::Options {
-            threshold: threshold.unwrap_or(policy::THRESHOLD),
+            threshold,
+            loop_free: number("loop-free").unwrap_or(threshold),
             is_partial: !options.has("no-partial"),
             is_quick: options.has("quick"),
         })
@@ -155,8 +157,13 @@ impl Inliner<'_, '_> {
                 })
             })
         });
-        let summary =
-            Summary::of(editor.symbols(), editor.symbol(), editor.body(), height, self.options);
+        let summary = Summary::of(
+            editor.symbols(),
+            editor.symbol(),
+            editor.body(),
+            height,
+            self.options.is_partial,
+        );
         if self.options.is_quick || !summary.is_small_and_recursive() {
             return summary;
         }
@@ -167,7 +174,13 @@ impl Inliner<'_, '_> {
                 tidy(editor, 2, notes);
             }
         });
-        Summary::of(editor.symbols(), editor.symbol(), editor.body(), caller.height, self.options)
+        Summary::of(
+            editor.symbols(),
+            editor.symbol(),
+            editor.body(),
+            caller.height,
+            self.options.is_partial,
+        )
     }
 
     fn caller(&self, editor: &FunctionEditor<'_>, largest: u32) -> Caller {
@@ -308,7 +321,7 @@ impl Inliner<'_, '_> {
                 })),
             };
             let is_only_use = !is_copied && own.is_none() && self.order.has_one_use(callee);
-            let site = Site {
+            let site = CallContext {
                 func,
                 call,
                 heat,
@@ -375,7 +388,10 @@ impl Inliner<'_, '_> {
         {
             return Err(obstacle);
         }
-        Ok((body, summary.get_or_init(|| Summary::of(symbols, callee, body, 0, self.options))))
+        Ok((
+            body,
+            summary.get_or_init(|| Summary::of(symbols, callee, body, 0, self.options.is_partial)),
+        ))
     }
 }
 

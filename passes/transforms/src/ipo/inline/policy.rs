@@ -38,6 +38,8 @@ const MAX_FRAME_GROWTH: u64 = 8192;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Options {
     pub(super) threshold: u32,
+    /// The threshold for callees with no loop.
+    pub(super) loop_free: u32,
     /// Fast paths are inlined alone.
     pub(super) is_partial: bool,
     pub(super) is_quick: bool,
@@ -81,7 +83,7 @@ impl Heat {
 }
 
 /// A call, and where it is.
-pub(super) struct Site<'a> {
+pub(super) struct CallContext<'a> {
     pub(super) func: &'a Function,
     pub(super) call: Inst,
     pub(super) heat: Heat,
@@ -97,7 +99,7 @@ pub(super) struct Site<'a> {
     pub(super) is_copied: bool,
 }
 
-impl Site<'_> {
+impl CallContext<'_> {
     pub(super) fn weigh(
         &self,
         body: &Body,
@@ -122,9 +124,10 @@ impl Site<'_> {
             // Cold code takes room but no time. A loop makes the call's own cost matter less.
             let cost = (callee.warm_size + size) * if callee.has_loop { 3 } else { 2 } / 4;
             let cost = cost.saturating_sub(call_size);
-            let most = self.heat.allowance(options.threshold) + MAX_GAIN * options.threshold;
-            let allowance =
-                if cost <= most { self.allowance(body, callee, options.threshold) } else { 0 };
+            // A loop that is inlined must share its registers with the caller.
+            let threshold = if callee.has_loop { options.threshold } else { options.loop_free };
+            let most = self.heat.allowance(threshold) + MAX_GAIN * threshold;
+            let allowance = if cost <= most { self.allowance(body, callee, threshold) } else { 0 };
             if cost <= allowance {
                 return Ok(whole(2 + RANKS * cost / allowance.max(1), size - call_size.min(size)));
             }

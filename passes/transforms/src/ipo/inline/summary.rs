@@ -11,7 +11,6 @@ use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value, ValueDef};
 use smallvec::SmallVec;
 
-use super::policy::Options;
 use super::slots::Frame;
 
 /// The largest fast path that is inlined alone.
@@ -77,7 +76,7 @@ impl Summary {
         function: Symbol,
         body: &Body,
         height: u32,
-        options: Options,
+        finds_fast_path: bool,
     ) -> Self {
         let func = body.func();
         let cfg = Cfg::of(body);
@@ -103,7 +102,7 @@ impl Summary {
                 }
             }
         }
-        if options.is_partial {
+        if finds_fast_path {
             let is_part = |path: &Region| path.blocks.len() < cfg.order().len();
             summary.fast_path = fast_path(symbols, body, &cfg).filter(is_part);
         }

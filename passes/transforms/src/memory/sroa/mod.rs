@@ -32,6 +32,9 @@ use crate::scalar::simplify;
 /// Each round frees the slots whose addresses the one before held. Few are nested deeper.
 const MAX_ROUNDS: usize = 4;
 
+/// `inline` takes no callee of more instructions, unless it is told to.
+const LARGEST_CALLEE: usize = 600;
+
 /// Promotes stack slots to SSA values, and deletes those that are unused.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
@@ -98,7 +101,9 @@ impl Derived for IsTidy {
 
 /// Promotes once, and simplifies only if that has left something to simplify.
 pub(crate) fn promote_quickly(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
-    if promote_slots(editor, notes).has_promoted {
+    // Cranelift cleans up too. It is done here only so that a caller weighs the true size.
+    let may_be_inlined = editor.func().dfg.num_insts() <= LARGEST_CALLEE;
+    if promote_slots(editor, notes).has_promoted && may_be_inlined {
         simplify(editor, 1, notes);
     }
 }
