@@ -18,6 +18,11 @@ use crate::shapes::Shape;
 use crate::tools::run;
 
 const LEVELS: [Level; 4] = [Level::O1, Level::O2, Level::O3, Level::Os];
+/// The limits for the way in which this program was built.
+const TABLE: &str = match cfg!(debug_assertions) {
+    true => concat!(env!("CARGO_MANIFEST_DIR"), "/budget/test.txt"),
+    false => concat!(env!("CARGO_MANIFEST_DIR"), "/budget/release.txt"),
+};
 /// The name of the row for the geometric mean of the real programs.
 const MEAN: &str = "mean";
 
@@ -25,9 +30,9 @@ const MEAN: &str = "mean";
 #[derive(Debug, clap::Args)]
 pub struct Budget {
     /// The table of limits
-    #[arg(default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/budget.txt"))]
+    #[arg(default_value = TABLE)]
     file: PathBuf,
-    /// The folder of real programs. Without it only the generated ones are counted
+    /// Count the real programs of this folder, and not the generated ones
     #[arg(long)]
     shared: Option<PathBuf>,
     /// Keep callgrind's profile of each phase in this folder
@@ -87,7 +92,7 @@ impl Budget {
         let rows = lines.map(|(number, line)| Row::parse(line).with_context(|| place(number)));
         let (means, mut rows): (Vec<_>, Vec<_>) =
             rows.collect::<Result<Vec<_>>>()?.into_iter().partition(|row| row.input == MEAN);
-        rows.retain(|row| self.shared.is_some() || !row.is_real());
+        rows.retain(|row| self.shared.is_some() == row.is_real());
         let count = |row: &Row| self.count(row).with_context(|| row.input.clone());
         let ratios = rows.par_iter().with_max_len(1).map(count).collect::<Result<Vec<_>>>()?;
 

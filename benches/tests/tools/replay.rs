@@ -1,6 +1,5 @@
 //! Real programs, defined through `OptimizingModule` as a compiler would.
 
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use clipo::manager::Settings;
@@ -11,8 +10,7 @@ use cranelift_codegen::Context;
 #[test]
 #[ignore = "needs the shared corpus and `xz`, and takes a while"]
 fn programs_print_the_same_in_one_batch_and_in_several() {
-    let beside = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared");
-    let corpus = std::env::var_os("CLIPO_SHARED").map_or_else(beside, PathBuf::from).join("corpus");
+    let corpus = crate::shared().join("corpus");
     for name in ["shapes", "zlib", "collections", "lua"] {
         let text =
             output_of(Command::new("xz").arg("-dc").arg(corpus.join(format!("{name}.clif.xz"))));

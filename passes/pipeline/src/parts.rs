@@ -52,9 +52,9 @@ pub mod manager {
 /// A fact whose constructor is `of(body)` and gives an `Arc` is cached with the body.
 pub mod analysis {
     pub use clipo_analysis::{
-        Access, AffineAddress, Alias, AliasProvider, AliasSource, Aliasing, Args, Atom, Base,
-        BodySummary, Bound, Cfg, Changes, Comparison, Condition, Dominators, Duplicates, Edge,
-        Effects, Evaluation, Evolution, Features, FlowGraph, Footprint, FrameConstraints,
+        Access, Affine, AffineAddress, Alias, AliasProvider, AliasSource, Aliasing, Args, Atom,
+        Base, BodySummary, Bound, Cfg, Changes, Comparison, Condition, Dominators, Duplicates,
+        Edge, Effects, Evaluation, Evolution, Features, FlowGraph, Footprint, FrameConstraints,
         Frequencies, IntRange, Interval, KnownBits, LibraryCall, Linear, Liveness, Location, Loop,
         LoopBody, Loops, ModRef, ModuleConstraints, Operation, Place, Places, Point, Pointer,
         PointerUse, Pressure, Recurrence, RegisterClass, Registers, Role, Span, SsaBuilder,

@@ -3,9 +3,11 @@
 use clipo::Optimizer;
 use clipo::analysis::{Access, Cfg, definition};
 use clipo::ir::{Body, Module};
+use clipo::manager::{PassManager, Pipeline};
 use cranelift_codegen::ir::{InstructionData, Opcode, Value, ValueDef};
 
 use crate::compiled::listing;
+use crate::cranelift::shared_folder;
 
 /// Whether `value` is a sum with a `uextend`, on every path. A cursor, which goes round, is too deep.
 fn has_narrow_index(body: &Body, value: Value, depth: u32) -> bool {
@@ -66,4 +68,19 @@ fn no_comparison_takes_an_unaligned_operand_in_memory() {
         include_str!("../../filetests/vectorize/float-comparison-of-an-unaligned-vector.clif")
             .replace("target x86_64", "");
     assert!(!comparison(&text, "loops").unwrap().contains('('));
+}
+
+/// The size of its arrays comes from `argc`, which must not make them memory of unknown origin.
+#[test]
+#[ignore = "needs the shared folder"]
+fn nests_over_heap_arrays_need_no_promise() {
+    let text = std::fs::read_to_string(shared_folder().join("loops/nests.clif")).unwrap();
+    let [plain, promised] = ["", ";! assume no-volatile\n"].map(|promise| {
+        let module = Module::parse("nests.clif", &format!("{text}{promise}")).unwrap();
+        let mut manager = PassManager::new(module);
+        manager.run(&Pipeline::parse("default", &clipo::registry()).unwrap()).unwrap();
+        manager.stats().passes.into_iter().find(|pass| pass.name == "loops").unwrap().counters
+    });
+    assert!(plain.iter().any(|&(counter, _)| counter == "nests jammed"), "{plain:?}");
+    assert_eq!(plain, promised);
 }
