@@ -239,7 +239,7 @@ mod devices {
 
     #[test]
     fn accesses_survive_each_level() {
-        let outcome = hold_for(DEVICE, Job::Compare, 0, 40, &LEVELS[..1]);
+        let outcome = hold_for(DEVICE, Job::Compare, 0, 30, &LEVELS);
         assert!(outcome.counts["accesses"] > 10 * outcome.counts["programs"], "{outcome}");
     }
 
