@@ -27,6 +27,8 @@ const DIVISION: f64 = 10.0;
 pub(super) const CALL: f64 = 8.0;
 /// What an unknown callee is taken to do. A model must not change that, or it would seem to gain or lose.
 const UNKNOWN_CALLEE: f64 = 30.0;
+/// A C library's `pow` takes a logarithm and an exponential, both in extra precision.
+const POWER: f64 = 120.0;
 
 /// How a module is taken to be run.
 pub(super) struct Workload {
@@ -222,6 +224,11 @@ fn cost_of(module: &Module, body: &Body, inst: Inst) -> f64 {
     if let Some(call) = body.call(inst) {
         let work = match call.callee {
             Callee::Direct(callee) if module.body(callee).is_some() => 0.0,
+            Callee::Direct(callee)
+                if matches!(module.symbols().link_name(callee), Some("pow" | "powf")) =>
+            {
+                POWER
+            }
             _ => UNKNOWN_CALLEE,
         };
         return CALL + call.args.len() as f64 + work;
