@@ -162,11 +162,17 @@ impl Outcome {
 
     /// The most telling kinds of rewrite that it has more of than `other`, with how many more.
     pub(super) fn rewrites_beyond(&self, other: &Self) -> Vec<(&'static str, u64)> {
-        let more = self.rewrites.iter().filter_map(|(key @ &(_, counter), &count)| {
+        let mut kinds: Vec<(&'static str, u64)> = Vec::new();
+        for (key @ &(_, counter), &count) in &self.rewrites {
             let more = count.saturating_sub(other.rewrites.get(key).copied().unwrap_or(0));
-            (more > 0).then_some((counter, more))
-        });
-        more.take(MAX_MENTIONED).collect()
+            // Two passes may count under one name.
+            match kinds.iter_mut().find(|(kind, _)| *kind == counter) {
+                Some((_, sum)) => *sum += more,
+                None => kinds.extend((more > 0).then_some((counter, more))),
+            }
+        }
+        kinds.truncate(MAX_MENTIONED);
+        kinds
     }
 }
 
