@@ -84,3 +84,44 @@ fn nests_over_heap_arrays_need_no_promise() {
     assert!(plain.iter().any(|&(counter, _)| counter == "nests jammed"), "{plain:?}");
     assert_eq!(plain, promised);
 }
+
+/// How many loads and how many instructions a row of `count` sums has, before and after `loops`.
+fn row_of_sums(count: usize, limit: &str) -> [(usize, usize); 2] {
+    let mut text = "target x86_64\nfunction %f(i64, i64) -> i64 {\nblock0(v0: i64, v1: i64):
+        v2 = iconst.i64 0\n v3 = iconst.i64 8\n v4 = iconst.i64 32\n jump block1(v2, v2)\n"
+        .to_owned();
+    for number in 1..=count {
+        let [index, sum, place, term, total, next, goes_on] =
+            [0, 1, 2, 3, 4, 5, 6].map(|it| 10 * number + it);
+        text += &format!(
+            "block{number}(v{index}: i64, v{sum}: i64):
+            v{place} = iadd v0, v{index}
+            v{term} = load.i64 notrap v{place}+{}
+            v{total} = iadd v{sum}, v{term}
+            v{next} = iadd v{index}, v3
+            v{goes_on} = icmp ult v{next}, {limit}
+            brif v{goes_on}, block{number}(v{next}, v{total}), block{}(v2, v{total})\n",
+            64 * number,
+            number + 1,
+        );
+    }
+    text += &format!("block{}(v5: i64, v6: i64):\n return v6\n}}", count + 1);
+    let before = Module::parse("test.clif", &text).unwrap();
+    let after = Optimizer::new("loops").unwrap().run(before.clone()).unwrap();
+    [before, after].map(|module| {
+        let (_, body) = module.bodies().next().unwrap();
+        let loads = body.insts().filter_map(|inst| Access::of(body.func(), inst));
+        (loads.count(), body.insts().count())
+    })
+}
+
+#[test]
+fn a_function_with_many_loops_keeps_to_its_budget() {
+    let [before, after] = row_of_sums(3, "v1");
+    assert!(after.0 >= 2 * before.0, "each of a few loops gets vectors");
+    let [before, after] = row_of_sums(300, "v1");
+    assert!(after.0 > before.0 + 10 && after.1 < 3 * before.1, "{before:?} became {after:?}");
+    // Each of these makes four iterations, and unrolled would keep all their terms live.
+    assert_eq!(row_of_sums(3, "v4")[1].0, 12);
+    assert!(row_of_sums(300, "v4")[1].0 < 450);
+}

@@ -14,10 +14,10 @@ use clipo_ir::Assumption;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Function, Inst};
 
-use super::affine::{Affine, Affines};
 use super::conditions::{
     Conditions, MIN_INNER_ITERATIONS, Proof, Span, Test, constant, holds, magnitude,
 };
+use super::evolution::{NestEvolution, NestRecurrence};
 use super::trace::{Place, Trace};
 use crate::Obstacle;
 use crate::dependence::{MAY_TRAP, REORDERS_UNKNOWN};
@@ -35,7 +35,7 @@ pub(super) struct Reference {
     pub(super) access: Access,
     pub(super) footprint: Footprint,
     /// Where its first byte is.
-    pub(super) address: Option<Affine>,
+    pub(super) address: Option<NestRecurrence>,
     /// If its element is a total that stays in a register while an inner loop runs, the position of the
     /// reference that stores it at the end.
     pub(super) total: Option<usize>,
@@ -45,14 +45,14 @@ impl Reference {
     pub(super) fn all(
         cx: &Surroundings<'_>,
         trace: &Trace,
-        affines: &Affines<'_>,
+        recurrences: &NestEvolution<'_>,
     ) -> Result<Vec<Self>, Obstacle> {
         let func = cx.code.func();
         let mut all = Vec::new();
         for (inst, place) in trace.insts() {
             let Some(access) = Access::of(func, inst) else { continue };
             let footprint = Footprint::of(cx.symbols, cx.code, access);
-            let mut address = affines.at(access.address, place.inner);
+            let mut address = recurrences.at(access.address, place.inner);
             address = address.filter(|it| it.inner_step.bits() == 64);
             if let Some(address) = &mut address {
                 address.outer.start = &address.outer.start + access.offset;
@@ -163,7 +163,7 @@ fn proofs(
     if let Some((pitch, step)) = pitch.zip(narrowest.filter(|it| it.abs() >= size)) {
         // The addresses of one iteration are all a multiple of the pitch apart, and those of the next
         // few lie between them. A diagonal moves by one pitch more, and so keeps to its column too.
-        let is_diagonal = |it: &&Affine| it.outer.step == pitch + step;
+        let is_diagonal = |it: &&NestRecurrence| it.outer.step == pitch + step;
         if [a, b].iter().all(|it| it.outer.step == constant(step) || is_diagonal(it)) {
             proofs.push(vec![
                 Test::Multiple(&b.outer.start - &a.outer.start, pitch.clone()),

@@ -5,7 +5,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I64};
 use cranelift_codegen::ir::{InstBuilder, Opcode, Value};
 
-use super::affine::Affine;
+use super::evolution::NestRecurrence;
 use super::trace::Place;
 use crate::Obstacle;
 use crate::emitter::Emitter;
@@ -137,21 +137,26 @@ impl Conditions {
         self.require_any(vec![vec![test]])
     }
 
-    /// What `affine` covers in one outer iteration, the first, for an instruction at `place`.
-    pub(super) fn first_span(&mut self, affine: &Affine, place: Place) -> Option<Span> {
-        let start = &affine.outer.start;
+    /// What `recurrence` covers in one outer iteration, the first, for an instruction at `place`.
+    pub(super) fn first_span(&mut self, recurrence: &NestRecurrence, place: Place) -> Option<Span> {
+        let start = &recurrence.outer.start;
         let span = Span { low: start.clone(), high: start.clone() };
         let Some(number) = place.inner else { return Some(span) };
         let last = &self.passes[number] + -i64::from(place.follows_test);
-        self.swept(span, &affine.inner_step, &last)
+        self.swept(span, &recurrence.inner_step, &last)
     }
 
     /// What it covers from the outer iteration `first` on.
-    pub(super) fn span_from(&mut self, first: i64, affine: &Affine, place: Place) -> Option<Span> {
-        let Span { low, high } = self.first_span(affine, place)?;
-        let skipped = &affine.outer.step * first;
+    pub(super) fn span_from(
+        &mut self,
+        first: i64,
+        recurrence: &NestRecurrence,
+        place: Place,
+    ) -> Option<Span> {
+        let Span { low, high } = self.first_span(recurrence, place)?;
+        let skipped = &recurrence.outer.step * first;
         let span = Span { low: &low + &skipped, high: &high + &skipped };
-        self.swept(span, &affine.outer.step, &(&self.last + -first))
+        self.swept(span, &recurrence.outer.step, &(&self.last + -first))
     }
 
     /// All that `span` covers while it takes `count` steps.
@@ -168,7 +173,7 @@ impl Conditions {
     /// Requires that `wide` always fits an integer of `bits`.
     pub(super) fn require_fit(
         &mut self,
-        wide: &Affine,
+        wide: &NestRecurrence,
         place: Place,
         bits: u32,
         is_signed: bool,
@@ -189,7 +194,7 @@ impl Conditions {
     pub(super) fn require_always(
         &mut self,
         cond: IntCC,
-        moving: &Affine,
+        moving: &NestRecurrence,
         limit: &Linear,
         place: Place,
     ) -> Option<()> {

@@ -6,7 +6,7 @@ use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Type, Value
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::accesses::Reference;
-use super::affine::{Affine, Affines};
+use super::evolution::{NestEvolution, NestRecurrence};
 use super::trace::{Event, Trace};
 use crate::vector::Machine;
 
@@ -27,14 +27,14 @@ pub(super) struct Forms {
     /// The values that are used, other than in addresses and tests that are affine.
     needed: FxHashSet<Value>,
     /// The parameters of headers that need not be carried, because they are affine.
-    pub(super) counters: FxHashMap<Value, Affine>,
+    pub(super) counters: FxHashMap<Value, NestRecurrence>,
 }
 
 impl Forms {
     /// `outer` are the parameters of the outer loop's header.
     pub(super) fn of(
         func: &Function,
-        (trace, affines): (&Trace, &Affines<'_>),
+        (trace, recurrences): (&Trace, &NestEvolution<'_>),
         outer: &[Value],
         references: &[Reference],
         vectors: Option<(Machine, u32)>,
@@ -44,11 +44,12 @@ impl Forms {
         let inner = (0..trace.inner.len())
             .flat_map(|number| trace.params(func, number).map(move |it| (it[0], Some(number))));
         for (param, inner) in outer.iter().map(|&param| (param, None)).chain(inner) {
-            if let Some(affine) =
-                affines.at(param, inner).filter(|it| it.outer.extensions.is_empty())
+            if let Some(recurrence) =
+                recurrences.at(param, inner).filter(|it| it.outer.extensions.is_empty())
             {
-                this.forms.extend((!affine.outer.is_invariant()).then_some((param, Form::Scalars)));
-                this.counters.insert(param, affine);
+                this.forms
+                    .extend((!recurrence.outer.is_invariant()).then_some((param, Form::Scalars)));
+                this.counters.insert(param, recurrence);
             }
         }
         // A parameter is taken to be uniform until what is passed to it turns out not to be.

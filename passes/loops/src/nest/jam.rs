@@ -7,7 +7,7 @@ use cranelift_codegen::ir::{Block, Inst, InstBuilder, InstructionData, Opcode, T
 use rustc_hash::FxHashMap;
 
 use super::accesses::Reference;
-use super::affine::Affine;
+use super::evolution::NestRecurrence;
 use super::forms::{Form, Forms};
 use super::trace::{Event, Trace};
 use crate::emitter::{Emitter, args};
@@ -28,7 +28,7 @@ pub(super) struct Jam<'a, 'e, 'm> {
     /// The totals of the current inner loop, by the positions of their stores.
     totals: Vec<(usize, Lanes)>,
     /// Its parameters that follow an affine value, in lane 0 and without its constant.
-    cursors: Vec<(&'a Affine, Value)>,
+    cursors: Vec<(&'a NestRecurrence, Value)>,
 }
 
 /// An inner loop that is being written.
@@ -86,10 +86,10 @@ impl<'a, 'e, 'm> Jam<'a, 'e, 'm> {
         let counters = params.iter().filter(|&&it| forms.is_needed(it));
         let counters = counters.filter_map(|param| forms.counters.get(param));
         let mut firsts = vec![self.emitter.constant(I64, 0)];
-        for affine in inside().filter_map(|it| it.1.address.as_ref()).chain(counters) {
-            if affine.moves_inside() && self.cursor(affine).is_none() {
-                let first = self.without_constant(affine);
-                self.cursors.push((affine, first));
+        for recurrence in inside().filter_map(|it| it.1.address.as_ref()).chain(counters) {
+            if recurrence.moves_inside() && self.cursor(recurrence).is_none() {
+                let first = self.without_constant(recurrence);
+                self.cursors.push((recurrence, first));
                 firsts.push(first);
             }
         }
@@ -134,8 +134,8 @@ impl<'a, 'e, 'm> Jam<'a, 'e, 'm> {
 
     fn repeat(&mut self, number: usize, open: Open) {
         let mut nexts = vec![self.emitter.with_constant(Opcode::Iadd, open.index, 1)];
-        for (affine, cursor) in std::mem::take(&mut self.cursors) {
-            let step = self.emitter.linear(&affine.inner_step);
+        for (recurrence, cursor) in std::mem::take(&mut self.cursors) {
+            let step = self.emitter.linear(&recurrence.inner_step);
             nexts.push(self.emitter.binary(Opcode::Iadd, cursor, step));
         }
         for [param, _, next] in self.carried(number) {
@@ -157,10 +157,10 @@ impl<'a, 'e, 'm> Jam<'a, 'e, 'm> {
     fn define_counters(&mut self, params: &[Value]) {
         let forms = self.forms;
         for &param in params.iter().filter(|&&it| forms.is_needed(it)) {
-            if let Some(affine) = forms.counters.get(&param) {
-                let count = if affine.outer.is_invariant() { 1 } else { self.width };
+            if let Some(recurrence) = forms.counters.get(&param) {
+                let count = if recurrence.outer.is_invariant() { 1 } else { self.width };
                 let lane = |lane| {
-                    let (value, offset) = self.in_lane(affine, lane);
+                    let (value, offset) = self.in_lane(recurrence, lane);
                     self.emitter.with_constant(Opcode::Iadd, value, offset)
                 };
                 let lanes = (0..count).map(lane).collect();
@@ -169,22 +169,22 @@ impl<'a, 'e, 'm> Jam<'a, 'e, 'm> {
         }
     }
 
-    fn cursor(&self, affine: &Affine) -> Option<Value> {
-        self.cursors.iter().find(|it| it.0.is_parallel_to(affine)).map(|it| it.1)
+    fn cursor(&self, recurrence: &NestRecurrence) -> Option<Value> {
+        self.cursors.iter().find(|it| it.0.is_parallel_to(recurrence)).map(|it| it.1)
     }
 
-    /// What `affine` is in lane 0 before any inner loop, less its constant.
-    fn without_constant(&mut self, affine: &Affine) -> Value {
-        let mut outer = affine.outer.clone();
+    /// What `recurrence` is in lane 0 before any inner loop, less its constant.
+    fn without_constant(&mut self, recurrence: &NestRecurrence) -> Value {
+        let mut outer = recurrence.outer.clone();
         outer.start = outer.start.without_offset();
         self.stage.value(self.emitter, &outer, 0)
     }
 
-    /// What `affine` is now in `lane`, as a value and a constant to add to it.
-    fn in_lane(&mut self, affine: &Affine, lane: u32) -> (Value, i64) {
-        let first = self.cursor(affine).unwrap_or_else(|| self.without_constant(affine));
-        let distance = &affine.outer.step * i64::from(lane);
-        let offset = affine.outer.start.offset().wrapping_add(distance.offset());
+    /// What `recurrence` is now in `lane`, as a value and a constant to add to it.
+    fn in_lane(&mut self, recurrence: &NestRecurrence, lane: u32) -> (Value, i64) {
+        let first = self.cursor(recurrence).unwrap_or_else(|| self.without_constant(recurrence));
+        let distance = &recurrence.outer.step * i64::from(lane);
+        let offset = recurrence.outer.start.offset().wrapping_add(distance.offset());
         if distance.as_signed().is_some() {
             return (first, offset);
         }
@@ -203,7 +203,7 @@ impl<'a, 'e, 'm> Jam<'a, 'e, 'm> {
 
     /// The operands of the accesses that make `reference` in this form.
     fn addresses(&mut self, reference: &Reference, form: Form) -> Vec<(Value, i32)> {
-        let Some(affine) = &reference.address else {
+        let Some(recurrence) = &reference.address else {
             let offset = reference.access.offset as i32;
             return self
                 .lanes(reference.access.address, form)
@@ -214,7 +214,7 @@ impl<'a, 'e, 'm> Jam<'a, 'e, 'm> {
         let firsts =
             (0..self.width).step_by(self.lanes_in_each(form, reference.access.ty) as usize);
         let address = |lane| {
-            let (base, offset) = self.in_lane(affine, lane);
+            let (base, offset) = self.in_lane(recurrence, lane);
             self.emitter.address(base, offset)
         };
         firsts.map(address).collect()

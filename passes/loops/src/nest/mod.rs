@@ -12,13 +12,13 @@
 //! at a time: what was a walk down a column becomes consecutive accesses. Each element gets the same
 //! operations in the same order as before, so floats round as they did.
 //!
-//! `trace` finds the path through the nest, and `affine` how its integers move. `accesses` says which
+//! `trace` finds the path through the nest, and `evolution` how its integers move. `accesses` says which
 //! `conditions` make the outer iterations independent, and keeps totals out of memory. `forms` puts each
 //! value in scalars or vectors, `payoff` chooses how many, and `jam` writes them.
 
 mod accesses;
-mod affine;
 mod conditions;
+mod evolution;
 mod forms;
 mod jam;
 mod payoff;
@@ -30,11 +30,11 @@ use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Block, InstBuilder, InstructionData, Opcode, Value};
 
 use self::accesses::{Reference, find_totals, require_independence};
-use self::affine::{Affine, Affines};
 use self::conditions::{
     Conditions, MAX_FACTOR, MIN_INNER_ITERATIONS, Test, constant, holds, name_of_count,
     unknown_count,
 };
+use self::evolution::{NestEvolution, NestRecurrence};
 use self::forms::Forms;
 use self::jam::Jam;
 use self::payoff::Payoff;
@@ -106,8 +106,8 @@ impl Nest {
         vectorizes: bool,
     ) -> Result<Self, Obstacle> {
         let func = cx.code.func();
-        let affines = Affines::of(func, &survey.evolution, &trace);
-        let mut references = Reference::all(cx, &trace, &affines)?;
+        let recurrences = NestEvolution::of(func, &survey.evolution, &trace);
+        let mut references = Reference::all(cx, &trace, &recurrences)?;
         let last = match is_exact {
             true => constant(most.min(MAX_FACTOR as u64) as i64 - 1),
             false => unknown_count(None),
@@ -116,7 +116,7 @@ impl Nest {
         let mut inner_counts = Vec::new();
         for number in 0..trace.inner.len() {
             inner_counts
-                .extend(count_inner(&trace, &affines, number, &mut conditions).ok_or(UNEVEN)?);
+                .extend(count_inner(&trace, &recurrences, number, &mut conditions).ok_or(UNEVEN)?);
         }
         let fits = holds(IntCC::UnsignedLessThan, &last, &constant(MAX_FACTOR - 1));
         conditions.require(fits).ok_or("it is too large")?;
@@ -124,12 +124,12 @@ impl Nest {
         let mut extensions = Vec::new();
         for &(tested, wanted, place) in &trace.checks {
             let check = (trace.resolve(func, tested), wanted, place);
-            require_check(cx, survey, &affines, check, &mut conditions, &mut extensions)
+            require_check(cx, survey, &recurrences, check, &mut conditions, &mut extensions)
                 .ok_or(BRANCHES)?;
         }
         let addresses = references.iter().filter_map(|it| it.address.as_ref());
         extensions.extend(addresses.flat_map(|it| &it.outer.extensions));
-        for extension in extensions.iter().map(|it| &affines.extensions[it]) {
+        for extension in extensions.iter().map(|it| &recurrences.extensions[it]) {
             let fit = conditions.require_fit(
                 &extension.wide,
                 extension.place,
@@ -147,7 +147,7 @@ impl Nest {
         let machine = Machine::of(cx.symbols.target()).filter(|_| vectorizes);
         let vectors = machine.zip(size.map(|size| 8 * size));
         let params = func.dfg.block_params(survey.body().header);
-        let forms = Forms::of(func, (&trace, &affines), params, &references, vectors);
+        let forms = Forms::of(func, (&trace, &recurrences), params, &references, vectors);
         let lanes = vectors.map(|(_, bits)| 8 * VECTOR_BYTES / bits);
         let payoff = Payoff { func, trace: &trace, references: &references, forms: &forms, lanes };
         let width = payoff
@@ -211,13 +211,19 @@ impl Nest {
 /// iteration. If that is no constant, it gives its name there and the bound to compute it from.
 fn count_inner(
     trace: &Trace,
-    affines: &Affines<'_>,
+    recurrences: &NestEvolution<'_>,
     number: usize,
     conditions: &mut Conditions,
 ) -> Option<Option<(Value, Bound)>> {
     let bound = &trace.inner[number].counted.bound;
     let outside = |linear: &Linear| {
-        Some(affines.of_invariant(linear, number).filter(Affine::is_invariant)?.outer.start)
+        Some(
+            recurrences
+                .of_invariant(linear, number)
+                .filter(NestRecurrence::is_invariant)?
+                .outer
+                .start,
+        )
     };
     let mut bound = bound.clone();
     bound.room = outside(&bound.room)?;
@@ -242,7 +248,7 @@ fn count_inner(
 fn require_check(
     cx: &Surroundings<'_>,
     survey: &Survey,
-    affines: &Affines<'_>,
+    recurrences: &NestEvolution<'_>,
     (tested, wanted, place): (Value, bool, Place),
     conditions: &mut Conditions,
     extensions: &mut Vec<Value>,
@@ -255,7 +261,8 @@ fn require_check(
         return None;
     };
     let cond = if wanted { cond } else { cond.complement() };
-    let [left, right] = [affines.at(args[0], place.inner)?, affines.at(args[1], place.inner)?];
+    let [left, right] =
+        [recurrences.at(args[0], place.inner)?, recurrences.at(args[1], place.inner)?];
     extensions.extend(left.outer.extensions.iter().chain(&right.outer.extensions));
     match (left.is_invariant(), right.is_invariant()) {
         (true, true) => conditions.require(holds(cond, &left.outer.start, &right.outer.start)),

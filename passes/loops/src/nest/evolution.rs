@@ -11,7 +11,7 @@ const MAX_ATOMS: usize = 16;
 
 /// A recurrence of the outer loop, to which each iteration of an inner loop adds a step.
 #[derive(Clone, Debug)]
-pub(super) struct Affine {
+pub(super) struct NestRecurrence {
     /// What it is when the inner loop starts. Its extensions are those of the whole.
     pub(super) outer: Recurrence,
     pub(super) inner_step: Linear,
@@ -20,21 +20,21 @@ pub(super) struct Affine {
 /// An extension, which is affine as long as its operand does not wrap.
 pub(super) struct Extension {
     /// Its value if it never does, in 64 bits.
-    pub(super) wide: Affine,
+    pub(super) wide: NestRecurrence,
     pub(super) bits: u32,
     pub(super) is_signed: bool,
     pub(super) place: Place,
 }
 
-pub(super) struct Affines<'a> {
+pub(super) struct NestEvolution<'a> {
     func: &'a Function,
     evolution: &'a Evolution,
     trace: &'a Trace,
-    known: FxHashMap<Value, Affine>,
+    known: FxHashMap<Value, NestRecurrence>,
     pub(super) extensions: FxHashMap<Value, Extension>,
 }
 
-impl Affine {
+impl NestRecurrence {
     fn of(outer: Recurrence) -> Self {
         Self { inner_step: Linear::constant(0, outer.start.bits()), outer }
     }
@@ -79,7 +79,7 @@ impl Affine {
     }
 }
 
-impl<'a> Affines<'a> {
+impl<'a> NestEvolution<'a> {
     pub(super) fn of(func: &'a Function, evolution: &'a Evolution, trace: &'a Trace) -> Self {
         let (known, extensions) = Default::default();
         let mut this = Self { func, evolution, trace, known, extensions };
@@ -92,7 +92,7 @@ impl<'a> Affines<'a> {
                     }
                 }
                 Event::Inst(inst) if let &[result] = func.dfg.inst_results(inst) => {
-                    let size = |it: &Affine| {
+                    let size = |it: &NestRecurrence| {
                         it.outer.start.size() + it.outer.step.size() + it.inner_step.size()
                     };
                     let derived =
@@ -106,21 +106,22 @@ impl<'a> Affines<'a> {
     }
 
     /// That of `value`, for a use in the loop `inner` or, with none, between the inner loops.
-    pub(super) fn at(&self, value: Value, inner: Option<usize>) -> Option<Affine> {
+    pub(super) fn at(&self, value: Value, inner: Option<usize>) -> Option<NestRecurrence> {
         let value = self.trace.resolve(self.func, value);
         let Some(place) = self.trace.place_of(value) else {
-            return self.evolution.recurrence(self.func, value).map(Affine::of);
+            return self.evolution.recurrence(self.func, value).map(NestRecurrence::of);
         };
         let found = self.known.get(&value).filter(|it| place.inner == inner || !it.moves_inside());
         let is_atom = || self.evolution.is_invariant(self.func, value);
-        let atom = || self.evolution.recurrence(self.func, value).map(Affine::of);
+        let atom = || self.evolution.recurrence(self.func, value).map(NestRecurrence::of);
         found.cloned().or_else(|| is_atom().then(atom)?)
     }
 
     /// What an invariant of the inner loop `number` is.
-    pub(super) fn of_invariant(&self, linear: &Linear, number: usize) -> Option<Affine> {
+    pub(super) fn of_invariant(&self, linear: &Linear, number: usize) -> Option<NestRecurrence> {
         let bits = linear.bits();
-        let mut sum = Affine::of(Recurrence::invariant(Linear::constant(linear.offset(), bits)));
+        let mut sum =
+            NestRecurrence::of(Recurrence::invariant(Linear::constant(linear.offset(), bits)));
         for (atom, factor) in linear.terms() {
             let term = match atom {
                 &Atom::Value(value) => {
@@ -129,7 +130,8 @@ impl<'a> Affines<'a> {
                     self.at(first.map_or(value, |it| it[1]), Some(number))?
                 }
                 Atom::Extended { is_signed, narrow } => {
-                    let narrow = self.of_invariant(narrow, number).filter(Affine::is_invariant)?;
+                    let narrow =
+                        self.of_invariant(narrow, number).filter(NestRecurrence::is_invariant)?;
                     narrow.widened(*is_signed)
                 }
                 Atom::Product(a, b) => {
@@ -141,17 +143,17 @@ impl<'a> Affines<'a> {
         Some(sum).filter(|it| it.outer.extensions.is_empty() && !it.moves_inside())
     }
 
-    fn counter(&self, number: usize, param: Value, first: Value) -> Option<Affine> {
+    fn counter(&self, number: usize, param: Value, first: Value) -> Option<NestRecurrence> {
         let step = self.trace.inner[number].counted.evolution.recurrence(self.func, param)?.step;
-        let step = self.of_invariant(&step, number).filter(Affine::is_invariant)?;
-        Some(Affine { outer: self.at(first, None)?.outer, inner_step: step.outer.start })
+        let step = self.of_invariant(&step, number).filter(NestRecurrence::is_invariant)?;
+        Some(NestRecurrence { outer: self.at(first, None)?.outer, inner_step: step.outer.start })
     }
 
-    fn derive(&mut self, inst: Inst, result: Value, place: Place) -> Option<Affine> {
+    fn derive(&mut self, inst: Inst, result: Value, place: Place) -> Option<NestRecurrence> {
         let func = self.func;
         let bits = Some(func.dfg.value_type(result)).filter(|&ty| is_word(ty))?.bits();
         if let Some(number) = int_constant(func, result) {
-            return Some(Affine::of(Recurrence::invariant(Linear::constant(number, bits))));
+            return Some(NestRecurrence::of(Recurrence::invariant(Linear::constant(number, bits))));
         }
         let args = func.dfg.inst_args(inst);
         let operand = |index: usize| self.at(args[index], place.inner);
