@@ -15,7 +15,9 @@ use crate::survey::{Surroundings, Survey};
 /// How many nodes are followed from one carried value. Selects could make that exponential.
 const MAX_STEPS: u32 = 64;
 
-/// To find the last match among the lanes takes as long as scalars do for about this many iterations.
+/// To combine the lanes at the end takes as long as scalars do for about this many iterations, and to
+/// find the last match among them longer. `bench slowdowns` shows both.
+const MIN_ITERATIONS: u32 = 32;
 const MIN_ITERATIONS_FOR_LAST: u32 = 64;
 
 /// Variables, each with the number of a reduction.
@@ -127,7 +129,11 @@ impl Reduction {
 
     /// The fewest iterations that are worth gathering.
     pub(super) fn min_iterations(&self) -> u32 {
-        if matches!(self.found, Some(Found::Counter(_))) { MIN_ITERATIONS_FOR_LAST } else { 0 }
+        if matches!(self.found, Some(Found::Counter(_))) {
+            MIN_ITERATIONS_FOR_LAST
+        } else {
+            MIN_ITERATIONS
+        }
     }
 
     /// The most iterations that it can gather.
