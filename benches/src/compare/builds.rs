@@ -26,17 +26,23 @@ const INLINING_ROUNDS: usize = 3;
 pub(super) enum Build {
     Plain,
     CraneliftInliner,
+    Small,
+    Quick,
     Optimized,
+    Thorough,
     Profiled,
     Clang,
     ClangProfiled,
 }
 
 impl Build {
-    pub(super) const ALL: [Self; 6] = [
+    pub(super) const ALL: [Self; 9] = [
         Self::Plain,
         Self::CraneliftInliner,
+        Self::Small,
+        Self::Quick,
         Self::Optimized,
+        Self::Thorough,
         Self::Profiled,
         Self::Clang,
         Self::ClangProfiled,
@@ -46,11 +52,20 @@ impl Build {
         match self {
             Self::Plain => "Cranelift alone",
             Self::CraneliftInliner => "its own inliner",
+            Self::Small => "`-Os`",
+            Self::Quick => "`-O1`",
             Self::Optimized => "`-O`",
+            Self::Thorough => "`-O3`",
             Self::Profiled => "`-O`, profile",
             Self::Clang => "`clang -O2`",
             Self::ClangProfiled => "clang, profile",
         }
+    }
+
+    /// The driver's flag, if this is one of its levels.
+    pub(super) fn level(self) -> Option<&'static str> {
+        matches!(self, Self::Small | Self::Quick | Self::Optimized | Self::Thorough)
+            .then(|| self.title().trim_matches('`'))
     }
 }
 
@@ -64,14 +79,16 @@ impl Run<'_> {
         let mut training = Command::new(executable);
         training.arg(TRAINING_SCALE.to_string()).env("LLVM_PROFILE_FILE", &raw);
         match (build, program.llvm_ir().filter(|_| self.has_llvm)) {
-            (Build::Plain, _) => drive(&[], &program.clif)?,
+            (
+                Build::Plain | Build::Small | Build::Quick | Build::Optimized | Build::Thorough,
+                _,
+            ) => drive(build.level().as_slice(), &program.clif)?,
             (Build::CraneliftInliner, _) => {
                 let module = (0..INLINING_ROUNDS)
                     .try_fold(read_module(&program.clif)?, |it, _| inline(&it))?;
                 std::fs::write(&inlined, module.to_text())?;
                 drive(&[], &inlined)?;
             }
-            (Build::Optimized, _) => drive(&["-O"], &program.clif)?,
             (Build::Profiled, _) => {
                 drive(&[&flag("--profile-generate", &raw)], &program.clif)?;
                 run(&mut training)?;
@@ -92,6 +109,22 @@ impl Run<'_> {
             }
         }
         Ok(true)
+    }
+
+    /// The command from text to an object file on one thread, for a build that takes only one.
+    pub(super) fn compile_command(&self, build: Build, program: &Program) -> Option<Command> {
+        let mut command;
+        if build == Build::Clang {
+            command = self.args.tools.llvm("clang");
+            command.args(["-O2", "-fPIC", "-c"]).arg(program.llvm_ir().filter(|_| self.has_llvm)?);
+        } else if build == Build::Plain || build.level().is_some() {
+            command = Command::new(&self.driver);
+            command.args(build.level()).args(["--threads=1", "--emit=obj"]).arg(&program.clif);
+        } else {
+            return None;
+        }
+        command.arg("-o").arg(self.scratch.path().join("timed.o"));
+        Some(command)
     }
 
     fn clang(&self, flags: &[&str], source: &Path, executable: &Path) -> Result<()> {

@@ -1,73 +1,84 @@
-//! The README's chart: panels of horizontal bars, as SVG.
+//! The README's chart, as SVG: run time against compile time, each over that of Cranelift alone.
 
 use std::fmt;
 
-use super::jobs::Figure;
-
-const WIDTH: usize = 760;
-const ROW_HEIGHT: usize = 22;
-/// Where bars start, and how long the longest is.
-const BAR_START: usize = 270;
-const BAR_LENGTH: f64 = 400.0;
+const WIDTH: f64 = 720.0;
+const HEIGHT: f64 = 400.0;
+/// The edges of the plot, in pixels.
+const LEFT: f64 = 70.0;
+const RIGHT: f64 = 630.0;
+const TOP: f64 = 50.0;
+const BOTTOM: f64 = 340.0;
+/// Compile time has a logarithmic axis, from 2 to the first of these to 2 to the second.
+const DOUBLINGS: (i32, i32) = (-1, 6);
+/// Run time has a linear one, in tenths.
+const TENTHS: (i32, i32) = (5, 11);
 
 #[derive(Default)]
-pub(super) struct Chart(pub(super) Vec<Panel>);
+pub(super) struct Chart(pub(super) Vec<Point>);
 
-/// Bars on one scale, in groups that are to be compared.
-pub(super) struct Panel {
-    pub(super) title: String,
-    pub(super) groups: Vec<Vec<Bar>>,
+/// One way of compiling.
+pub(super) struct Point {
+    pub(super) label: String,
+    pub(super) compile_time: f64,
+    pub(super) run_time: f64,
+    pub(super) is_peer: bool,
 }
 
-pub(super) struct Bar {
-    pub(super) label: String,
-    pub(super) value: Figure,
-    /// The value in words.
-    pub(super) caption: String,
-    pub(super) is_peer: bool,
+fn x(compile_time: f64) -> f64 {
+    let (low, high) = (f64::from(DOUBLINGS.0), f64::from(DOUBLINGS.1));
+    LEFT + (RIGHT - LEFT) * (compile_time.log2() - low) / (high - low)
+}
+
+fn y(run_time: f64) -> f64 {
+    let (low, high) = (f64::from(TENTHS.0), f64::from(TENTHS.1));
+    BOTTOM - (BOTTOM - TOP) * (10.0 * run_time - low) / (high - low)
+}
+
+fn text(f: &mut fmt::Formatter<'_>, at: (f64, f64), anchor: &str, words: &str) -> fmt::Result {
+    writeln!(f, "<text x='{:.1}' y='{:.1}' text-anchor='{anchor}'>{words}</text>", at.0, at.1)
 }
 
 impl fmt::Display for Chart {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (mut body, mut top) = (String::new(), 6);
-        for panel in &self.0 {
-            let title = escape(&panel.title);
-            body += &format!("<text x='16' y='{}' font-weight='bold'>{title}</text>\n", top + 22);
-            top += 34;
-            let values = panel.groups.iter().flatten().filter_map(|bar| bar.value.ok());
-            let longest = values.fold(f64::MIN_POSITIVE, f64::max);
-            for group in &panel.groups {
-                for bar in group {
-                    body += &bar.draw(top, longest);
-                    top += ROW_HEIGHT;
-                }
-                top += 10;
-            }
-        }
         writeln!(
             f,
-            "<svg xmlns='http://www.w3.org/2000/svg' width='{WIDTH}' height='{top}' \
-             viewBox='0 0 {WIDTH} {top}' font-family='sans-serif' font-size='13' fill='#1f2328'>\n\
-             <rect width='100%' height='100%' rx='6' fill='white'/>\n{body}</svg>"
-        )
+            "<svg xmlns='http://www.w3.org/2000/svg' width='{WIDTH}' height='{HEIGHT}' \
+             viewBox='0 0 {WIDTH} {HEIGHT}' font-family='sans-serif' font-size='13' fill='#1f2328'>\n\
+             <rect width='100%' height='100%' rx='6' fill='white'/>"
+        )?;
+        for factor in (DOUBLINGS.0..=DOUBLINGS.1).map(|power| 2_f64.powi(power)) {
+            writeln!(f, "<path d='M{:.1} {TOP}V{BOTTOM}' stroke='#eaeef2'/>", x(factor))?;
+            text(f, (x(factor), BOTTOM + 18.0), "middle", &format!("{factor}×"))?;
+        }
+        for share in (TENTHS.0..=TENTHS.1).map(|tenths| f64::from(tenths) / 10.0) {
+            writeln!(f, "<path d='M{LEFT} {:.1}H{RIGHT}' stroke='#eaeef2'/>", y(share))?;
+            text(f, (LEFT - 8.0, y(share) + 4.0), "end", &format!("{share:.1}×"))?;
+        }
+        text(
+            f,
+            (16.0, 28.0),
+            "start",
+            "Run time, over that with Cranelift alone (lower is better)",
+        )?;
+        let below = ((LEFT + RIGHT) / 2.0, BOTTOM + 44.0);
+        text(f, below, "middle", "Compile time from text to object, all on one thread")?;
+        for (index, point) in self.0.iter().enumerate() {
+            let (x, y) = (x(point.compile_time), y(point.run_time));
+            let colour = if point.is_peer { "#6e7781" } else { "#0969da" };
+            writeln!(f, "<circle cx='{x:.1}' cy='{y:.1}' r='5' fill='{colour}'/>")?;
+            // Neighbours in the list tend to be neighbours in the plot, so their labels alternate.
+            let height = if index % 2 == 0 { -10.0 } else { 20.0 };
+            text(f, (x, y + height), "middle", &point.label)?;
+        }
+        writeln!(f, "</svg>")
     }
 }
 
-impl Bar {
-    fn draw(&self, top: usize, longest: f64) -> String {
-        let length = self.value.map_or(0.0, |value| value / longest * BAR_LENGTH);
-        let colour = if self.is_peer { "#afb8c1" } else { "#0969da" };
-        let (label, caption, baseline) = (escape(&self.label), escape(&self.caption), top + 13);
-        format!(
-            "<text x='{}' y='{baseline}' text-anchor='end'>{label}</text>\
-             <rect x='{BAR_START}' y='{top}' width='{length:.1}' height='17' fill='{colour}'/>\
-             <text x='{:.1}' y='{baseline}'>{caption}</text>\n",
-            BAR_START - 10,
-            BAR_START as f64 + length + 6.0
-        )
-    }
-}
-
-fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;")
+#[test]
+fn a_slower_compile_is_further_right_and_a_faster_program_lower() {
+    let point = Point { label: "-O".into(), compile_time: 4.0, run_time: 0.8, is_peer: false };
+    let svg = Chart(vec![point]).to_string();
+    assert!(svg.contains("<circle cx='310.0' cy='195.0'") && svg.contains(">-O<"), "{svg}");
+    assert!(x(4.0) > x(1.0) && y(0.8) > y(1.0));
 }

@@ -37,15 +37,15 @@ pub struct Compare {
     /// Run only these sections
     #[arg(long, value_delimiter = ',')]
     only: Vec<Section>,
-    /// Draw the sections `speed` and `run-time` in this SVG file
+    /// Draw run time against compile time, from the section `run-time`, in this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
     /// How often to time a compile. Short runs of a program are timed six times as often, and the
     /// large inputs of `scaling` and `growth` half as often
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
-    /// How many threads clipo gets
-    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..))]
+    /// How many threads clipo gets. Its peers always have one
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     threads: u16,
     /// The size of the chain and the ring. `growth` uses a tenth and a hundredth of it
     #[arg(long, default_value_t = 100_000)]
@@ -66,7 +66,7 @@ enum Section {
     Incremental,
     /// Branches removed and the no-alias share, beside LLVM
     Precision,
-    /// Run time, instructions and code size: Cranelift alone, -O and clang, with and without profiles
+    /// Run time, instructions, code size and compile time: Cranelift alone, each level and clang
     RunTime,
 }
 
@@ -112,7 +112,7 @@ impl Compare {
             run.faults.extend(outcome.err().map(|fault| format!("{fault:#}")));
         }
         if let Some(file) = &self.chart {
-            ensure!(!run.chart.0.is_empty(), "a chart needs the section `speed` or `run-time`");
+            ensure!(!run.chart.0.is_empty(), "a chart needs the section `run-time`");
             std::fs::write(file, run.chart.to_string())?;
         }
         ensure!(run.faults.is_empty(), "some measurements failed:\n{}", run.faults.join("\n"));

@@ -1,4 +1,4 @@
-//! What each way of compiling does to the programs: their time, their instructions and their code.
+//! What each way of compiling does to the programs: their time, instructions and code, and what it costs.
 
 use std::path::Path;
 use std::process::Command;
@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::Run;
 use super::builds::{Build, TRAINING_SCALE};
-use super::chart::{Bar, Panel};
+use super::chart::Point;
 use super::jobs::{Absent, Figure, Job, ratio};
 use super::table::{Table, show, time, times};
 use crate::programs::Program;
@@ -27,6 +27,7 @@ struct Measured {
     seconds: Row,
     instructions: Row,
     bytes: Row,
+    compile_seconds: Row,
 }
 
 impl Run<'_> {
@@ -35,7 +36,12 @@ impl Run<'_> {
         let measure = |program| {
             self.measure(program).unwrap_or_else(|fault| {
                 let failed = [self.unless_failed(Err(fault)); Build::ALL.len()];
-                Measured { seconds: failed, instructions: failed, bytes: failed }
+                Measured {
+                    seconds: failed,
+                    instructions: failed,
+                    bytes: failed,
+                    compile_seconds: failed,
+                }
             })
         };
         let all: Vec<_> = programs.iter().map(measure).collect();
@@ -47,14 +53,17 @@ impl Run<'_> {
         let kilobytes = |size: Figure| show(size.map(|it| it / 1024.0), 1, " kB");
         self.compare("Machine code", &rows(|it| it.bytes), kilobytes)?;
 
-        let bar = |build: Build| {
-            let value = ratio(Ok(1.0), mean(&seconds, build, Build::Plain));
-            let is_peer = !matches!(build, Build::Optimized | Build::Profiled);
-            Bar { label: build.title().replace('`', ""), value, caption: times(value), is_peer }
-        };
-        let title =
-            "Speed of the compiled programs, as a geometric mean (longer is better)".to_owned();
-        self.chart.0.push(Panel { title, groups: vec![Build::ALL.map(bar).into()] });
+        let compiles = rows(|it| it.compile_seconds);
+        self.compare("Compile time, from text to object on one thread", &compiles, time)?;
+
+        self.chart.0.extend(Build::ALL.into_iter().filter_map(|build| {
+            Some(Point {
+                label: build.title().replace('`', ""),
+                compile_time: mean(&compiles, build, Build::Plain).ok()?,
+                run_time: mean(&seconds, build, Build::Plain).ok()?,
+                is_peer: build.level().is_none(),
+            })
+        }));
         Ok(())
     }
 
@@ -101,7 +110,10 @@ impl Run<'_> {
         });
         let jobs = built.map(|path| Job::process(path.ok().map(|it| at_scale(it, scale)), false));
         self.interleave(self.args.rounds.saturating_mul(6), &jobs.each_ref());
+        let compiles = Build::ALL.map(|it| Job::process(self.compile_command(it, program), false));
+        self.interleave(self.args.rounds, &compiles.each_ref());
         Ok(Measured {
+            compile_seconds: compiles.map(|job| job.seconds()),
             seconds: Build::ALL.map(|it| built[it as usize].and(jobs[it as usize].seconds())),
             instructions: built.map(|path| self.unless_failed(instructions(path?, scale))),
             bytes: built.map(|path| self.unless_failed(code_bytes(path?).map(Ok))),

@@ -5,7 +5,6 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::chart::{Bar, Panel};
 use super::jobs::{Job, ratio};
 use super::table::{Table, memory, percent, time, times};
 use super::{LLVM_IPSCCP, Run};
@@ -97,25 +96,7 @@ impl Run<'_> {
         }
         self.print(&table)?;
         self.print(&critical_paths(&[("td-dsa", &dsa), ("default", &default)]))?;
-        self.print(&shares(&default))?;
-
-        let bar = |label: &str, job: &Job, is_peer| {
-            let value = job.seconds();
-            Bar { label: label.to_owned(), value, caption: time(value), is_peer }
-        };
-        let parallel = |what: &str, job| bar(&format!("{what}, {threads} threads"), job, false);
-        let groups = vec![
-            vec![bar("clipo's ipsccp", &pass, false), bar("LLVM's ipsccp", &llvm_pass, true)],
-            vec![
-                parallel("object with -O1", &quick_object),
-                parallel("object with -O", &object),
-                bar("object with Cranelift alone", &stock, true),
-            ],
-        ];
-        let title =
-            format!("Time on {}, on one thread unless it says (shorter is better)", main.name);
-        self.chart.0.push(Panel { title, groups });
-        Ok(())
+        self.print(&shares(&default))
     }
 
     /// The wall time that `opt` reports for its pass, which leaves out the analyses that it uses.

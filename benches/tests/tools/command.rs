@@ -26,15 +26,13 @@ fn row(output: &Output, words: &str) -> String {
 
 #[test]
 fn a_missing_peer_is_shown_as_missing() {
-    let (output, folder) = compare("true", &["--only=speed", "--chart=chart.svg"]);
+    let (output, _) = compare("true", &["--only=speed"]);
     assert!(output.status.success(), "{output:?}");
     let against_llvm = row(&output, "`ipsccp` alone");
     assert!(against_llvm.contains("missing") && !against_llvm.contains('×'), "{against_llvm}");
     for words in ["the passes of `-O`", "`OptimizingModule` at `O2`"] {
         assert!(row(&output, words).contains('×'), "{output:?}");
     }
-    let chart = std::fs::read_to_string(folder.path().join("chart.svg")).unwrap();
-    assert!(chart.contains(">missing<") && chart.contains("r&amp;d"), "{chart}");
 }
 
 #[test]
