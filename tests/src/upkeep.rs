@@ -2,9 +2,7 @@
 
 use std::sync::Mutex;
 
-use clipo::bu_dsa::BuDsa;
 use clipo::ir::{Callee, Editor, FunctionEditor, Module, Symbol};
-use clipo::local_dsa::LocalDsa;
 use clipo::manager::{
     CallGraph, Format, PassContext, PassManager, Pipeline, ReportRequest, Settings, Transform,
 };
@@ -165,11 +163,6 @@ fn kept_results_stay_true_through_random_edits() {
         let outcome = manager.run(&Pipeline::parse(&passes, &registry).unwrap());
         outcome.unwrap_or_else(|error| panic!("seed {seed}: {error}"));
 
-        // A result follows the edits when it is asked for.
-        manager.analysis::<Trouts>();
-        manager.analysis::<LocalDsa>();
-        manager.analysis::<BuDsa>();
-        manager.analysis::<TdDsa>();
         let stats = manager.stats();
         // Calls of stand-ins go back to their imports when a pipeline ends, which no result outlasts.
         let is_kept = manager.module().symbols().stand_ins().next().is_none();

@@ -91,7 +91,6 @@ impl Preserved {
         let position = self.results.iter().position(|held| held.id == TypeId::of::<A>())?;
         // Taken out first, so that a hook that panics leaves no half-updated result behind.
         let Held { id, mut result, seen } = self.results.remove(position);
-        self.stats.entry(A::NAME).or_default().updated += u64::from(seen < self.log.len());
         result.replay(module, &self.log[seen..]);
         let value = downcast(result.value());
         self.results.insert(position, Held { id, result, seen: self.log.len() });
@@ -119,7 +118,10 @@ impl Preserved {
         let keeps_behaviour =
             !edits.iter().any(|edit| matches!(edit, Edit::Replace(_) | Edit::Redefine));
         self.results.retain(|held| keeps_behaviour && held.result.has_hooks());
-        self.results.iter().for_each(|held| cache.release(held.id));
+        for held in &self.results {
+            cache.release(held.id);
+            self.stats.entry(held.result.name()).or_default().updated += 1;
+        }
         let seen_by_all = self.results.iter().map(|held| held.seen).min();
         self.log.drain(..seen_by_all.unwrap_or(self.log.len()));
         if let Some(seen_by_all) = seen_by_all {

@@ -187,5 +187,5 @@ fn the_kept_result_serves_a_function_that_it_never_saw() {
     assert!(text.contains("trapz v0") && !text.contains("trapz v1"), "{text}");
     let stats = manager.stats();
     let nulls = stats.analyses.iter().find(|row| row.name == Nulls::NAME).unwrap();
-    assert_eq!((nulls.computed, nulls.updated), (1, 1));
+    assert_eq!((nulls.computed, nulls.updated), (1, 3));
 }

@@ -1,8 +1,9 @@
 //! What is recomputed, kept and freed.
 
-use clipo_manager::PassManager;
+use clipo_ir::{Item, Module, Symbol};
+use clipo_manager::{Context, Hooks, ModuleAnalysis, PassManager, Pipeline, Upkeep};
 
-use crate::{Census, Most, chain, counts, replace, run};
+use crate::{Census, Most, chain, counts, registry, replace, run};
 
 fn analysed(nops: &[usize]) -> PassManager {
     let mut manager = PassManager::new(chain(nops));
@@ -49,11 +50,7 @@ fn a_result_with_hooks_survives_until_it_is_named_again() {
     let mut manager = PassManager::new(chain(&[1, 2]));
     run(&mut manager, "census,copy,drop-nop").unwrap();
     assert_eq!(manager.analysis::<Census<false>>().0.0, 3);
-    assert_eq!(
-        counts(&manager, "census"),
-        [1, 0, 1, 0],
-        "it catches up once, when it is asked for"
-    );
+    assert_eq!(counts(&manager, "census"), [1, 0, 2, 0]);
     run(&mut manager, "census").unwrap();
     assert_eq!(counts(&manager, "census")[0], 2);
 }
@@ -79,4 +76,43 @@ fn a_deep_chain_needs_no_deep_stack() {
     let mut manager = analysed(&[0; 10_000]);
     replace(&mut manager, 0, 1);
     assert_eq!(manager.analysis::<Most>().0.0, 1);
+}
+
+#[test]
+fn hooks_hear_of_edits_only_when_the_result_is_asked_for() {
+    /// How often it has caught up.
+    #[derive(Clone)]
+    struct Lazy(u32);
+
+    impl ModuleAnalysis for Lazy {
+        const NAME: &'static str = "lazy-census";
+
+        fn compute(_: &Context<'_>) -> Self {
+            Self(0)
+        }
+
+        fn upkeep() -> Upkeep<Self> {
+            Upkeep::by_hooks()
+        }
+    }
+
+    impl Hooks for Lazy {
+        fn delete_value(&mut self, _: Item) {}
+
+        fn copy_value(&mut self, _: Item, _: Item) {}
+
+        fn catch_up(&mut self, _: &Module, _: &[Symbol]) {
+            self.0 += 1;
+        }
+
+        fn check(&self, _: &Self, _: &Module) -> Result<(), String> {
+            Ok(())
+        }
+    }
+
+    let mut registry = registry();
+    registry.add_analysis::<Lazy>("", &[]);
+    let mut manager = PassManager::new(chain(&[2, 2]));
+    manager.run(&Pipeline::parse("lazy-census,drop-nop,drop-nop", &registry).unwrap()).unwrap();
+    assert_eq!(manager.analysis::<Lazy>().0.0, 1);
 }
