@@ -34,8 +34,10 @@ impl Transform for Shuffle {
             0 => copy_function(rng, &mut editor, &trouts, function, false),
             1 => copy_function(rng, &mut editor, &trouts, function, true),
             2 => move_data(rng, &mut editor, &trouts),
-            3 => copy_value(rng, &mut editor.function(function).unwrap(), false),
-            _ => copy_value(rng, &mut editor.function(function).unwrap(), true),
+            // A function that is left alone has no editor.
+            kind => {
+                editor.function(function).and_then(|mut it| copy_value(rng, &mut it, kind == 4))
+            }
         };
         if let Some(kind) = done {
             notes.count(kind, 1);

@@ -2,6 +2,7 @@
 
 use clipo_bu_dsa::BuDsa;
 use clipo_ipsccp::{Findings, Ipsccp, Sccp};
+use clipo_ir::Assumption;
 use clipo_local_dsa::LocalDsa;
 use clipo_loops::{IndVars, LoopOptimizer, Unswitch};
 use clipo_manager::{CallGraph, FunctionPass, Registry};
@@ -20,7 +21,7 @@ const DEFAULT: &str = "
     if<dsa-pays>(
         td-dsa, devirt, if<changed>(ipsccp, inline, unbox, globaldce, td-dsa),
         if<size=500>(ipsccp, deadargs, globaldce), heap2stack, memopt,
-        if<changed>(if<size=500>(memopt))),
+        if<changed>(if<size=500>(memopt)), if<no-volatile>(simplify<rounds=1>)),
     local-passes, spill, layout, anchor";
 
 /// The local passes that `-O` and `-O3` share.
@@ -38,7 +39,7 @@ const THOROUGH: &str = "
     inline, unbox, globaldce,
     ipsccp, specialize, deadargs, globaldce, inline<loop-free=64>, unbox, globaldce, slow-paths,
     td-dsa, devirt, ipsccp, deadargs, inline<threshold=0;loop-free=64>, unbox, globaldce,
-    td-dsa, heap2stack, memopt, dead-fields, globaldce,
+    td-dsa, heap2stack, memopt, dead-fields, globaldce, if<no-volatile>(simplify<rounds=1>),
     local-passes, spill<all-loops>, layout, anchor";
 
 /// Nothing here copies code, but for a callee that is no larger than its call or has only one.
@@ -59,6 +60,7 @@ pub fn registry() -> Registry {
 
     passes.add_condition("second-round-pays", payoff::second_round_pays);
     passes.add_condition("changed", |progress| progress.has_just_changed);
+    passes.add_condition("no-volatile", |it| it.module.symbols().assumes(Assumption::NoVolatile));
     passes.add_condition("dsa-pays", payoff::dsa_pays);
 
     passes.add_analysis::<CallGraph>("direct calls and taken addresses", &[]);

@@ -135,6 +135,9 @@ impl Parser<'_> {
         };
         let parsed = match func.dfg.insts[maker] {
             InstructionData::Unary { opcode: Opcode::Uextend, arg } => Some(part(arg, mask)),
+            InstructionData::Unary { opcode: Opcode::Ireduce, arg } if mask.is_some() => {
+                Some(part(arg, mask))
+            }
             InstructionData::IntCompare { cond: IntCC::Equal, args: [a, b], .. }
                 if constant_bits(func, b) == Some(0) =>
             {
@@ -171,7 +174,7 @@ fn is_boolean(func: &Function, value: Value, depth: u32) -> bool {
     let of = |value| depth > 0 && is_boolean(func, value, depth - 1);
     match definition(func, value) {
         Some(InstructionData::IntCompare { .. } | InstructionData::FloatCompare { .. }) => true,
-        Some(&InstructionData::Unary { opcode: Opcode::Uextend, arg }) => of(arg),
+        Some(&InstructionData::Unary { opcode: Opcode::Uextend | Opcode::Ireduce, arg }) => of(arg),
         Some(&InstructionData::Binary { opcode: Opcode::Band, args: [a, b] }) => of(b) || of(a),
         Some(&InstructionData::Binary { opcode: Opcode::Bor | Opcode::Bxor, args: [a, b] }) => {
             of(b) && of(a)

@@ -304,11 +304,32 @@ impl Numbering<'_, '_> {
         value
     }
 
+    /// The `i8` of which `value` is the `uextend`, in a word.
+    fn extended_byte(&self, value: Value) -> Option<Value> {
+        match *definition(self.func(), value)? {
+            InstructionData::Unary { opcode: Opcode::Uextend, arg }
+                if is_word(self.type_of(value)) =>
+            {
+                (self.type_of(arg) == types::I8).then_some(arg)
+            }
+            _ => None,
+        }
+    }
+
     fn earlier_test(&mut self, value: Value) -> Option<Value> {
         match *definition(self.func(), value)? {
             InstructionData::Unary { opcode: Opcode::Uextend | Opcode::Sextend, arg } => Some(arg),
             InstructionData::IntCompare { cond: IntCC::NotEqual, args: [a, b], .. } => {
                 (self.bits(b)? == 0).then_some(a)
+            }
+            InstructionData::Binary { opcode: Opcode::Band, args: [a, b] }
+                if self.bits(b).is_none() =>
+            {
+                // A byte need not be extended to be tested against a word.
+                let (word, byte) = (self.extended_byte(b).map(|it| (a, it)))
+                    .or_else(|| Some((b, self.extended_byte(a)?)))?;
+                let low = self.compute(unary(Opcode::Ireduce, word), types::I8)?;
+                self.compute(binary(Opcode::Band, low, byte), types::I8)
             }
             InstructionData::Binary { opcode: Opcode::Band, args: [field, mask] } => {
                 // Bits can be tested where they are, if the mask still fits in an instruction.
