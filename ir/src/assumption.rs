@@ -13,7 +13,7 @@ pub enum Assumption {
     /// `no-handlers`: inside a call of the C library, no signal handler or stream callback touches the
     /// program's memory or leaves by `longjmp`, and no such call waits for a thread that does.
     NoHandlers,
-    /// `write-only-stdout`: no address is read back from what `printf` and its kin print.
+    /// `write-only-stdout`: no address is read back from what `printf` and functions like it print.
     WriteOnlyStdout,
     /// `no-constant-addresses`: no constant or initial byte goes to make the address of outside memory,
     /// unless it is the operand of the access or call itself.

@@ -28,7 +28,7 @@ bitflags::bitflags! {
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct FrameConstraints {
-    /// It may call `setjmp` or its kin, so control may come back to that call from any later one.
+    /// It may call `setjmp` or a function like it, so control may come back to that call from any later one.
     pub calls_setjmp: bool,
     /// It reads its frame or stack pointer or its return address, or marks or switches stacks.
     pub reads_frame: bool,
@@ -41,7 +41,7 @@ pub struct FrameConstraints {
 /// What must be known of a whole module to find the constraints of one function.
 #[derive(Debug)]
 pub struct ModuleConstraints {
-    /// `setjmp` and its kin.
+    /// `setjmp` and functions like it.
     returning_twice: Vec<Symbol>,
     /// The address of one is taken, so any indirect call may be one.
     is_address_taken: bool,

@@ -430,7 +430,7 @@ pub fn model_of_call<'a>(symbols: &'a Symbols, body: &Body, inst: Inst) -> Optio
     }
 }
 
-/// Whether `callee` is `setjmp` or its kin. This holds whatever its signature, even with models off.
+/// Whether `callee` is `setjmp` or a function like it. This holds whatever its signature, even with models off.
 pub fn returns_twice(symbols: &Symbols, callee: Symbol) -> bool {
     let has_stem = |name: &str| {
         RETURNS_TWICE_STEMS.iter().any(|stem| {
@@ -472,13 +472,13 @@ pub fn is_unknown_call(symbols: &Symbols, body: &Body, inst: Inst) -> bool {
     })
 }
 
-/// Whether `symbol` is `fesetround` or its kin, after which float arithmetic is no longer pure.
+/// Whether `symbol` is `fesetround` or a function like it, after which float arithmetic is no longer pure.
 pub fn uses_float_environment(symbols: &Symbols, symbol: Symbol) -> bool {
     (symbols.link_name(symbol))
         .is_some_and(|name| FLOAT_ENVIRONMENT.contains(name.trim_start_matches('_')))
 }
 
-/// Whether `inst` may call `setjmp` or its kin: by name, through an address that it takes itself, or
+/// Whether `inst` may call `setjmp` or a function like it: by name, through an address that it takes itself, or
 /// as unknown code in a function that has a call of that shape.
 pub fn call_returns_twice(symbols: &Symbols, body: &Body, inst: Inst) -> bool {
     match body.call(inst).map(|call| call.callee) {
@@ -510,7 +510,7 @@ pub enum LibraryCall {
     Fill { to: Value, byte: Value, length: Value },
     /// An allocation that no collector manages. Its size is the product of `size`.
     Allocate { size: Vec<Value>, align: Option<Value>, contents: Contents },
-    /// `free` or its kin.
+    /// `free` or a function like it.
     Free { address: Value },
 }
 

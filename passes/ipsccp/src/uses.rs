@@ -11,7 +11,7 @@ pub(crate) struct Uses {
     pub(crate) counts: SecondaryMap<Value, u32>,
     pub(crate) calls: Vec<Inst>,
     /// The instructions with a result that nothing uses.
-    pub(crate) idle: Vec<Inst>,
+    pub(crate) unused: Vec<Inst>,
     pub(crate) inst_count: usize,
 }
 
@@ -38,7 +38,7 @@ impl Uses {
         let unused = this.counts.iter().filter(|&(_, &count)| count == 0).map(|(value, _)| value);
         let defined = unused.filter(|&value| dfg.value_is_real(value));
         let defs = defined.filter_map(|value| dfg.value_def(value).inst());
-        this.idle.extend(defs.filter(|&inst| func.layout.inst_block(inst).is_some()));
+        this.unused.extend(defs.filter(|&inst| func.layout.inst_block(inst).is_some()));
         this
     }
 }

@@ -100,7 +100,7 @@ impl Notes {
         Self { gate, notes: Vec::new(), counters: Vec::new() }
     }
 
-    /// Asks leave for one rewrite, and on `true` counts it under `counter` and remarks on it.
+    /// Asks the bisection gate for one rewrite, and on `true` counts it under `counter` and remarks on it.
     ///
     /// On `false` the pass must skip the rewrite and still leave a correct program. Once one is
     /// refused, so is every later one.

@@ -1,4 +1,4 @@
-//! A loop pass, written with nothing but the crate `clipo`: loads that no trip changes leave their loop.
+//! A loop pass, written with nothing but the crate `clipo`: loads that no iteration changes leave their loop.
 //! `docs/writing-a-pass.md` explains it.
 //!
 //! ```text
@@ -52,7 +52,7 @@ fn invariant_loads(editor: &FunctionEditor, cfg: &Cfg, id: Loop, aliasing: &Alia
         let block = func.layout.inst_block(load)?;
         let access = Access::of(func, load)?;
         let at = Footprint::of(editor.symbols(), body, access);
-        // Inside a slot or a data object it cannot fault, even if the first trip would not reach it.
+        // Inside a slot or a data object it cannot fault, even if the first iteration would not reach it.
         let is_safe = Effects::of(func, load) == Effects::READS && at.object.is_some();
         let is_invariant = !is_inside(defining_block(func, access.address))
             && !aliasing.may_be_volatile(func, cfg, block, &at)

@@ -11,7 +11,7 @@ pub enum Level {
     /// The pipeline `default`.
     #[default]
     O2,
-    /// Goes on while that pays, whatever the time and the size.
+    /// Skips no phase and inlines more, whatever the time and the size.
     O3,
     /// Only what makes the code no larger.
     Os,

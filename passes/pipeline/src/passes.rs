@@ -151,7 +151,7 @@ pub fn registry() -> Registry {
         })
         .add_function_pass(
             "memopt",
-            "forwards and hoists loads; deletes dead stores and idle calls",
+            "forwards and hoists loads; deletes dead stores and calls without effect",
             &[],
             |_| transforms::MemOpt::default(),
         )

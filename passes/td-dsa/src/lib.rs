@@ -6,7 +6,7 @@
 //! flags, stride and functions of where it lands. So nothing is copied that a callee cannot reach.
 //!
 //! Every answer is safe under the contract on programs. A result that was kept through transforms
-//! gives the most careful answer for any value or instruction that it has not seen.
+//! gives the most conservative answer for any value or instruction that it has not seen.
 
 mod affine;
 mod alias_eval;

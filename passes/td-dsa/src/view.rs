@@ -98,7 +98,7 @@ impl<'a> FunctionView<'a> {
         self.compare(a, b, true)
     }
 
-    /// Whether they overlap at any two moments of one activation, such as on different trips round a loop.
+    /// Whether they overlap at any two moments of one activation, such as on different iterations of a loop.
     pub fn alias_across_loops(&self, a: Location, b: Location) -> Alias {
         self.compare(a, b, false)
     }

@@ -11,8 +11,8 @@ use super::{Cfg, Edge, Loop, cold_blocks, probability};
 
 /// Loops that are nested deeper are taken to run once, which keeps the work linear.
 const MAX_DEPTH: u32 = 12;
-/// The most trips that a loop is taken to make.
-const MAX_TRIPS: f32 = 1e6;
+/// The most iterations that a loop is taken to run.
+const MAX_ITERATIONS: f32 = 1e6;
 
 /// A block is rare if it is estimated to run less often than this in one activation,
 const RARE: f32 = 1.0 / 1024.0;
@@ -45,17 +45,17 @@ impl Derived for Frequencies {
             this.blocks[block].is_measured =
                 probability::estimate(body, &cfg, &cold, block, &mut this.probabilities);
         }
-        // Inner loops first: one trip of each tells how likely the next is.
-        let mut trips = SecondaryMap::with_default(1.0);
+        // Inner loops first: one iteration of each tells how likely the next is.
+        let mut iterations = SecondaryMap::with_default(1.0);
         let members = blocks_of_loops(&cfg);
         for id in cfg.loops().iter().filter(|&id| !members[id].is_empty()) {
-            this.propagate(&cfg, &members[id], &trips);
+            this.propagate(&cfg, &members[id], &iterations);
             let header = cfg.loops().header(id);
             let back = cfg.preds(header).iter().filter(|edge| cfg.loops().contains(id, edge.from));
             let again: f32 = back.map(|&edge| this.edge(edge)).sum();
-            trips[header] = 1.0 / (1.0 - again).max(1.0 / MAX_TRIPS);
+            iterations[header] = 1.0 / (1.0 - again).max(1.0 / MAX_ITERATIONS);
         }
-        this.propagate(&cfg, cfg.order(), &trips);
+        this.propagate(&cfg, cfg.order(), &iterations);
         this
     }
 }
@@ -112,14 +112,14 @@ impl Frequencies {
     }
 
     /// Lets the first of `blocks` run once, and the others as their forward edges say.
-    fn propagate(&mut self, cfg: &Cfg, blocks: &[Block], trips: &SecondaryMap<Block, f32>) {
+    fn propagate(&mut self, cfg: &Cfg, blocks: &[Block], iterations: &SecondaryMap<Block, f32>) {
         for (position, &block) in blocks.iter().enumerate() {
             let forward =
                 cfg.preds(block).iter().filter(|edge| cfg.rank(edge.from) < cfg.rank(block));
             let entered =
                 if position == 0 { 1.0 } else { forward.map(|&edge| self.edge(edge)).sum() };
             // The bounds keep ratios finite.
-            self.blocks[block].frequency = (entered * trips[block]).clamp(1e-15, 1e15);
+            self.blocks[block].frequency = (entered * iterations[block]).clamp(1e-15, 1e15);
         }
     }
 }

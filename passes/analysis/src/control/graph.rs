@@ -126,7 +126,7 @@ impl FlowGraph {
         }
     }
 
-    /// Whether so many edges enter `block` that each parameter of it is dear, as in a dispatch loop.
+    /// Whether so many edges enter `block` that each parameter of it is expensive, as in a dispatch loop.
     pub fn is_wide(&self, block: Block) -> bool {
         self.preds(block).len() > 12
     }

@@ -17,7 +17,7 @@ pub trait AliasProvider {
         Alias::May
     }
 
-    /// Whether they overlap at any two moments of one activation, as on different trips of a loop.
+    /// Whether they overlap at any two moments of one activation, as on different iterations of a loop.
     fn alias_across_loops(&self, _a: Location, _b: Location) -> Alias {
         Alias::May
     }
@@ -171,7 +171,7 @@ impl<'a> Aliasing<'a> {
         }
     }
 
-    /// Whether they may share a byte on any two trips of a loop.
+    /// Whether they may share a byte on any two iterations of a loop.
     pub fn may_ever_overlap(&self, a: &Footprint, b: &Footprint) -> bool {
         !a.is_apart_from(b) && self.alias_across_loops(a.location, b.location) != Alias::No
     }

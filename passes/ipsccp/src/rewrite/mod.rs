@@ -43,8 +43,8 @@ pub(crate) fn apply(
         rewriter.rewrite_control();
     }
     let has_changed_uses = rewriter.has_changed_uses;
-    let is_idle = |&inst: &Inst| may_drop(symbols, editor.body(), inst);
-    let needs_sweep = has_changed_uses || flow.uses.idle.iter().any(is_idle);
+    let is_dead = |&inst: &Inst| may_drop(symbols, editor.body(), inst);
+    let needs_sweep = has_changed_uses || flow.uses.unused.iter().any(is_dead);
     let swept = needs_sweep.then(|| sweep(editor, notes)).flatten();
     if let Some((_, demand)) = module {
         demand.add_calls(editor.body(), &flow.uses.calls, |value| match &swept {
@@ -68,7 +68,7 @@ fn sweep(editor: &mut FunctionEditor<'_>, notes: &mut Notes) -> Option<DeadCode>
 }
 
 impl Rewriter<'_, '_> {
-    /// Asks leave for one rewrite at `inst`.
+    /// Asks the bisection gate for one rewrite at `inst`.
     fn may(
         &mut self,
         counter: &'static str,

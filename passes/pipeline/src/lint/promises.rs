@@ -52,7 +52,7 @@ fn indexes_constant_address(func: &Function, inst: Inst) -> bool {
 }
 
 /// The loads that decide whether a loop ends, in each loop that writes nothing and tests only what
-/// does not change from trip to trip.
+/// does not change from one iteration to the next.
 pub(super) fn polling_loads(symbols: &Symbols, body: &Body, cfg: &Cfg) -> EntitySet<Inst> {
     let mut polls = EntitySet::new();
     if !symbols.assumes(Assumption::NoVolatile) {
@@ -80,7 +80,7 @@ pub(super) fn polling_loads(symbols: &Symbols, body: &Body, cfg: &Cfg) -> Entity
     polls
 }
 
-/// Whether `value` is the same on each trip unless memory changes. Adds the loads that it comes from.
+/// Whether `value` is the same on each iteration unless memory changes. Adds the loads that it comes from.
 fn is_steady(
     func: &Function,
     cfg: &Cfg,

@@ -1,7 +1,7 @@
 //! A latch tests its counter after the step, and not before.
 //!
 //! Cranelift turns `n - 1 != 0` into `n != 1`. Both the old and the new counter are then live at the
-//! branch, so each trip needs a move, in a block of its own, and a jump.
+//! branch, so each iteration needs a move, in a block of its own, and a jump.
 
 use clipo_analysis::{Args, Cfg, Edge, constant_bits, definition, is_word, opaque_copies};
 use clipo_ir::FunctionEditor;

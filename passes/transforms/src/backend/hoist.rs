@@ -11,7 +11,7 @@ use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode};
 
 /// An instruction leaves a loop if it then runs at most this share of the times.
 const WORTH_HOISTING: f32 = 0.4;
-/// And if it runs on at least this share of the trips. Rarer work is not worth a register.
+/// And if it runs on at least this share of the iterations. Rarer work is not worth a register.
 const LEAST_SHARE: f32 = 0.1;
 /// How many loops it may leave.
 const MAX_LEVELS: usize = 8;

@@ -23,7 +23,7 @@ use cranelift_codegen::ir::{Block, Function, Opcode};
 
 use crate::scalar::simplify;
 
-/// The least share of the trips that must take the path.
+/// The least share of the iterations that must take the path.
 const LEAST_SHARE: f32 = 0.6;
 /// The most instructions on the path.
 const MAX_PATH: usize = 48;
@@ -107,7 +107,7 @@ fn loop_sizes(func: &Function, cfg: &Cfg) -> SecondaryMap<Loop, usize> {
     sizes
 }
 
-/// The likeliest edges from the header of a loop back to it, if they are short and most trips take them.
+/// The likeliest edges from the header of a loop back to it, if they are short and most iterations take them.
 fn common_path(
     func: &Function,
     cfg: &Cfg,

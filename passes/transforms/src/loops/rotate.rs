@@ -8,7 +8,7 @@
 //!     ...; jump block1(v2)               ...; brif v2, block2(v2), block3
 //! ```
 //!
-//! That saves a jump on each trip, and makes the body the header, whose loads then surely run.
+//! That saves a jump on each iteration, and makes the body the header, whose loads then surely run.
 
 use clipo_analysis::{Cfg, Changes, Duplicates, Edge, Features, Loop, edges_of};
 use clipo_ir::FunctionEditor;

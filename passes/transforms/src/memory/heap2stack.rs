@@ -9,7 +9,7 @@
 //! Three things must hold:
 //! - DSA shows that nothing reaches the block once the function has left, by a tail call too.
 //! - Every call that may free it is a plain `free` of exactly the allocation's result. Those go.
-//! - If the allocation is in a cycle, the block of one trip is out of reach when the next is made: its
+//! - If the allocation is in a cycle, the block of one iteration is out of reach when the next is made: its
 //!   address is not in memory, and only in block parameters that the allocation dominates.
 
 use std::sync::Arc;
@@ -122,8 +122,8 @@ impl Frame<'_> {
         }
         let home = func.layout.inst_block(allocation.call).filter(|&home| self.cfg.reaches(home));
         let home = home.ok_or("it is never allocated")?;
-        if self.cfg.may_repeat(home) && self.outlives_trip(home, address) {
-            return Err("it may still be in use on the next trip round the loop");
+        if self.cfg.may_repeat(home) && self.outlives_iteration(home, address) {
+            return Err("it may still be in use on the next iteration of the loop");
         }
         let whole = Location::new(address, allocation.size);
         let mut frees = Vec::new();
@@ -145,7 +145,7 @@ impl Frame<'_> {
 
     /// Whether the address may still be at hand when the allocation in `home` runs again. A value whose
     /// definition that dominates cannot be, so it would be in memory or in another block parameter.
-    fn outlives_trip(&self, home: Block, address: Value) -> bool {
+    fn outlives_iteration(&self, home: Block, address: Value) -> bool {
         let dfg = &self.body.func().dfg;
         let is_below = |block| block != home && self.cfg.dominators().dominates(home, block);
         let others = self.cfg.order().iter().filter(|&&block| !is_below(block));

@@ -9,7 +9,7 @@
 //! ```
 //!
 //! Inlining a constructor leaves such blocks behind. Their address goes into no memory, call or block
-//! parameter, so they die with their frame and with their trip round a loop, and unlike `heap2stack`
+//! parameter, so they die with their frame and with their iteration of a loop, and unlike `heap2stack`
 //! this needs no pointer analysis. A block that only another one held is found in the next round.
 
 use clipo_analysis::{

@@ -8,7 +8,7 @@
 //! ```
 //!
 //! Both arms then always run, which costs less than one branch that is mispredicted now and then. A
-//! branch that is easy to predict stays, if the `select` would lengthen a chain from trip to trip.
+//! branch that is easy to predict stays, if the `select` would lengthen a chain from one iteration to the next.
 
 use clipo_analysis::{
     Args, Cfg, Changes, Edge, Features, Frequencies, definition, edges_of, is_pure, is_word,

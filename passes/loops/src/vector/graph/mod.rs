@@ -1,6 +1,6 @@
 //! One iteration as a graph of scalar operations, with no branches.
 //!
-//! Narrow lanes make more iterations fit in a vector, but C and its kin compute in `int`. So each constructor
+//! Narrow lanes make more iterations fit in a vector, but languages like C compute in `int`. So each constructor
 //! works at the least width that gives the same result, as far as the ranges of its operands show.
 
 mod division;

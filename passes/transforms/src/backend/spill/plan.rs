@@ -69,9 +69,9 @@ struct Piece<'a> {
     links: &'a [Link],
     is_phi: bool,
     /// No full point lies before its first use or its end.
-    opens_clear: bool,
+    is_free_at_start: bool,
     /// None lies after its last use or its start.
-    closes_clear: bool,
+    is_free_at_end: bool,
     /// How likely a use is before the next full point, from its start and from its end.
     wanted: f32,
     wanted_after: f32,
@@ -104,8 +104,8 @@ impl<'a> Piece<'a> {
             uses,
             links,
             is_phi,
-            opens_clear: !is_start_full && !is_blocked(free, span.from, first),
-            closes_clear: !is_blocked(free, last, span.to + 1),
+            is_free_at_start: !is_start_full && !is_blocked(free, span.from, first),
+            is_free_at_end: !is_blocked(free, last, span.to + 1),
             wanted: 0.0,
             wanted_after: 0.0,
             starts_in_register: true,
@@ -115,7 +115,7 @@ impl<'a> Piece<'a> {
     }
 
     fn ends_in_register(&self) -> bool {
-        self.closes_clear && (self.starts_in_register || !self.uses.is_empty())
+        self.is_free_at_end && (self.starts_in_register || !self.uses.is_empty())
     }
 }
 
@@ -176,13 +176,14 @@ impl Planner<'_> {
         Outline { parts: web.spans.iter().map(part).collect(), links }
     }
 
-    /// Starts from the hope that every way on is wanted, since a loop would take long to learn that.
+    /// It first assumes that every successor wants the value in a register. Starting from the
+    /// opposite, a loop would need many rounds to find that out.
     fn estimate_wants(&self, pieces: &mut [Piece<'_>]) {
         for sweep in 0..=SWEEPS {
             for index in (0..pieces.len()).rev() {
                 let piece = &mut pieces[index];
                 let wanted = match piece.uses {
-                    _ if !piece.opens_clear => 0.0,
+                    _ if !piece.is_free_at_start => 0.0,
                     [] if sweep > 0 => piece.wanted_after,
                     _ => 1.0,
                 };
@@ -237,7 +238,7 @@ impl Planner<'_> {
             };
         }
         plan.held.extend(
-            stretch.map(|(start, last)| (start, if piece.closes_clear { to } else { last })),
+            stretch.map(|(start, last)| (start, if piece.is_free_at_end { to } else { last })),
         );
     }
 
@@ -270,9 +271,10 @@ impl Planner<'_> {
         for _ in 0..4 * SWEEPS {
             is_changed = false;
             for index in 0..pieces.len() {
-                let gets_dirt = pieces[index].links.iter().any(|link| is_dirty(pieces, link));
+                let is_entered_dirty =
+                    pieces[index].links.iter().any(|link| is_dirty(pieces, link));
                 let piece = &mut pieces[index];
-                piece.starts_dirty |= piece.starts_in_register && gets_dirt;
+                piece.starts_dirty |= piece.starts_in_register && is_entered_dirty;
                 let ends_dirty = piece.starts_dirty && exits[index].is_none();
                 is_changed |= std::mem::replace(&mut piece.ends_dirty, ends_dirty) != ends_dirty;
             }

@@ -47,8 +47,8 @@ const ROUNDS: usize = 2;
 const SMALL_CALLER: usize = 600;
 /// A function of fewer instructions is simplified before each round, and a larger one only at the end.
 const CHEAP_TO_TIDY: usize = 150;
-/// A call in a loop is taken to run on at least this share of its trips.
-const LEAST_SHARE_OF_TRIPS: f32 = 0.25;
+/// A call in a loop is taken to run on at least this share of its iterations.
+const LEAST_SHARE_OF_ITERATIONS: f32 = 0.25;
 /// How many inlined functions are searched for the callee of a call that came with one of them.
 const MAX_SOURCES: usize = 64;
 /// The largest callee of each attempt, where the one before made a recursive frame too large.
@@ -316,8 +316,8 @@ impl Inliner<'_, '_> {
                 Some(entries) => Heat::Measured(entries * frequencies.block(block)),
                 // An interpreter's every arm is rare, and yet they are all that runs.
                 None => Heat::Estimated(cfg.loops().innermost(block).map_or(1.0, |id| {
-                    let trips = frequencies.block(cfg.loops().header(id));
-                    frequencies.block(block).max(trips * LEAST_SHARE_OF_TRIPS)
+                    let iterations = frequencies.block(cfg.loops().header(id));
+                    frequencies.block(block).max(iterations * LEAST_SHARE_OF_ITERATIONS)
                 })),
             };
             let is_only_use = !is_copied && own.is_none() && self.order.has_one_use(callee);

@@ -18,7 +18,7 @@ const MAX_CERTAIN_BLOCKS: usize = 32;
 /// The loops of a function, with what it takes to move a load out of one.
 pub(super) struct Nest {
     cfg: Arc<Cfg>,
-    /// The one edge into each loop that has only one, and a block that each full trip passes last.
+    /// The one edge into each loop that has only one, and a block that each full iteration passes last.
     gates: SecondaryMap<Loop, Option<(Edge, Block)>>,
     /// How many of a block's first events are certain to run once its innermost loop is entered.
     certain: SecondaryMap<Block, usize>,
@@ -79,7 +79,7 @@ impl Nest {
     }
 
     /// The way out of its innermost loop for the load at `index` of `block`. It must be one that the loop
-    /// is certain to run, or one that cannot fault and that each full trip runs.
+    /// is certain to run, or one that cannot fault and that each full iteration runs.
     pub(super) fn hoist(
         &self,
         func: &Function,
@@ -99,7 +99,7 @@ impl Nest {
         .then_some(hoist)
     }
 
-    /// Whether `value` is the same on every trip. `room` bounds the recursion.
+    /// Whether `value` is the same on every iteration. `room` bounds the recursion.
     fn is_invariant(
         &self,
         func: &Function,

@@ -52,7 +52,7 @@ impl FunctionPass for MemOpt {
                 remove_dead_code(editor);
             }
             // A front end's alias regions may rely on a call as a fence.
-            if !has_foreign_regions(editor.func()) && delete_idle_calls(editor, notes, &memory) {
+            if !has_foreign_regions(editor.func()) && delete_dead_calls(editor, notes, &memory) {
                 remove_dead_code(editor);
             }
         }))
@@ -80,21 +80,21 @@ fn may_gain(editor: &FunctionEditor<'_>, calls: &CallEffects) -> bool {
 }
 
 /// Deletes the calls that always return, change nothing and have no used result. Says whether there were any.
-fn delete_idle_calls(
+fn delete_dead_calls(
     editor: &mut FunctionEditor<'_>,
     notes: &mut Notes,
     memory: &Memory<'_>,
 ) -> bool {
     let func = editor.func();
     let events = func.layout.blocks().flat_map(|block| &memory.events[block]);
-    let idle: Vec<Inst> = events
+    let unused: Vec<Inst> = events
         .filter(|event| matches!(event.action, Action::Call))
         .filter(|event| !event.effects.intersects(Effects::STOPS | Effects::OBSERVED))
         .map(|event| event.inst)
         .filter(|&call| func.dfg.insts[call].opcode() == Opcode::Call)
         .filter(|&call| !memory.aliasing.effects(call).modifies)
         .collect();
-    if idle.is_empty() {
+    if unused.is_empty() {
         return false;
     }
     let mut uses = SecondaryMap::<Value, u32>::with_capacity(func.dfg.num_values());
@@ -102,7 +102,7 @@ fn delete_idle_calls(
         for_each_resolved_operand(func, inst, |value| uses[value] += 1);
     }
     let mut is_changed = false;
-    for call in idle.into_iter().rev() {
+    for call in unused.into_iter().rev() {
         let dfg = &editor.func().dfg;
         let describe = || "deleted a call that has no effect".to_owned();
         if dfg.inst_results(call).iter().all(|&result| uses[result] == 0)
