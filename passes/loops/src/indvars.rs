@@ -74,10 +74,14 @@ fn rewrite_loops(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
         }
     }
     let sandboxing = LazyCell::new(|| sandboxing_extensions(editor.func()));
+    // One counter may be a multiple of another, and only one of them may rewrite an instruction.
+    let mut claimed = FxHashSet::default();
     widenings.retain_mut(|widening| {
         let stays = |inst| sandboxing.contains(editor.func().dfg.first_result(inst));
-        widening.extensions.retain(|extension| !stays(extension.inst));
-        !widening.extensions.is_empty()
+        widening.extensions.retain(|it| !stays(it.inst) && claimed.insert(it.inst));
+        let is_wanted = !widening.extensions.is_empty();
+        widening.comparisons.retain(|it| is_wanted && claimed.insert(it.inst));
+        is_wanted
     });
     let symbol = editor.symbol();
     widenings.retain(|widening| {
@@ -242,7 +246,9 @@ impl Counters {
                         offset,
                     }));
                 }
-                InstructionData::IntCompare { cond, args, .. } => {
+                InstructionData::IntCompare { cond, args, .. }
+                    if func.dfg.value_type(args[0]).bits() < word.bits() =>
+                {
                     let is_outside = |side: usize| {
                         !body.contains(defining_block(func, args[side]))
                             || int_constant(func, args[side]).is_some()

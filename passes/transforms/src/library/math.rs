@@ -283,10 +283,13 @@ impl Builder<'_> {
             }
             _ => {
                 let differ = cursor.ins().fcmp(FloatCC::OrderedNotEqual, a, b);
-                // Equal operands are common, as when a zero is clamped at zero.
+                // Equal operands are common, as when a zero is clamped at zero. Equal NaNs need the
+                // call, which makes a signalling one quiet.
+                let is_number = cursor.ins().fcmp(FloatCC::Ordered, a, a);
                 let [a, b] = [a, b]
                     .map(|it| cursor.ins().bitcast(self.ty.as_int(), MemFlagsData::new(), it));
-                let is_also_right = Some(cursor.ins().icmp(IntCC::Equal, a, b));
+                let has_same_bits = cursor.ins().icmp(IntCC::Equal, a, b);
+                let is_also_right = Some(cursor.ins().band(is_number, has_same_bits));
                 Outcome::Fallback(Fallback {
                     is_also_right,
                     ..Fallback::new(self.call, value, differ)

@@ -5,7 +5,7 @@
 //! and the call stays as a fallback.
 
 use clipo_analysis::{
-    Cfg, Effects, Loop, Versions, defining_block, is_pure, map_operands, model_of_call, set_of,
+    Cfg, Effects, Versions, defining_block, is_pure, map_operands, model_of_call, set_of,
     split_edge, terminator,
 };
 use clipo_ir::FunctionEditor;
@@ -79,6 +79,8 @@ pub(super) fn leave_loops(
         return false;
     }
     let mut preheaders = FxHashMap::default();
+    // `cfg` lacks the new blocks. Each is in the loops of the header that it leads to, but for that one.
+    let mut headers = FxHashMap::default();
     let mut remembered = Vec::new();
     let mut changed = false;
     for &call in calls {
@@ -87,7 +89,11 @@ pub(super) fn leave_loops(
         let Some((block, id)) = block.and_then(|it| Some((it, cfg.loops().innermost(it)?))) else {
             continue;
         };
-        let Some(work) = invariant_work(func, &cfg, id, call) else { continue };
+        let is_inside = |block| match headers.get(&block) {
+            Some(&header) => cfg.loops().contains(id, header) && cfg.loops().header(id) != header,
+            None => cfg.loops().contains(id, block),
+        };
+        let Some(work) = invariant_work(func, is_inside, call) else { continue };
         let header = cfg.loops().header(id);
         let describe = || format!("made the call once for the loop at {header}");
         if !notes.rewrite("math calls hoisted", editor.symbol(), Some(call), describe) {
@@ -106,6 +112,7 @@ pub(super) fn leave_loops(
             {
                 let jump = *preheaders.entry(id).or_insert_with(|| split_edge(editor, entrance));
                 let layout = &mut editor.func_mut().layout;
+                headers.extend(layout.inst_block(jump).map(|new| (new, header)));
                 for inst in work {
                     layout.remove_inst(inst);
                     layout.insert_inst(inst, jump);
@@ -121,15 +128,19 @@ pub(super) fn leave_loops(
     changed
 }
 
-/// The instructions of the loop `id` that `call` needs, each after its operands, and then `call`.
+/// The instructions inside its loop that `call` needs, each after its operands, and then `call`.
 /// There are none unless all are pure, and so give the same on every iteration.
-fn invariant_work(func: &Function, cfg: &Cfg, id: Loop, call: Inst) -> Option<Vec<Inst>> {
+fn invariant_work(
+    func: &Function,
+    is_inside: impl Fn(Block) -> bool,
+    call: Inst,
+) -> Option<Vec<Inst>> {
     let mut work = vec![call];
     let mut next = 0;
     while let Some(&user) = work.get(next) {
         next += 1;
         for &arg in func.dfg.inst_args(user) {
-            if cfg.loops().contains(id, defining_block(func, arg)) {
+            if is_inside(defining_block(func, arg)) {
                 let maker = func.dfg.value_def(arg).inst().filter(|&it| is_pure(func, it))?;
                 work.push(maker);
             }

@@ -55,7 +55,11 @@ pub(super) fn fold(
     let mut changed = false;
     for &KnownCall { inst, name, .. } in calls.iter().filter(|call| NAMES.contains(&call.name)) {
         let result = editor.func().dfg.first_result(inst);
-        let demand = || demands.get_or_insert_with(|| find_demands(editor))[result];
+        // A difference that is cut to a byte may change its sign.
+        let demand = || match editor.func().dfg.value_type(result) {
+            types::I8 => Demand::Number,
+            _ => demands.get_or_insert_with(|| find_demands(editor))[result],
+        };
         let describe = || format!("computed {name} without its call");
         if let Some(plan) = Plan::of(editor, inst, name, demand)
             && notes.rewrite("string calls replaced", editor.symbol(), Some(inst), describe)
@@ -119,7 +123,9 @@ impl Plan {
             }
             _ => {
                 let limit = if name == "strcmp" { usize::MAX } else { number(2)? };
-                let word = editor.symbols().target().pointer_type();
+                // With no operating system, an unaligned load may fault.
+                let target = editor.symbols().target();
+                let word = if target.is_bare_metal() { types::I8 } else { target.pointer_type() };
                 Self::of_comparison(
                     [bytes(0), bytes(1)],
                     limit,
@@ -207,7 +213,7 @@ impl Plan {
             verdict = Some(verdict.map_or(own, |earlier| cursor.ins().bor(earlier, own)));
         }
         let verdict = verdict.expect("the length is not zero");
-        if ty == types::I8 { verdict } else { cursor.ins().sextend(ty, verdict) }
+        cursor.ins().sextend(ty, verdict)
     }
 }
 
