@@ -7,7 +7,6 @@
 //! | `pass`, `plan` | the pass `loops`: one decision and one remark for each loop |
 //! | `survey`, `stream`, `dependence` | what an innermost loop does, and what can be tested before it |
 //! | `forward` | the loads that take what the last iteration stored |
-//! | `roots` | calls of `sqrt` that need not be calls |
 //! | `sandbox` | the addresses whose form must stay |
 //! | `emitter`, `stage`, `copy` | new code: before a loop, in a counted loop, and by copying |
 //! | `removal` | closed forms and whole unrolling, which leave no loop |
@@ -27,7 +26,6 @@ mod pass;
 mod payoff;
 mod plan;
 mod removal;
-mod roots;
 mod sandbox;
 mod stage;
 mod stream;

@@ -20,7 +20,6 @@ use crate::budget::{Budget, OVER_BUDGET};
 use crate::copy::add_preheader;
 use crate::fast::Library;
 use crate::plan::{Plan, Planner, Rewrite};
-use crate::roots::{inline_roots, library_roots};
 
 /// How many loops of one nest may be removed, each making the next one innermost.
 const MAX_ROUNDS: u32 = 8;
@@ -63,10 +62,8 @@ impl FunctionPass for LoopOptimizer {
         let needs_aliasing = looping.map(|(_, body)| Features::ACCESS.are_in(body)).max()?;
         let library = self.calls_library.then(|| Library::declare(&mut cx.edit().0)).flatten();
         let source = if needs_aliasing { cx.aliasing() } else { Arc::new(()) };
-        let roots = library_roots(cx.module().symbols());
         let Self { vectorizes, unrolls, jams, .. } = *self;
         Some(Box::new(move |editor, notes| {
-            inline_roots(editor, notes, &roots);
             let mut budget = Budget::default();
             for round in 1..=MAX_ROUNDS {
                 let cfg = Cfg::of(editor.body());

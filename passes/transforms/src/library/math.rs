@@ -15,6 +15,8 @@ use target_lexicon::{Architecture, OperatingSystem};
 use super::KnownCall;
 use super::fallback::Fallback;
 
+/// How many instructions are followed back from the operand of a square root.
+const MAX_DEPTH: u32 = 6;
 /// The highest power that `relaxed-math` multiplies out. Each product may lose half of a last bit.
 const MAX_POWER: f64 = 4.0;
 
@@ -201,7 +203,10 @@ impl Plan {
             ("rint" | "nearbyint", _) => native(Opcode::Nearest),
             ("round", _) => native(Opcode::Trunc).map(|_| Self::Round),
             ("fmin" | "fmax", _) => Some(Self::Extremum { is_max: name == "fmax" }),
-            ("sqrt", _) if is_relaxed => Some(Self::Instruction(Opcode::Sqrt)),
+            // With no call left, as for a sum of squares, its loop can be vectorized.
+            ("sqrt", _) if is_relaxed || !may_be_negative(func, args[0], MAX_DEPTH) => {
+                Some(Self::Instruction(Opcode::Sqrt))
+            }
             ("sqrt", _) => Some(Self::CheckedRoot),
             ("fma", _) if is_relaxed => native(Opcode::Fma),
             ("pow", &[_, Some(y)]) if is_relaxed => {
@@ -210,6 +215,22 @@ impl Plan {
             }
             _ => None,
         }
+    }
+}
+
+/// A NaN and a zero with a sign are not negative, to the library either.
+fn may_be_negative(func: &Function, value: Value, depth: u32) -> bool {
+    use Opcode::{Fabs, Fadd, FcvtFromUint, Fdemote, Fmul, Fpromote, Sqrt};
+    let may_be = |operand| depth == 0 || may_be_negative(func, operand, depth - 1);
+    let is_same = |[x, y]: [Value; 2]| func.dfg.resolve_aliases(x) == func.dfg.resolve_aliases(y);
+    match definition(func, value).copied() {
+        Some(InstructionData::UnaryIeee32 { imm, .. }) => imm.is_negative(),
+        Some(InstructionData::UnaryIeee64 { imm, .. }) => imm.is_negative(),
+        Some(InstructionData::Unary { opcode: Fabs | Sqrt | FcvtFromUint, .. }) => false,
+        Some(InstructionData::Unary { opcode: Fpromote | Fdemote, arg }) => may_be(arg),
+        Some(InstructionData::Binary { opcode: Fmul, args }) if is_same(args) => false,
+        Some(InstructionData::Binary { opcode: Fadd | Fmul, args }) => args.into_iter().any(may_be),
+        _ => true,
     }
 }
 
