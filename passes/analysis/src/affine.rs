@@ -12,7 +12,7 @@ pub struct Affine<A> {
     bits: u32,
     constant: u64,
     /// Sorted by atom, and no factor is zero.
-    terms: SmallVec<[(A, u64); 2]>,
+    terms: SmallVec<[(A, u64); 1]>,
 }
 
 impl<A: Clone + Ord> Affine<A> {

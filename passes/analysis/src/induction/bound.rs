@@ -35,7 +35,6 @@ pub struct Bound {
 
 /// One part of what keeps a loop going, which can be decided before the loop.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(clippy::large_enum_variant, reason = "most conditions are bounds")]
 pub enum Condition {
     /// An invariant is not zero or, with `false`, is zero.
     Invariant(Value, bool),

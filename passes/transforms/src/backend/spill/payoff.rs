@@ -30,14 +30,19 @@ pub(super) fn loops_may_gain(body: &Body, cfg: &Cfg, registers: [Registers; 2]) 
     }
     let size_of = |block| func.layout.block_insts(block).count();
     let size: usize = cfg.order().iter().map(|&block| size_of(block)).sum();
-    let calls =
-        |block| func.layout.block_insts(block).any(|it| func.dfg.insts[it].opcode().is_call());
+    // Few float registers, if any, survive a call. So one in a loop of floats counts at any size.
+    let gives_float =
+        |inst| func.dfg.inst_results(inst).iter().any(|&it| func.dfg.value_type(it).is_float());
+    let has_costly_call = |block| {
+        let mut calls = func.layout.block_insts(block).filter(|&it| body.call(it).is_some());
+        calls.any(|call| size <= MEDIUM || gives_float(call))
+    };
     let is_busy = || {
         let frequencies = Frequencies::of(body);
         in_loops().map(|it| frequencies.block(it) * size_of(it) as f32).sum::<f32>() >= size as f32
     };
     (size <= SMALL || is_busy())
-        && (size <= MEDIUM && in_loops().any(calls) || has_crowded_loop(body, cfg, registers))
+        && (in_loops().any(has_costly_call) || has_crowded_loop(body, cfg, registers))
 }
 
 /// Whether the parameters of some loop and the invariants that it uses take all the registers.
