@@ -11,8 +11,8 @@ const TINY: usize = 500;
 /// Inlining has collapsed a module if it has left no more than one function in this many. Of Rust's
 /// collections it leaves one in seven, and a second round gains 5%. Of C it leaves half, and that gains nothing.
 const COLLAPSE: usize = 4;
-/// Pointer analysis pays if it can improve one instruction in this many. That share is 30% in zlib, which
-/// gains 6%, and under 15% in Lua and SQLite, which gain nothing.
+/// Pointer analysis pays if it can improve one instruction in this many. That share is 40% in zlib and
+/// 18% in SQLite, which gain 3% and 4%. It is 9% in Lua, which gains nothing.
 const LEAST_SHARE: usize = 6;
 /// How many instructions an indirect call or an allocation counts for, outside any loop and in one.
 const CALL_WEIGHTS: [usize; 2] = [4, 32];
