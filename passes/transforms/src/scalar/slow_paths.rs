@@ -15,7 +15,7 @@ use clipo_analysis::{Cfg, Changes, Duplicates, Edge, Features, cold_blocks, edge
 use clipo_ir::FunctionEditor;
 use clipo_manager::{FunctionPass, FunctionRewrite, Notes, PassContext};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
-use cranelift_codegen::ir::{Block, Function};
+use cranelift_codegen::ir::{Block, Function, Opcode};
 
 use crate::scalar::simplify;
 
@@ -52,6 +52,12 @@ fn is_slow_path(func: &Function, block: Block) -> bool {
         && func.layout.block_insts(block).any(|inst| func.dfg.insts[inst].opcode().is_call())
 }
 
+/// A copy of a `br_table` would share its table, so its edges could not lead to other copies.
+fn can_copy(func: &Function, block: Block) -> bool {
+    func.dfg.insts[terminator(func, block)].opcode() != Opcode::BrTable
+        && Duplicates::can_copy(func, block, MAX_COPIED)
+}
+
 fn separate_paths(editor: &mut FunctionEditor<'_>, notes: &mut Notes) {
     let func = editor.func();
     if func.layout.blocks().filter(|&it| is_slow_path(func, it)).count() < MIN_SLOW_PATHS {
@@ -86,8 +92,7 @@ impl Plan {
         let mut leads_to_slow_path = EntitySet::new();
         for &block in cfg.order().iter().rev().filter(|&&block| !cfg.starts_cycle(block)) {
             let goes_on = edges_of(func, block).any(|it| leads_to_slow_path.contains(it.to(func)));
-            let is_passed =
-                || cold.contains(block) || Duplicates::can_copy(func, block, MAX_COPIED);
+            let is_passed = || cold.contains(block) || can_copy(func, block);
             if is_slow_path(func, block) || goes_on && is_passed() {
                 leads_to_slow_path.insert(block);
             }
