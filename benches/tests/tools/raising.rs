@@ -41,6 +41,10 @@ fn what_has_no_translation_is_named() {
 #[test]
 #[ignore = "needs clang-22, opt-22 and valgrind, on x86-64"]
 fn the_programs_of_jits_agree_in_all_builds() {
-    let output = Command::new(env!("CARGO_BIN_EXE_bench")).arg("jit").output().unwrap();
+    // The driver of this build lies beside `bench`, which would otherwise make a release build.
+    let bench = std::path::Path::new(env!("CARGO_BIN_EXE_bench"));
+    let mut command = Command::new(bench);
+    let output =
+        command.args(["jit", "--driver"]).arg(bench.with_file_name("driver")).output().unwrap();
     assert!(output.status.success(), "{output:?}");
 }
