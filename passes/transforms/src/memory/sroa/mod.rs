@@ -134,7 +134,13 @@ fn promote_free_slots(
 ) -> bool {
     let symbol = editor.symbol();
     let left = editor.func().sized_stack_slots.iter().filter(|(_, data)| data.size > 0);
-    let slots: Vec<_> = left.map(|(slot, _)| slot).filter(|&slot| usage.is_free(slot)).collect();
+    let mut slots: Vec<_> = left.map(|(slot, _)| slot).filter(|&it| usage.is_free(it)).collect();
+    // A store past the end of a slot lands in the next. Were that gone, it would hit the return address.
+    let keeps_room = usage.has_stray();
+    if keeps_room {
+        let named = set_of(usage.named_slots());
+        slots.retain(|&slot| named.contains(slot));
+    }
     if slots.is_empty() {
         return false;
     }
@@ -163,7 +169,7 @@ fn promote_free_slots(
     let had_accesses = promote::promote(editor, &usage, &chosen, ssa);
     usage.address_insts(&chosen).for_each(|inst| editor.remove_inst(inst));
     state_alignments(editor);
-    for slot in slots.into_iter().filter(|&slot| chosen[slot]) {
+    for slot in slots.into_iter().filter(|&slot| chosen[slot] && !keeps_room) {
         let data = &mut editor.func_mut().sized_stack_slots[slot];
         data.size = 0;
         data.align_shift = 0;

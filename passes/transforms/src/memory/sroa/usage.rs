@@ -9,6 +9,8 @@ use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Endianness, Inst, InstructionData, StackSlot, Type, types};
 use rustc_hash::FxHashSet;
 
+const REACHES_OUTSIDE: &str = "an access reaches outside it";
+
 /// The longest copy or fill that is taken apart to free a slot.
 const MAX_TRANSFER: u32 = 128;
 
@@ -118,7 +120,7 @@ impl Usage {
             let room = slot_size(editor.func(), slot, symbols.target()).min(i32::MAX as u64);
             let start = u32::try_from(i64::from(offset) + distance).ok();
             let start = start.filter(|&start| u64::from(start) + u64::from(size) <= room);
-            start.ok_or("an access reaches outside it")
+            start.ok_or(REACHES_OUTSIDE)
         };
         match role {
             Role::Makes => self.addresses.push((inst, slot)),
@@ -208,6 +210,16 @@ impl Usage {
             transfer.expand(editor, &pieces);
         }
         changed
+    }
+
+    /// Whether an access at a constant offset leaves its slot.
+    pub(super) fn has_stray(&self) -> bool {
+        self.obstacles().any(|(_, obstacle)| obstacle.reason == REACHES_OUTSIDE)
+    }
+
+    /// The slots whose address is taken.
+    pub(super) fn named_slots(&self) -> impl Iterator<Item = StackSlot> {
+        self.addresses.iter().map(|&(_, slot)| slot)
     }
 
     /// Whether nothing keeps `slot` in memory.
