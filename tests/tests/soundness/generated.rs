@@ -145,8 +145,9 @@ fn results_survive_each_pass_and_each_pass_fires() {
     let outcome = hold_exactly(Source::default(), Job::Compare, 10_000, 300, &["each"]);
     let random = hold(Job::Compare, 11_000, 300, &["random"]);
     let loops = hold_exactly(LOOPS, Job::Compare, 12_000, 300, &["unswitch", "indvars"]);
-    // Only about one program in fifty has a loop with a common path.
-    let rare = hold_exactly(Source::default(), Job::Compare, 13_000, 800, &["inline,hot-paths"]);
+    // Only about one program in fifty has a loop with a common path, or enough slow paths.
+    let pipelines = ["inline,hot-paths", "inline,slow-paths"];
+    let rare = hold_exactly(Source::default(), Job::Compare, 13_000, 800, &pipelines);
     for pass in clipo::registry().passes().filter(|pass| pass.kind == PassKind::Transform) {
         let fired = outcome.counts.get(pass.name).max(random.counts.get(pass.name));
         let fired = fired.max(loops.counts.get(pass.name)).max(rare.counts.get(pass.name));
