@@ -144,7 +144,7 @@ fn runs_refute_no_answer() {
 fn results_survive_each_pass_and_each_pass_fires() {
     let outcome = hold_exactly(Source::default(), Job::Compare, 10_000, 300, &["each"]);
     let random = hold(Job::Compare, 11_000, 300, &["random"]);
-    let loops = hold_exactly(LOOPS, Job::Compare, 12_000, 300, &["unswitch", "indvars"]);
+    let loops = hold_exactly(LOOPS, Job::Compare, 12_000, 600, &["unswitch", "indvars"]);
     // Only about one program in fifty has a loop with a common path, or enough slow paths.
     let pipelines = ["inline,hot-paths", "inline,slow-paths"];
     let rare = hold_exactly(Source::default(), Job::Compare, 13_000, 800, &pipelines);
