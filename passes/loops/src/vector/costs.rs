@@ -3,7 +3,7 @@
 use clipo_ir::Target;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Opcode, Type};
-use target_lexicon::{Architecture, OperatingSystem};
+use target_lexicon::Architecture;
 
 use super::kernel::{Kernel, Op, Register, lane_order};
 
@@ -29,8 +29,7 @@ pub(super) fn cost_of_slow(opcode: Opcode, bits: u32) -> u32 {
 impl Machine {
     /// Code for no operating system may run where the vector registers are off, or are not saved.
     pub(crate) fn of(target: &Target) -> Option<Self> {
-        let triple =
-            target.sole_triple().filter(|it| it.operating_system != OperatingSystem::None_)?;
+        let triple = target.sole_triple().filter(|_| !target.is_bare_metal())?;
         let has = |feature| target.has_feature(feature);
         match triple.architecture {
             Architecture::X86_64 => Some(Self::X86 {

@@ -135,19 +135,28 @@ fn invariant_loops<'a>(
         .take_while(move |&id| func.dfg.inst_args(inst).iter().all(|&arg| is_outside(id, arg)))
 }
 
-/// Whether Cranelift computes the result again wherever it is used, or folds it into the user.
-pub(super) fn is_made_at_each_use(func: &Function, inst: Inst) -> bool {
-    use Opcode::{
-        Band, Bnot, Bor, Bxor, F32const, F64const, Iadd, Iconst, Ireduce, Isub, StackAddr,
-    };
+/// Whether Cranelift computes `inst` again in each block that uses it.
+pub(super) fn is_rematerialized(func: &Function, inst: Inst) -> bool {
+    use Opcode::{Band, Bnot, Bor, Bxor, Iadd, Isub};
     match func.dfg.insts[inst] {
         InstructionData::Binary { opcode: Iadd | Isub | Band | Bor | Bxor, args } => {
             args.iter().any(|&arg| constant_bits(func, arg).is_some())
         }
+        data => data.opcode() == Bnot,
+    }
+}
+
+/// Whether Cranelift computes the result again wherever it is used, or folds it into the user.
+pub(super) fn is_made_at_each_use(func: &Function, inst: Inst) -> bool {
+    use Opcode::{F32const, F64const, Iconst, Ireduce, StackAddr};
+    match func.dfg.insts[inst] {
         InstructionData::IntCompare { args: [left, _], .. }
         | InstructionData::FloatCompare { args: [left, _], .. } => {
             !func.dfg.value_type(left).is_vector()
         }
-        data => matches!(data.opcode(), Ireduce | Bnot | Iconst | F32const | F64const | StackAddr),
+        data => {
+            matches!(data.opcode(), Ireduce | Iconst | F32const | F64const | StackAddr)
+                || is_rematerialized(func, inst)
+        }
     }
 }

@@ -18,7 +18,7 @@ use cranelift_codegen::ir::{
     Block, Endianness, Function, Inst, InstBuilder, InstructionData, MemFlagsData, Opcode, Type,
     types,
 };
-use target_lexicon::{Architecture, OperatingSystem};
+use target_lexicon::Architecture;
 
 /// How many stores may wait for a neighbour. It bounds the work for each instruction.
 const MAX_WAITING: usize = 32;
@@ -46,8 +46,7 @@ impl FunctionPass for MergeStores {
 fn allows_unaligned(target: &Target) -> bool {
     use Architecture::{Aarch64, S390x, X86_64};
     target.sole_triple().is_some_and(|triple| {
-        triple.operating_system != OperatingSystem::None_
-            && matches!(triple.architecture, X86_64 | Aarch64(_) | S390x)
+        !target.is_bare_metal() && matches!(triple.architecture, X86_64 | Aarch64(_) | S390x)
     })
 }
 

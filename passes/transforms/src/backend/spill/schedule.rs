@@ -9,6 +9,8 @@ use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value};
 use smallvec::SmallVec;
 
+use crate::backend::hoist::is_rematerialized;
+
 /// How many instructions deep an address is folded into its access.
 const MAX_FOLDED: u32 = 3;
 
@@ -153,17 +155,6 @@ impl Sinker<'_, '_> {
                 result
             }
         }
-    }
-}
-
-/// Whether Cranelift computes `inst` again in each block that uses it.
-fn is_rematerialized(func: &Function, inst: Inst) -> bool {
-    use Opcode::{Band, Bnot, Bor, Bxor, Iadd, Isub};
-    match func.dfg.insts[inst] {
-        InstructionData::Binary { opcode: Iadd | Isub | Band | Bor | Bxor, args } => {
-            args.iter().any(|&arg| constant_bits(func, arg).is_some())
-        }
-        data => data.opcode() == Bnot,
     }
 }
 
